@@ -1,0 +1,18 @@
+/* Many small allocations that end together, without malloc's overhead on each. */
+#pragma once
+
+#include <glib.h>
+
+/* Ready for use when zeroed. */
+typedef struct {
+    GSList *blocks;
+    char *free;
+    size_t room;
+} TmArena;
+
+/* A copy of `size` bytes, aligned for uint64_t. */
+void *tm_arena_copy(TmArena *arena, const void *data, size_t size);
+
+void tm_arena_clear(TmArena *arena);
+
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(TmArena, tm_arena_clear)

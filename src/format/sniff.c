@@ -1,0 +1,90 @@
+#include "format/sniff.h"
+
+#include "format/error.h"
+#include "format/safetensors.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#define CONVERT "; convert it to SafeTensors first"
+#define MAGIC(bytes) bytes, sizeof(bytes) - 1
+
+static const struct {
+    const char *magic;
+    size_t length;
+    const char *diagnosis;
+} known[] = {
+    {MAGIC("version https://git-lfs"), "a git-lfs pointer, not the weights; fetch them with 'git lfs pull'"},
+    {MAGIC("PK\3\4"), "a zip archive, such as a PyTorch checkpoint or an .npz" CONVERT},
+    {MAGIC("\x80\2"), "a pickle, such as an old PyTorch checkpoint" CONVERT},
+    {MAGIC("\x80\3"), "a pickle" CONVERT},
+    {MAGIC("\x80\4"), "a pickle" CONVERT},
+    {MAGIC("\x80\5"), "a pickle" CONVERT},
+    {MAGIC("GGUF"), "a GGUF file" CONVERT},
+    {MAGIC("\x89HDF"), "an HDF5 file" CONVERT},
+    {MAGIC("\x93NUMPY"), "a .npy file; 'tensormount pack' makes a checkpoint of such files"},
+    {MAGIC("\x1F\x8B"), "gzip data; decompress it first"},
+    {MAGIC("\x28\xB5\x2F\xFD"), "Zstandard data; decompress it first"},
+    {MAGIC("\0\0\0\0\0\0\0\0"),
+     "zeros where the header should be, as an unfinished download leaves; download it again"},
+};
+
+/* The first byte that is no blank, NUL or part of a byte-order mark; or 0. */
+static char first_mark(const char *head, size_t size)
+{
+    for (size_t i = 0; i < size; i++)
+        if (!strchr(" \t\r\n\xEF\xBB\xBF\xFF\xFE", head[i]))
+            return head[i];
+    return '\0';
+}
+
+static uint64_t claimed_length(const char *head, size_t size)
+{
+    uint64_t length = UINT64_MAX;
+    if (size >= TM_LENGTH_SIZE)
+        memcpy(&length, head, sizeof length);
+    return length;
+}
+
+bool tm_sniff_index(const char *head, uint64_t file_size)
+{
+    size_t size = MIN(file_size, TM_SNIFF_SIZE);
+    /* Text never has the run of zeros that tops a header's length, not even in UTF-16. */
+    return claimed_length(head, size) >> 40 != 0 && first_mark(head, size) == '{';
+}
+
+static const char *diagnose(const char *head, size_t size)
+{
+    if (size == 0)
+        return "empty (0 bytes); download it again";
+    for (size_t i = 0; i < G_N_ELEMENTS(known); i++)
+        if (size >= known[i].length && memcmp(head, known[i].magic, known[i].length) == 0)
+            return known[i].diagnosis;
+    if (first_mark(head, size) == '<')
+        return "an HTML page, probably an error or a login page; download the file itself";
+    if (size < TM_LENGTH_SIZE)
+        return "too short to hold a header; download it again";
+    return g_utf8_validate_len(head, size, NULL) ? "text" : "of an unknown kind, or damaged at its start";
+}
+
+bool tm_sniff_safetensors(const char *head, uint64_t file_size, uint64_t *length, GError **error)
+{
+    size_t size = MIN(file_size, TM_SNIFF_SIZE);
+    *length = claimed_length(head, size);
+    /* A header's length can begin with the bytes of a short magic number, so this comes first. */
+    bool plausible = size >= TM_LENGTH_SIZE && *length > 0 &&
+                     (*length <= TM_MAX_HEADER || (size > TM_LENGTH_SIZE && head[TM_LENGTH_SIZE] == '{'));
+    bool opens_json = size == TM_LENGTH_SIZE ||
+                      (plausible && head[TM_LENGTH_SIZE] && strchr("{[ \t\r\n", head[TM_LENGTH_SIZE]));
+    if (!plausible || !opens_json)
+        return tm_fail(error, EINVAL, "not a SafeTensors file: it is %s", diagnose(head, size));
+    if (*length > TM_MAX_HEADER)
+        return tm_fail(error, EFBIG, "the header of %" PRIu64 " bytes is over the limit of 100,000,000",
+                       *length);
+    if (*length > file_size - TM_LENGTH_SIZE)
+        return tm_fail(error, EINVAL,
+                       "truncated inside the header: at least %" PRIu64
+                       " bytes are missing and --salvage finds nothing; download it again",
+                       *length - (file_size - TM_LENGTH_SIZE));
+    return true;
+}

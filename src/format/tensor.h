@@ -1,0 +1,27 @@
+/* Where a tensor's bytes are and what they mean. */
+#pragma once
+
+#include "format/dtype.h"
+
+/* Offsets and sizes stay below this, so that widening and adding a header cannot overflow. */
+#define TM_MAX_BYTES (UINT64_C(1) << 59)
+
+typedef struct TmFile TmFile;
+
+typedef struct {
+    const char *name;
+    const TmDtype *dtype;
+    const uint64_t *shape;
+    TmFile *file;    /* set by whoever opened it */
+    uint64_t offset; /* of the payload, from the start of the file */
+    uint64_t size;
+    uint32_t rank;
+    bool fortran; /* these two occur only in .npy files */
+    bool big_endian;
+} TmTensor;
+
+/* The product of the dimensions. Readers refuse a shape for which it overflows. */
+uint64_t tm_tensor_elements(const TmTensor *tensor);
+
+/* The bytes that this shape takes at `bits` an element. Fails on overflow or a partial byte. */
+bool tm_shape_bytes(const uint64_t *shape, size_t rank, unsigned bits, uint64_t *bytes, GError **error);

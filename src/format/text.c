@@ -1,0 +1,129 @@
+#include "format/text.h"
+
+#include <string.h>
+
+size_t tm_control_length(const char *text)
+{
+    const uint8_t *at = (const uint8_t *)text;
+    if (at[0] < 0x20 || at[0] == 0x7F)
+        return 1;
+    return tm_at_nul(text) || (at[0] == 0xC2 && at[1] >= 0x80 && at[1] <= 0x9F) ? 2 : 0;
+}
+
+static int byte_rank(const char *at)
+{
+    if (*at == '\0')
+        return -1;
+    return tm_at_nul(at) ? 0 : (uint8_t)*at;
+}
+
+int tm_compare_bytes(const char *a, const char *b)
+{
+    while (*a && *a == *b) {
+        a++;
+        b++;
+    }
+    return byte_rank(a) - byte_rank(b);
+}
+
+/* Compares the numbers at *a and *b, and steps over both. */
+static int compare_numbers(const char **a, const char **b)
+{
+    const char *x = *a;
+    const char *y = *b;
+    while (*x == '0')
+        x++;
+    while (*y == '0')
+        y++;
+    int order = 0;
+    for (; g_ascii_isdigit(*x) && g_ascii_isdigit(*y); x++, y++)
+        order = order ? order : *x - *y;
+    *a = x;
+    *b = y;
+    if (g_ascii_isdigit(*x))
+        return 1;
+    return g_ascii_isdigit(*y) ? -1 : order;
+}
+
+int tm_compare_natural(const char *a, const char *b)
+{
+    size_t shared = 0;
+    while (a[shared] && a[shared] == b[shared])
+        shared++;
+    while (shared > 0 && g_ascii_isdigit(a[shared - 1]))
+        shared--;
+
+    const char *x = a + shared;
+    const char *y = b + shared;
+    for (;;) {
+        if (g_ascii_isdigit(*x) && g_ascii_isdigit(*y)) {
+            int order = compare_numbers(&x, &y);
+            if (order)
+                return order;
+        } else if (*x != *y) {
+            return (uint8_t)*x - (uint8_t)*y;
+        } else if (*x == '\0') {
+            return strcmp(a, b);
+        } else {
+            x++;
+            y++;
+        }
+    }
+}
+
+int tm_compare_natural_indirect(gconstpointer a, gconstpointer b)
+{
+    return tm_compare_natural(*(const char *const *)a, *(const char *const *)b);
+}
+
+bool tm_drives_terminal(gunichar c)
+{
+    return c < 0x20 || (c >= 0x7F && c <= 0x9F) || (c >= 0x202A && c <= 0x202E) ||
+           (c >= 0x2066 && c <= 0x2069);
+}
+
+char *tm_printable(const char *text)
+{
+    GString *out = g_string_new(NULL);
+    while (*text) {
+        gunichar c = g_utf8_get_char_validated(text, -1);
+        if (tm_at_nul(text)) {
+            g_string_append(out, "\\x00");
+            text += 2;
+        } else if (!g_unichar_validate(c) || tm_drives_terminal(c)) {
+            g_string_append_printf(out, "\\x%02x", (uint8_t)*text++);
+        } else {
+            g_string_append_unichar(out, c);
+            text = g_utf8_next_char(text);
+        }
+    }
+    return g_string_free(out, FALSE);
+}
+
+/* Every stat of a tensor formats its shape, and printf would be most of that cost. */
+void tm_append_uint(GString *out, uint64_t value)
+{
+    char digits[20];
+    size_t at = sizeof digits;
+    do {
+        digits[--at] = (char)('0' + value % 10);
+        value /= 10;
+    } while (value);
+    g_string_append_len(out, digits + at, (gssize)(sizeof digits - at));
+}
+
+void tm_append_dims(GString *out, const uint64_t *dims, size_t rank, const char *separator)
+{
+    for (size_t i = 0; i < rank; i++) {
+        if (i)
+            g_string_append(out, separator);
+        tm_append_uint(out, dims[i]);
+    }
+}
+
+char *tm_shape_text(const uint64_t *dims, size_t rank)
+{
+    GString *out = g_string_new("[");
+    tm_append_dims(out, dims, rank, ", ");
+    return g_string_free(g_string_append_c(out, ']'), FALSE);
+}

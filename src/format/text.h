@@ -1,0 +1,47 @@
+/* Ordering and display of names.
+ *
+ * A name is a C string of UTF-8. SafeTensors allows U+0000 in names and metadata, so that one
+ * character is held as the two bytes of TM_NUL, which no valid UTF-8 contains. */
+#pragma once
+
+#include <glib.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#define TM_NUL "\xC0\x80"
+
+static inline bool tm_at_nul(const char *text)
+{
+    return text[0] == TM_NUL[0] && text[1] == TM_NUL[1];
+}
+
+/* The length in bytes of the control character (C0, DEL or C1) at `text`, or 0. */
+size_t tm_control_length(const char *text);
+
+/* The order of the names' true bytes, in which the safetensors library sorts. */
+int tm_compare_bytes(const char *a, const char *b);
+
+/* A total order in which runs of digits compare as numbers. */
+int tm_compare_natural(const char *a, const char *b);
+
+/* tm_compare_natural for g_ptr_array_sort on an array of strings. */
+int tm_compare_natural_indirect(gconstpointer a, gconstpointer b);
+
+/* Whether a character is a control or overrides the direction of text. */
+bool tm_drives_terminal(gunichar c);
+
+/* A copy in which such characters and stray bytes are \xNN. */
+char *tm_printable(const char *text);
+
+/* Appends the dimensions with `separator` between them. */
+void tm_append_dims(GString *out, const uint64_t *dims, size_t rank, const char *separator);
+
+/* "[2, 3]" */
+char *tm_shape_text(const uint64_t *dims, size_t rank);
+
+void tm_append_uint(GString *out, uint64_t value);
+
+static inline const char *tm_plural(uint64_t count)
+{
+    return count == 1 ? "" : "s";
+}
