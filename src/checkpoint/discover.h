@@ -1,0 +1,26 @@
+/* Finding the checkpoints that a source stands for. */
+#pragma once
+
+#include "checkpoint/file.h"
+
+#define TM_ARCHIVE_SUFFIX ".safetensors"
+#define TM_INDEX_SUFFIX ".index.json"
+
+typedef struct {
+    char *prefix;     /* "" unless the source holds several */
+    char *index;      /* the path of an index, or NULL */
+    GPtrArray *files; /* without an index: the path of a file, or of numbered shards */
+    guint expected;   /* how many numbered shards their names announce */
+} TmFound;
+
+/* An array of at least one TmFound. */
+GPtrArray *tm_discover(const char *source, GError **error);
+
+/* Whether a file name is that of an index of SafeTensors shards. */
+bool tm_is_index_name(const char *name);
+
+/* Splits STEM-00002-of-00005.safetensors. Returns the stem, or NULL for any other name. */
+char *tm_shard_stem(const char *name, guint *total);
+
+/* The text of an index, ready for tm_index_walk. */
+GBytes *tm_read_index(const char *path, GError **error);

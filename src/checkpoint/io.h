@@ -1,0 +1,49 @@
+/* System calls made whole: retried when short, checked, and named in their errors. */
+#pragma once
+
+#include "format/error.h"
+
+#include <stdint.h>
+#include <sys/stat.h>
+
+/* A descriptor for g_auto. Files that were written are closed with tm_sync_and_close. */
+typedef int TmFd;
+void tm_close(int fd);
+G_DEFINE_AUTO_CLEANUP_FREE_FUNC(TmFd, tm_close, -1)
+
+/* Returns the bytes read, fewer only at the end of the file, or -1 and errno. */
+ssize_t tm_pread(int fd, void *data, size_t size, uint64_t offset);
+
+/* These set errno on failure. */
+bool tm_pwrite(int fd, const void *data, size_t size, uint64_t offset);
+bool tm_write(int fd, const void *data, size_t size);
+
+/* Reserves space where the filesystem can. Fails, with errno, only if there is none. */
+bool tm_reserve(int fd, uint64_t offset, uint64_t size);
+
+/* Makes an empty file for reading and writing, or returns -1. */
+int tm_create(const char *path, mode_t mode, GError **error);
+
+/* Closes *fd in any case. */
+bool tm_sync_and_close(int *fd, const char *path, GError **error);
+
+bool tm_write_file(const char *path, const void *data, size_t size, GError **error);
+bool tm_sync_folder(const char *path, GError **error);
+bool tm_sync_parent(const char *path, GError **error);
+bool tm_rename(const char *from, const char *to, GError **error);
+
+/* Removes a file or a whole folder, following no link. A missing one is no error. */
+bool tm_remove_all(const char *path, GError **error);
+
+/* The names in a folder, in natural order. */
+GPtrArray *tm_list_folder(const char *path, GError **error);
+
+/* An absolute path whose last component is left as it is, link or not. */
+char *tm_absolute(const char *path, GError **error);
+
+/* Whether two paths lead to one file, through any links. */
+bool tm_same_file(const char *a, const char *b);
+
+/* A hash of size and modification time. It survives a rename and a reboot, and sums of such
+ * hashes stand for sets of files. */
+uint64_t tm_stamp(const struct stat *st);
