@@ -1,0 +1,128 @@
+/* Attributes: stat, chmod and their kin, extended attributes and statfs. */
+#include "format/text.h"
+#include "vfs/blob.h"
+#include "vfs/content.h"
+#include "vfs/handle.h"
+#include "vfs/record.h"
+
+#include <limits.h>
+#include <string.h>
+
+#define XATTR_PREFIX "user.tensor."
+
+enum { BLOCK = 4096 };
+
+int tm_vfs_getattr(TmVfs *vfs, TmIno ino, struct stat *st)
+{
+    TM_LOCKED(vfs);
+    const TmNode *node = tm_node_get(vfs, ino);
+    if (node)
+        tm_node_stat(vfs, node, st);
+    return node ? 0 : ESTALE;
+}
+
+static struct timespec given_time(struct timespec time)
+{
+    return time.tv_nsec == UTIME_NOW ? tm_now() : time;
+}
+
+static int set_attrs(TmVfs *vfs, TmNode *node, unsigned fields, const struct stat *st)
+{
+    int failure = tm_begin_change(vfs, node);
+    if (failure)
+        return failure;
+    TmAttrs attrs = tm_node_attrs(vfs, node);
+    if (fields & TM_SET_MODE)
+        attrs.mode = (attrs.mode & S_IFMT) | (st->st_mode & ALLPERMS);
+    if (fields & TM_SET_UID)
+        attrs.uid = st->st_uid;
+    if (fields & TM_SET_GID)
+        attrs.gid = st->st_gid;
+    if (fields & TM_SET_ATIME)
+        attrs.atime = given_time(st->st_atim);
+    if (fields & TM_SET_MTIME)
+        attrs.mtime = given_time(st->st_mtim);
+    attrs.ctime = tm_now();
+    g_autoptr(GError) error = NULL;
+    if (!tm_record_node(vfs, node, attrs, tm_node_content(node), &error))
+        return tm_node_failure(vfs, node, error);
+    tm_node_detail(vfs, node)->attrs = attrs;
+    return 0;
+}
+
+int tm_vfs_setattr(TmVfs *vfs, TmIno ino, TmHandle *handle, unsigned fields, struct stat *st)
+{
+    TM_LOCKED(vfs);
+    TmNode *node = tm_node_get(vfs, ino);
+    if (!node)
+        return ESTALE;
+    int failure = fields & TM_SET_SIZE ? tm_truncate(vfs, node, handle, (uint64_t)st->st_size) : 0;
+    if (!failure && (fields & ~(unsigned)TM_SET_SIZE))
+        failure = set_attrs(vfs, node, fields, st);
+    tm_node_stat(vfs, node, st);
+    return failure;
+}
+
+static void add_attribute(GPtrArray *pairs, const char *key, char *value)
+{
+    g_ptr_array_add(pairs, g_strconcat(XATTR_PREFIX, key, NULL));
+    g_ptr_array_add(pairs, value);
+}
+
+/* Names and values in turn. A staged tensor has no source and no offset yet. */
+static GPtrArray *describe(const TmVfs *vfs, const TmNode *node)
+{
+    GPtrArray *pairs = g_ptr_array_new_with_free_func(g_free);
+    TmContent content = tm_node_content(node);
+    if (tm_role_of(node) != TM_ROLE_TENSOR || tm_judge(content, TM_ROLE_TENSOR, NULL) != TM_VERDICT_GOOD)
+        return pairs;
+    const TmTensor *tensor = content.blob ? &content.blob->npy.tensor : content.origin;
+    const TmDtype *type =
+        content.blob ? tm_npy_type(&content.blob->npy, content.replaces, NULL) : tensor->dtype;
+    g_autofree char *path = tm_node_path(node, NULL);
+    char *name = vfs->output ? tm_names_from_path(&vfs->names, path, NULL)
+                             : g_strdup(tensor->name + strlen(tensor->file->part->prefix));
+    if (name)
+        add_attribute(pairs, "name", name);
+    add_attribute(pairs, "dtype", g_strdup(type->name));
+    add_attribute(pairs, "shape", tm_shape_text(tensor->shape, tensor->rank));
+    if (!content.blob) {
+        add_attribute(pairs, "source", g_strdup(tensor->file->path));
+        add_attribute(pairs, "offset", g_strdup_printf("%" G_GUINT64_FORMAT, tensor->offset));
+    }
+    return pairs;
+}
+
+int tm_vfs_xattr(TmVfs *vfs, TmIno ino, const char *name, GString *out)
+{
+    /* This answer makes ls stop asking each file for its label and its ACL. */
+    if (name && !g_str_has_prefix(name, "user."))
+        return EOPNOTSUPP;
+    TM_LOCKED(vfs);
+    const TmNode *node = tm_node_get(vfs, ino);
+    if (!node)
+        return ESTALE;
+    g_autoptr(GPtrArray) pairs = describe(vfs, node);
+    for (guint i = 0; i < pairs->len; i += 2) {
+        const char *key = pairs->pdata[i];
+        if (!name) {
+            g_string_append_len(out, key, (gssize)strlen(key) + 1);
+        } else if (strcmp(name, key) == 0) {
+            for (const char *at = pairs->pdata[i + 1]; *at; at += tm_at_nul(at) ? 2 : 1)
+                g_string_append_c(out, tm_at_nul(at) ? '\0' : *at);
+            return 0;
+        }
+    }
+    return name ? ENODATA : 0;
+}
+
+int tm_vfs_statfs(TmVfs *vfs, struct statvfs *st)
+{
+    *st = (struct statvfs){.f_bsize = BLOCK, .f_frsize = BLOCK, .f_files = vfs->source->tensors->len};
+    for (guint i = 0; i < vfs->source->files->len; i++)
+        st->f_blocks += (((const TmFile *)vfs->source->files->pdata[i])->size + BLOCK - 1) / BLOCK;
+    if (vfs->output && statvfs(vfs->output->work.path, st) != 0)
+        return errno;
+    st->f_namemax = NAME_MAX;
+    return 0;
+}

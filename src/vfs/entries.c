@@ -1,0 +1,262 @@
+/* Operations on names: lookup, listing, make, remove and rename. */
+#include "format/text.h"
+#include "vfs/blob.h"
+#include "vfs/content.h"
+#include "vfs/record.h"
+
+#include <limits.h>
+#include <string.h>
+
+static int find(const TmVfs *vfs, TmIno parent, const char *name, TmNode **folder, TmNode **node)
+{
+    *folder = tm_node_get(vfs, parent);
+    if (!*folder || !tm_node_linked(*folder))
+        return ENOENT;
+    if (!(*folder)->folder)
+        return ENOTDIR;
+    if (strlen(name) > NAME_MAX)
+        return ENAMETOOLONG;
+    *node = tm_node_child(vfs, *folder, name);
+    return 0;
+}
+
+int tm_vfs_lookup(TmVfs *vfs, TmIno parent, const char *name, struct stat *st)
+{
+    TM_LOCKED(vfs);
+    TmNode *folder = NULL;
+    TmNode *node = NULL;
+    int failure = find(vfs, parent, name, &folder, &node);
+    if (failure || !node)
+        return failure ? failure : ENOENT;
+    node->refs++;
+    tm_node_stat(vfs, node, st);
+    return 0;
+}
+
+void tm_vfs_forget(TmVfs *vfs, TmIno ino, uint64_t count)
+{
+    TM_LOCKED(vfs);
+    TmNode *node = tm_node_get(vfs, ino);
+    if (node)
+        tm_node_unref(vfs, node, count);
+}
+
+static int by_natural_name(gconstpointer a, gconstpointer b)
+{
+    return tm_compare_natural((*(const TmNode *const *)a)->name, (*(const TmNode *const *)b)->name);
+}
+
+static GArray *listing_of(TmNode *folder)
+{
+    TmDetail *detail = folder->detail;
+    if (!detail->listing) {
+        g_autoptr(GPtrArray) children = g_ptr_array_new();
+        for (TmNode *child = detail->first_child; child; child = child->next)
+            g_ptr_array_add(children, child);
+        g_ptr_array_sort(children, by_natural_name);
+        detail->listing = g_array_sized_new(FALSE, FALSE, sizeof(uint32_t), children->len);
+        for (guint i = 0; i < children->len; i++)
+            g_array_append_val(detail->listing, ((TmNode *)children->pdata[i])->ino);
+    }
+    return g_array_ref(detail->listing);
+}
+
+int tm_vfs_list(TmVfs *vfs, TmHandle *handle, uint64_t offset, bool look_up, TmFiller *filler, void *data)
+{
+    enum { DOTS = 2 };
+    TM_LOCKED(vfs);
+    TmNode *folder = handle->node;
+    if (!folder->folder)
+        return ENOTDIR;
+    /* The handle keeps its own order, so that changes make it skip and repeat nothing. */
+    if (offset == 0 || !handle->listing) {
+        g_clear_pointer(&handle->listing, g_array_unref);
+        handle->listing = listing_of(folder);
+    }
+    for (; offset < DOTS; offset++) {
+        const TmNode *node = offset == 1 && folder->parent ? folder->parent : folder;
+        if (!filler(offset ? ".." : ".", &(struct stat){.st_ino = node->ino, .st_mode = S_IFDIR}, offset + 1,
+                    data))
+            return 0;
+    }
+    for (; offset - DOTS < handle->listing->len; offset++) {
+        TmNode *node = tm_node_get(vfs, g_array_index(handle->listing, uint32_t, offset - DOTS));
+        if (!node || node->parent != folder)
+            continue;
+        struct stat st = {.st_ino = node->ino, .st_mode = node->folder ? S_IFDIR : S_IFREG};
+        if (look_up)
+            tm_node_stat(vfs, node, &st);
+        if (!filler(node->name, &st, offset + 1, data))
+            break;
+        node->refs += look_up;
+    }
+    return 0;
+}
+
+static void touch(TmNode *folder)
+{
+    folder->detail->attrs.mtime = folder->detail->attrs.ctime = tm_now();
+}
+
+static int find_for_change(TmVfs *vfs, TmIno parent, const char *name, TmNode **folder, TmNode **node)
+{
+    int failure = tm_begin_change(vfs, NULL);
+    return failure ? failure : find(vfs, parent, name, folder, node);
+}
+
+int tm_vfs_make(TmVfs *vfs, TmIno parent, const char *name, mode_t mode, uid_t uid, gid_t gid,
+                struct stat *st)
+{
+    TM_LOCKED(vfs);
+    TmNode *folder = NULL;
+    TmNode *node = NULL;
+    int failure = find_for_change(vfs, parent, name, &folder, &node);
+    if (failure || node)
+        return failure ? failure : EEXIST;
+    if (!S_ISREG(mode) && !S_ISDIR(mode))
+        return EPERM;
+
+    g_autoptr(GError) error = NULL;
+    g_autofree char *path = tm_node_path(folder, name);
+    struct timespec now = tm_now();
+    TmAttrs attrs = {mode, uid, gid, now, now, now};
+    TmContent content = {0};
+    if (S_ISREG(mode)) {
+        content = tm_removed_recall(vfs, path);
+        content.blob = tm_blob_create(vfs, name, &error);
+    }
+    if (!error && tm_record_state(vfs, NULL, path, attrs, content, &error)) {
+        node = tm_node_add(vfs, folder, name, S_ISDIR(mode));
+        tm_node_set_content(vfs, node, content);
+        node->detail->attrs = attrs;
+        node->refs++;
+        touch(folder);
+        tm_node_stat(vfs, node, st);
+    }
+    tm_blob_unref(vfs, content.blob);
+    tm_removed_settle(vfs, path);
+    return error ? tm_log_failure(vfs, path, error) : 0;
+}
+
+static int check_removable(const TmNode *node, bool folder)
+{
+    if (node->folder != folder)
+        return folder ? ENOTDIR : EISDIR;
+    return folder && node->detail->first_child ? ENOTEMPTY : 0;
+}
+
+static bool fallback_of(const TmVfs *vfs, const TmNode *node, TmContent *fallback, GError **error)
+{
+    return tm_content_fallback(vfs, tm_node_content(node), tm_role_of(node), true, fallback, error);
+}
+
+int tm_vfs_remove(TmVfs *vfs, TmIno parent, const char *name, bool folder)
+{
+    TM_LOCKED(vfs);
+    TmNode *holder = NULL;
+    TmNode *node = NULL;
+    int failure = find_for_change(vfs, parent, name, &holder, &node);
+    if (!failure)
+        failure = node ? check_removable(node, folder) : ENOENT;
+    if (failure)
+        return failure;
+
+    g_autoptr(GError) error = NULL;
+    g_autofree char *path = tm_node_path(node, NULL);
+    if (!tm_record_remove(vfs, path, &error))
+        return tm_log_failure(vfs, path, error);
+    /* A file that cannot be read must still be removable. */
+    TmContent fallback = {0};
+    if (tm_role_of(node) != TM_ROLE_SCRATCH && fallback_of(vfs, node, &fallback, NULL))
+        tm_removed_remember(vfs, path, fallback);
+    tm_node_remove(vfs, node);
+    touch(holder);
+    return 0;
+}
+
+typedef struct {
+    TmNode *node;
+    TmNode *folder; /* where it goes */
+    TmNode *target; /* what it replaces, or NULL */
+    char *path;
+    TmRole role;
+} Move;
+
+/* The file's content in its new place, where it inherits from the file that was there. */
+static bool arrive(TmVfs *vfs, const Move *move, TmContent *content, GError **error)
+{
+    TmContent inherited = tm_removed_recall(vfs, move->path);
+    if (move->target && !fallback_of(vfs, move->target, &inherited, error))
+        return false;
+    if (content->blob && (inherited.origin || inherited.spare || move->role != tm_role_of(move->node))) {
+        content->origin = inherited.origin;
+        content->spare = inherited.spare;
+    }
+    if (inherited.replaces && move->role == TM_ROLE_TENSOR)
+        content->replaces = inherited.replaces;
+
+    g_autoptr(GError) why = NULL;
+    TmVerdict verdict = tm_judge(*content, move->role, &why);
+    if (verdict == TM_VERDICT_REFUSED || verdict == TM_VERDICT_UNKNOWN)
+        return tm_fail(error, why->code, "the rename was refused: %s", why->message);
+    if (move->role != TM_ROLE_TENSOR)
+        return true;
+    g_autofree char *name = tm_names_from_path(&vfs->names, move->path, error);
+    return name != NULL;
+}
+
+static bool move_node(TmVfs *vfs, const Move *move, const char *name, GError **error)
+{
+    TmNode *node = move->node;
+    g_autofree char *from = tm_node_path(node, NULL);
+    TmContent content = tm_node_content(node);
+    TmContent left_behind = {0};
+    bool set_aside = move->role == TM_ROLE_SCRATCH && tm_role_of(node) != TM_ROLE_SCRATCH;
+    TmAttrs attrs = tm_node_attrs(vfs, node);
+    attrs.ctime = tm_now();
+    if ((!node->folder && !arrive(vfs, move, &content, error)) ||
+        (set_aside && !fallback_of(vfs, node, &left_behind, error)) ||
+        !tm_record_state(vfs, from, move->path, attrs, content, error))
+        return false;
+
+    if (set_aside)
+        tm_removed_remember(vfs, from, left_behind);
+    tm_node_set_content(vfs, node, content);
+    node->detail->attrs = attrs;
+    if (move->role != TM_ROLE_SCRATCH)
+        tm_removed_settle(vfs, move->path);
+    touch(node->parent);
+    touch(move->folder);
+    if (move->target)
+        tm_node_remove(vfs, move->target);
+    tm_node_move(vfs, node, move->folder, name);
+    tm_content_drop_spare(vfs, node);
+    return true;
+}
+
+int tm_vfs_rename(TmVfs *vfs, TmIno parent, const char *name, TmIno new_parent, const char *new_name,
+                  bool replace)
+{
+    TM_LOCKED(vfs);
+    TmNode *old_folder = NULL;
+    Move move = {0};
+    int failure = find_for_change(vfs, parent, name, &old_folder, &move.node);
+    if (!failure)
+        failure = find(vfs, new_parent, new_name, &move.folder, &move.target);
+    if (failure || !move.node)
+        return failure ? failure : ENOENT;
+    if (move.target && !replace)
+        return EEXIST;
+    if (move.target == move.node)
+        return 0;
+    if (tm_node_within(move.folder, move.node))
+        return EINVAL;
+    failure = move.target ? check_removable(move.target, move.node->folder) : 0;
+    if (failure)
+        return failure;
+
+    g_autoptr(GError) error = NULL;
+    g_autofree char *path = move.path = tm_node_path(move.folder, new_name);
+    move.role = move.node->folder ? TM_ROLE_SCRATCH : tm_role_at(move.folder, new_name);
+    return move_node(vfs, &move, new_name, &error) ? 0 : tm_log_failure(vfs, path, error);
+}

@@ -1,0 +1,38 @@
+/* A plan: what an archive made now would hold, and what it would leave out. */
+#pragma once
+
+#include "vfs/tree.h"
+
+typedef struct {
+    char *path;
+    char *reason;
+    TmIno ino;
+    bool stored; /* only a failed attempt is reported: the file itself is in the archive */
+} TmLeftOut;
+
+struct TmPlan {
+    GArray *items; /* of TmItem, by name. Once the blobs are released, `from` is not to be used */
+    GTree *metadata;
+    bool source_metadata; /* it comes from the source's own file */
+    GArray *left_out;     /* of TmLeftOut, in natural order */
+    GPtrArray *blobs;     /* that the items and the metadata come from */
+    GStringChunk *names;
+    uint64_t changes; /* how many the mount had seen */
+};
+
+TmPlan *tm_plan_of_source(const TmVfs *vfs);
+
+/* The types of the items are not chosen yet. Holds no references to the blobs until sealed. */
+TmPlan *tm_plan_of_tree(TmVfs *vfs, GError **error);
+
+/* Holds the blobs as they are, so that the plan can be written unlocked; and lets them go. */
+void tm_plan_seal(TmPlan *plan);
+void tm_plan_release(TmVfs *vfs, TmPlan *plan);
+
+const TmItem *tm_plan_find(const TmPlan *plan, const char *name);
+
+/* These need no lock. */
+TmPlan *tm_plan_ref(TmPlan *plan);
+void tm_plan_unref(TmPlan *plan);
+
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(TmPlan, tm_plan_unref)

@@ -1,0 +1,74 @@
+/* Nodes and their names. Nothing here touches the disk or the journal. */
+#pragma once
+
+#include "vfs/state.h"
+
+/* What an untouched tensor does without, so that half a million of them stay small. */
+typedef struct {
+    TmAttrs attrs;
+    TmBlob *blob;
+    TmBlob *spare;
+    const TmDtype *replaces;
+    char *refusal; /* why the last write failed */
+    TmNode *first_child;
+    GArray *listing; /* the children's numbers in natural order, until they change */
+    unsigned subfolders;
+    unsigned writers;
+    bool busy;
+    bool written; /* since it was last opened */
+} TmDetail;
+
+struct TmNode {
+    const char *name;
+    TmNode *parent; /* NULL for the root and for a removed node */
+    TmNode *previous;
+    TmNode *next;
+    const TmTensor *origin;
+    TmDetail *detail; /* folders always have it */
+    uint64_t refs;    /* its name, lookups and handles */
+    uint32_t ino;
+    bool folder;
+    bool owns_name;
+};
+
+/* Builds the tree of the source. */
+void tm_tree_build(TmVfs *vfs);
+void tm_tree_free(TmVfs *vfs);
+
+/* NULL if there is none. */
+TmNode *tm_node_get(const TmVfs *vfs, TmIno ino);
+TmNode *tm_node_child(const TmVfs *vfs, const TmNode *parent, const char *name);
+
+/* Makes a node under a name that is free. */
+TmNode *tm_node_add(TmVfs *vfs, TmNode *parent, const char *name, bool folder);
+
+/* Gives it a name that is free. */
+void tm_node_move(TmVfs *vfs, TmNode *node, TmNode *parent, const char *name);
+
+/* Takes its name away. It must have no children. */
+void tm_node_remove(TmVfs *vfs, TmNode *node);
+void tm_node_unref(TmVfs *vfs, TmNode *node, uint64_t count);
+
+static inline bool tm_node_linked(const TmNode *node)
+{
+    return node->parent || node->ino == TM_ROOT;
+}
+
+/* Whether `node` is `folder` or lies below it. */
+bool tm_node_within(const TmNode *node, const TmNode *folder);
+
+/* The next node of the whole tree, parents before their children; NULL after the last. */
+TmNode *tm_node_next(const TmNode *node);
+
+/* The path from the root, and on to `name` unless that is NULL. */
+char *tm_node_path(const TmNode *node, const char *name);
+
+TmDetail *tm_node_detail(TmVfs *vfs, TmNode *node);
+TmAttrs tm_node_attrs(const TmVfs *vfs, const TmNode *node);
+TmContent tm_node_content(const TmNode *node);
+
+/* Takes its own references to the blobs. */
+void tm_node_set_content(TmVfs *vfs, TmNode *node, TmContent content);
+
+uint64_t tm_node_size(const TmVfs *vfs, const TmNode *node);
+void tm_node_stat(const TmVfs *vfs, const TmNode *node, struct stat *st);

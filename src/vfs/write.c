@@ -1,0 +1,264 @@
+/* Changing a file's bytes. One change at a time holds a file, and moves its bytes unlocked. */
+#include "vfs/blob.h"
+#include "vfs/content.h"
+#include "vfs/handle.h"
+#include "vfs/record.h"
+
+#include <fcntl.h>
+#include <string.h>
+#include <unistd.h>
+
+typedef struct {
+    const char *data;
+    size_t size;
+    uint64_t offset;
+    bool paged;
+} Write;
+
+static int claim(TmVfs *vfs, TmNode *node)
+{
+    int failure = tm_begin_change(vfs, node);
+    if (!failure) {
+        tm_node_detail(vfs, node)->busy = true;
+        vfs->busy++;
+    }
+    return failure;
+}
+
+/* Ends the change. A failure is remembered, so that the next publish names the file. */
+static int conclude(TmVfs *vfs, TmNode *node, const GError *error)
+{
+    TmDetail *detail = node->detail;
+    detail->busy = false;
+    detail->written = true;
+    vfs->busy--;
+    pthread_cond_broadcast(&vfs->changed);
+    g_free(detail->refusal);
+    detail->refusal = error ? g_strdup(error->message) : NULL;
+    if (error)
+        return tm_node_failure(vfs, node, error);
+    detail->attrs.mtime = detail->attrs.ctime = tm_now();
+    return 0;
+}
+
+/* The blob no longer holds what its writer thinks. If even the record fails, this mount knows. */
+static void mark_damaged(TmVfs *vfs, TmNode *node)
+{
+    node->detail->blob->damaged = true;
+    (void)tm_record_node(vfs, node, node->detail->attrs, tm_node_content(node), NULL);
+}
+
+/* Whether the blob is a finished file of someone else's, and not this handle's own work. */
+static bool is_foreign(const TmBlob *blob, const TmHandle *handle)
+{
+    return !blob || blob->sealed || !handle || handle->found == blob->number;
+}
+
+/* The first `size` bytes of the file as they are now, then zeros. */
+static bool read_head(const TmVfs *vfs, const TmNode *node, char *head, size_t size, GError **error)
+{
+    TmContent content = tm_node_content(node);
+    if (content.blob)
+        return tm_file_read(content.blob->file, head, MIN(size, content.blob->size), 0, error);
+    return tm_view_read(content.origin, &vfs->config->style, head, size, 0, error) >= 0;
+}
+
+/* The size of the file's header if it has a good one, or else 0. */
+static bool good_header_size(const TmVfs *vfs, const TmNode *node, uint64_t *size, GError **error)
+{
+    TmBlob *blob = node->detail->blob;
+    if (!blob) {
+        g_autoptr(GString) header = tm_npy_header(node->origin, &vfs->config->style);
+        *size = header->len;
+        return true;
+    }
+    if (!tm_blob_parse(blob, error))
+        return false;
+    *size = blob->header == TM_NPY_OK ? blob->npy.tensor.offset : 0;
+    return true;
+}
+
+/* Refuses a write after which the header could never be stored. Only bytes that are known to be
+ * meant are judged: those written in order from the start, or a patch to a good header. */
+static bool vet_header(TmVfs *vfs, const TmHandle *handle, const Write *write, uint64_t header_size,
+                       GError **error)
+{
+    const TmNode *node = handle->node;
+    bool in_order = write->offset <= handle->run;
+    if (write->paged || write->offset >= (header_size ? header_size : TM_NPY_MAX_HEADER) ||
+        (!in_order && !header_size))
+        return true;
+    size_t end = MIN(write->offset + write->size, TM_NPY_MAX_HEADER);
+    size_t length = in_order ? end : MAX(end, header_size);
+    g_autofree char *head = g_malloc0(length);
+    if (write->offset > 0 && !read_head(vfs, node, head, length, error))
+        return false;
+    memcpy(head + write->offset, write->data, end - write->offset);
+
+    g_auto(TmNpy) npy = {0};
+    TmNpyResult result = tm_npy_parse(head, length, &npy, error);
+    if (result != TM_NPY_OK)
+        return result == TM_NPY_SHORT;
+    TmContent fallback;
+    if (!tm_content_fallback(vfs, tm_node_content(node), TM_ROLE_TENSOR,
+                             is_foreign(node->detail->blob, handle), &fallback, error))
+        return false;
+    g_autofree char *path = tm_node_path(node, NULL);
+    g_autofree char *name = tm_names_from_path(&vfs->names, path, error);
+    return name && tm_npy_type(&npy, fallback.replaces, error);
+}
+
+/* An edit inside the payload of a finished blob happens in place. Anything that could leave it
+ * unfinished works on a copy, so that the archive can still have the old one. */
+static bool needs_copy(const TmHandle *handle, const Write *write, uint64_t header_size)
+{
+    const TmBlob *blob = handle->node->detail->blob;
+    if (!blob || blob->sealed)
+        return true;
+    return is_foreign(blob, handle) && (!header_size || write->offset + write->size > blob->size ||
+                                        (write->offset < header_size && !write->paged));
+}
+
+static bool store(TmVfs *vfs, TmHandle *handle, const Write *write, GError **error)
+{
+    TmBlob *blob = handle->node->detail->blob;
+    if (!tm_handle_use(vfs, handle, blob, error))
+        return false;
+    int fd = blob->fd;
+    uint64_t size = blob->size;
+    tm_unlock(vfs);
+    bool ok =
+        tm_pwrite(fd, write->data, write->size, write->offset) || tm_fail_errno(error, "a write failed");
+    bool intact = ok || (write->offset >= size && ftruncate(fd, (off_t)size) == 0);
+    tm_lock(vfs);
+    tm_blob_changed(blob, write->offset);
+    if (ok)
+        blob->size = MAX(size, write->offset + write->size);
+    if (!intact)
+        mark_damaged(vfs, handle->node);
+    tm_blob_done(vfs, blob);
+    return ok;
+}
+
+static bool perform(TmVfs *vfs, TmHandle *handle, const Write *write, GError **error)
+{
+    TmNode *node = handle->node;
+    uint64_t header_size = 0;
+    if (tm_role_of(node) == TM_ROLE_TENSOR && !(good_header_size(vfs, node, &header_size, error) &&
+                                                vet_header(vfs, handle, write, header_size, error)))
+        return false;
+    if (needs_copy(handle, write, header_size) &&
+        !tm_content_restage(vfs, node, tm_node_size(vfs, node), true, error))
+        return false;
+    if (!store(vfs, handle, write, error))
+        return false;
+    if (write->offset <= handle->run)
+        handle->run = write->offset + write->size;
+    return true;
+}
+
+int tm_vfs_write(TmVfs *vfs, TmHandle *handle, const void *data, size_t size, uint64_t offset, bool paged)
+{
+    TM_LOCKED(vfs);
+    if (!handle->writes || handle->error || size == 0)
+        return handle->writes ? handle->error : EBADF;
+    int failure = offset >= TM_MAX_BYTES ? EFBIG : claim(vfs, handle->node);
+    if (!failure) {
+        g_autoptr(GError) error = NULL;
+        perform(vfs, handle, &(Write){data, size, offset, paged}, &error);
+        failure = conclude(vfs, handle->node, error);
+    }
+    if (failure)
+        handle->error = failure;
+    return failure;
+}
+
+static bool resize(TmVfs *vfs, TmNode *node, TmHandle *handle, uint64_t size, GError **error)
+{
+    TmBlob *blob = node->detail->blob;
+    uint64_t old_size = tm_node_size(vfs, node);
+    if (size == old_size && !(size == 0 && blob->damaged))
+        return true;
+    bool foreign = is_foreign(blob, handle);
+    TmVerdict verdict =
+        foreign ? tm_judge(tm_node_content(node), tm_role_of(node), NULL) : TM_VERDICT_UNFINISHED;
+    if ((size == 0 || !blob || blob->sealed || verdict == TM_VERDICT_GOOD || verdict == TM_VERDICT_UNKNOWN) &&
+        !tm_content_restage(vfs, node, MIN(size, old_size), foreign, error))
+        return false;
+
+    blob = node->detail->blob;
+    if (size == blob->size)
+        return true;
+    if (!tm_handle_use(vfs, handle, blob, error))
+        return false;
+    /* Under the lock, so that nobody judges the blob by a size that it no longer has. */
+    bool ok = ftruncate(blob->fd, (off_t)size) == 0 || tm_fail_errno(error, "a truncate failed");
+    if (ok) {
+        tm_blob_changed(blob, MIN(size, blob->size));
+        blob->size = size;
+    }
+    tm_blob_done(vfs, blob);
+    return ok;
+}
+
+static int change_size(TmVfs *vfs, TmNode *node, TmHandle *handle, uint64_t size, bool only_grow)
+{
+    if (node->folder || size >= TM_MAX_BYTES)
+        return node->folder ? EISDIR : EFBIG;
+    /* rsync sets the size even after a failed write, which would make the rest look like zeros. */
+    int failure = handle && handle->error ? handle->error : claim(vfs, node);
+    if (failure)
+        return failure;
+    g_autoptr(GError) error = NULL;
+    resize(vfs, node, handle, only_grow ? MAX(size, tm_node_size(vfs, node)) : size, &error);
+    return conclude(vfs, node, error);
+}
+
+int tm_truncate(TmVfs *vfs, TmNode *node, TmHandle *handle, uint64_t size)
+{
+    return change_size(vfs, node, handle, size, false);
+}
+
+int tm_vfs_allocate(TmVfs *vfs, TmHandle *handle, uint64_t offset, uint64_t size, bool keep_size)
+{
+    TM_LOCKED(vfs);
+    if (!handle->writes || handle->error)
+        return handle->writes ? handle->error : EBADF;
+    if (offset >= TM_MAX_BYTES || size >= TM_MAX_BYTES)
+        return EFBIG;
+    g_autoptr(GError) error = NULL;
+    TmBlob *blob = handle->node->detail->blob;
+    if (blob && tm_handle_use(vfs, handle, blob, &error)) {
+        int fd = blob->fd;
+        tm_unlock(vfs);
+        if (!tm_reserve(fd, offset, size))
+            tm_set_errno(&error, "cannot reserve space");
+        tm_lock(vfs);
+        tm_blob_done(vfs, blob);
+    }
+    if (error)
+        return tm_node_failure(vfs, handle->node, error);
+    return keep_size ? 0 : change_size(vfs, handle->node, handle, offset + size, true);
+}
+
+int tm_vfs_flush(TmVfs *vfs, TmHandle *handle)
+{
+    TM_LOCKED(vfs);
+    TmBlob *blob = handle->held;
+    if (!handle->writes || handle->error || !blob || !tm_blob_use(blob, NULL))
+        return handle->error;
+    /* A network filesystem tells of failed writes when a descriptor closes. */
+    int fd = fcntl(blob->fd, F_DUPFD_CLOEXEC, 0);
+    g_autoptr(GError) error = NULL;
+    tm_unlock(vfs);
+    if (fd >= 0 && close(fd) != 0)
+        tm_set_errno(&error, "a write failed");
+    tm_lock(vfs);
+    if (error) {
+        if (blob == handle->node->detail->blob && !blob->sealed)
+            mark_damaged(vfs, handle->node);
+        handle->error = tm_node_failure(vfs, handle->node, error);
+    }
+    tm_blob_done(vfs, blob);
+    return handle->error;
+}
