@@ -1,0 +1,89 @@
+/* tensormount check */
+#include "checkpoint/values.h"
+#include "cli/commands.h"
+#include "cli/source.h"
+#include "cli/terminal.h"
+#include "format/text.h"
+
+#include <inttypes.h>
+
+typedef struct {
+    bool json;
+    cJSON *problems;
+    cJSON *nonfinite;
+    uint64_t found;
+} Findings;
+
+static void add_problem(Findings *findings, const char *problem)
+{
+    findings->found++;
+    if (findings->json)
+        cJSON_AddItemToArray(findings->problems, tm_json_text(problem));
+    else
+        tm_print("%s", problem);
+}
+
+static void add_nonfinite(Findings *findings, const TmTensor *tensor, const TmStats *stats)
+{
+    findings->found++;
+    if (!findings->json) {
+        tm_print("%s: %" PRIu64 " NaN and %" PRIu64 " Inf among %" PRIu64 " values", tensor->name, stats->nan,
+                 stats->inf, tm_tensor_elements(tensor));
+        return;
+    }
+    cJSON *entry = cJSON_CreateObject();
+    cJSON_AddItemToObject(entry, "name", tm_json_text(tensor->name));
+    cJSON_AddItemToObject(entry, "nan", tm_json_count(stats->nan));
+    cJSON_AddItemToObject(entry, "inf", tm_json_count(stats->inf));
+    cJSON_AddItemToArray(findings->nonfinite, entry);
+}
+
+static void examine(Findings *findings, const TmCheckpoint *checkpoint)
+{
+    for (guint i = 0; i < checkpoint->warnings->len; i++)
+        add_problem(findings, checkpoint->warnings->pdata[i]);
+    g_autoptr(GPtrArray) tensors = tm_checkpoint_sorted(checkpoint);
+    TmProgress progress = tm_meter("checking", tm_total_bytes(tensors));
+    for (guint i = 0; i < tensors->len; i++) {
+        const TmTensor *tensor = tensors->pdata[i];
+        g_autoptr(GError) error = NULL;
+        TmStats stats;
+        if (tensor->dtype->kind != TM_KIND_FLOAT && tensor->dtype->kind != TM_KIND_COMPLEX) {
+            progress.done += tensor->size;
+        } else if (!tm_tensor_stats(tensor, true, &stats, &progress, &error)) {
+            g_prefix_error(&error, "tensor '%s': ", tensor->name);
+            add_problem(findings, error->message);
+        } else if (stats.nan || stats.inf) {
+            add_nonfinite(findings, tensor, &stats);
+        }
+    }
+}
+
+int tm_run_check(TmOptions *options, GError **error)
+{
+    (void)error;
+    const char *path = options->arguments[0];
+    tm_wait_for_writer(path);
+    g_autoptr(GError) damage = NULL;
+    g_autoptr(TmCheckpoint) checkpoint =
+        tm_checkpoint_open((const char *[]){path, NULL}, options->mount.vfs.salvage, &damage);
+
+    g_autoptr(cJSON) result = cJSON_CreateObject();
+    Findings findings = {options->json, cJSON_AddArrayToObject(result, "problems"),
+                         cJSON_AddArrayToObject(result, "nonfinite"), 0};
+    if (checkpoint)
+        examine(&findings, checkpoint);
+    else
+        add_problem(&findings, damage->message);
+
+    guint tensors = checkpoint ? checkpoint->tensors->len : 0;
+    if (options->json) {
+        cJSON_AddNumberToObject(result, "tensors", tensors);
+        cJSON_AddBoolToObject(result, "ok", findings.found == 0);
+        tm_print_json(g_steal_pointer(&result));
+        tm_print_raw("\n");
+    } else if (findings.found == 0) {
+        tm_print("%s: %u tensor%s, no problems", path, tensors, tm_plural(tensors));
+    }
+    return findings.found ? TM_EXIT_FAILED : TM_EXIT_OK;
+}

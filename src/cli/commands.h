@@ -1,0 +1,10 @@
+/* The commands. Each returns its exit status, and sets the error if it failed. */
+#pragma once
+
+#include "cli/options.h"
+#include "fuse/channel.h"
+
+typedef int TmRun(TmOptions *options, GError **error);
+
+TmRun tm_run_mount, tm_run_commit, tm_run_unmount, tm_run_status;
+TmRun tm_run_ls, tm_run_cat, tm_run_extract, tm_run_pack, tm_run_check, tm_run_diff;

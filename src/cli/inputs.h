@@ -1,0 +1,25 @@
+/* Sorting out what `pack` is given: .npy files, folders of them, metadata files and checkpoints. */
+#pragma once
+
+#include "checkpoint/item.h"
+#include "format/names.h"
+
+typedef struct {
+    TmNpy npy;
+    char *name;
+} TmNpyInput;
+
+typedef struct {
+    GPtrArray *arrays;      /* of TmNpyInput */
+    GPtrArray *checkpoints; /* their paths */
+    GPtrArray *left_out;    /* paths of files in those folders that are no tensors */
+    GTree *metadata;
+    TmNames names;
+    const char *output;
+} TmInputs;
+
+/* `paths` ends in NULL. Reads only headers, and keeps no .npy file open. */
+bool tm_inputs_gather(TmInputs *inputs, char *const *paths, const char *output, bool tree, GError **error);
+void tm_inputs_clear(TmInputs *inputs);
+
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(TmInputs, tm_inputs_clear)

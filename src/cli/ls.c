@@ -1,0 +1,186 @@
+/* tensormount ls */
+#include "checkpoint/values.h"
+#include "cli/commands.h"
+#include "cli/source.h"
+#include "cli/terminal.h"
+#include "format/metadata.h"
+#include "format/text.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+
+enum { MAX_COLUMN = 100 };
+
+typedef struct {
+    const char *dtype;
+    uint64_t tensors;
+    uint64_t parameters;
+    uint64_t bytes;
+} Total;
+
+/* An array of Total: one for each type, and last the sum of all, whose type is NULL. */
+static GArray *sum_up(const GPtrArray *tensors)
+{
+    GArray *totals = g_array_new(FALSE, FALSE, sizeof(Total));
+    Total all = {0};
+    for (guint i = 0; i < tensors->len; i++) {
+        const TmTensor *tensor = tensors->pdata[i];
+        guint at = 0;
+        while (at < totals->len && g_array_index(totals, Total, at).dtype != tensor->dtype->name)
+            at++;
+        if (at == totals->len)
+            g_array_append_vals(totals, &(Total){.dtype = tensor->dtype->name}, 1);
+        Total *both[] = {&g_array_index(totals, Total, at), &all};
+        for (size_t j = 0; j < G_N_ELEMENTS(both); j++) {
+            both[j]->tensors++;
+            both[j]->parameters += tm_tensor_elements(tensor);
+            both[j]->bytes += tensor->size;
+        }
+    }
+    return g_array_append_val(totals, all);
+}
+
+static bool has_stats(const TmOptions *options, const TmTensor *tensor)
+{
+    return options->stats && tensor->dtype->kind != TM_KIND_OPAQUE;
+}
+
+static cJSON *tensor_json(const TmOptions *options, const TmTensor *tensor, const TmStats *stats)
+{
+    cJSON *entry = cJSON_CreateObject();
+    cJSON_AddItemToObject(entry, "name", tm_json_text(tensor->name));
+    cJSON_AddItemToObject(entry, "dtype", tm_json_text(tensor->dtype->name));
+    cJSON_AddItemToObject(entry, "shape", tm_json_shape(tensor->shape, tensor->rank));
+    cJSON_AddItemToObject(entry, "bytes", tm_json_count(tensor->size));
+    if (has_stats(options, tensor)) {
+        cJSON_AddNumberToObject(entry, "min", stats->min);
+        cJSON_AddNumberToObject(entry, "max", stats->max);
+        cJSON_AddNumberToObject(entry, "mean", stats->mean);
+        cJSON_AddNumberToObject(entry, "std", stats->std);
+        cJSON_AddItemToObject(entry, "nan", tm_json_count(stats->nan));
+        cJSON_AddItemToObject(entry, "inf", tm_json_count(stats->inf));
+    }
+    return entry;
+}
+
+static cJSON *total_json(const Total *total)
+{
+    cJSON *entry = cJSON_CreateObject();
+    cJSON_AddItemToObject(entry, "tensors", tm_json_count(total->tensors));
+    cJSON_AddItemToObject(entry, "parameters", tm_json_count(total->parameters));
+    cJSON_AddItemToObject(entry, "bytes", tm_json_count(total->bytes));
+    return entry;
+}
+
+/* Keys go through tm_json_text too, so the objects are printed piece by piece. */
+static void print_member(const char *key, cJSON *value, bool first)
+{
+    tm_print_raw(first ? "" : ",");
+    tm_print_json(tm_json_text(key));
+    tm_print_raw(":");
+    tm_print_json(value);
+}
+
+static void print_json_end(const TmCheckpoint *checkpoint, const GArray *totals)
+{
+    tm_print_raw("\n],\"types\":{");
+    for (guint i = 0; i + 1 < totals->len; i++)
+        print_member(g_array_index(totals, Total, i).dtype, total_json(&g_array_index(totals, Total, i)),
+                     i == 0);
+    tm_print_raw("}");
+    print_member("total", total_json(&g_array_index(totals, Total, totals->len - 1)), false);
+    tm_print_raw(",\"metadata\":{");
+    g_autoptr(GTree) metadata = tm_checkpoint_all_metadata(checkpoint);
+    TM_METADATA_FOREACH (entry, metadata)
+        print_member(g_tree_node_key(entry), tm_json_text(g_tree_node_value(entry)),
+                     !g_tree_node_previous(entry));
+    tm_print_raw("}}\n");
+}
+
+typedef struct {
+    int name;
+    int dtype;
+    int shape;
+} Widths;
+
+static int width_of(const char *text)
+{
+    int width = 0;
+    for (; *text && width < MAX_COLUMN; text = g_utf8_next_char(text))
+        width += g_unichar_iswide(g_utf8_get_char(text)) + !g_unichar_iszerowidth(g_utf8_get_char(text));
+    return width;
+}
+
+static Widths measure(const GPtrArray *tensors)
+{
+    Widths widths = {0};
+    for (guint i = 0; i < tensors->len; i++) {
+        const TmTensor *tensor = tensors->pdata[i];
+        g_autofree char *name = tm_printable(tensor->name);
+        g_autofree char *shape = tm_shape_text(tensor->shape, tensor->rank);
+        int name_width = width_of(name);
+        widths.name = MAX(widths.name, name_width);
+        widths.dtype = MAX(widths.dtype, (int)strlen(tensor->dtype->name));
+        widths.shape = MAX(widths.shape, (int)MIN(strlen(shape), MAX_COLUMN));
+    }
+    return widths;
+}
+
+static void print_row(const TmOptions *options, const TmTensor *tensor, const TmStats *stats, Widths widths)
+{
+    g_autofree char *name = tm_printable(tensor->name);
+    g_autofree char *shape = tm_shape_text(tensor->shape, tensor->rank);
+    g_autofree char *size = tm_size_text(tensor->size);
+    g_autoptr(GString) figures = g_string_new(NULL);
+    if (has_stats(options, tensor) && !isnan(stats->mean))
+        g_string_printf(figures, "  min %-11.5g max %-11.5g mean %-11.5g std %-11.5g", stats->min, stats->max,
+                        stats->mean, stats->std);
+    if (has_stats(options, tensor))
+        g_string_append_printf(figures, "  NaN %" PRIu64 "  Inf %" PRIu64, stats->nan, stats->inf);
+    tm_print("%s%*s  %-*s  %-*s  %10s%s", name, widths.name - width_of(name), "", widths.dtype,
+             tensor->dtype->name, widths.shape, shape, size, figures->str);
+}
+
+static void print_totals(const GArray *totals, Widths widths)
+{
+    tm_print_raw(totals->len > 1 ? "\n" : "");
+    for (guint i = 0; i < totals->len; i++) {
+        const Total *total = &g_array_index(totals, Total, i);
+        g_autofree char *size = tm_size_text(total->bytes);
+        tm_print("%-*s  %" PRIu64 " tensor%s, %" PRIu64 " parameter%s, %s",
+                 MAX(widths.dtype, (int)strlen("total")), total->dtype ? total->dtype : "total",
+                 total->tensors, tm_plural(total->tensors), total->parameters, tm_plural(total->parameters),
+                 size);
+    }
+}
+
+int tm_run_ls(TmOptions *options, GError **error)
+{
+    g_autoptr(TmCheckpoint) checkpoint = tm_open_source(options, options->arguments[0], error);
+    g_autoptr(GPtrArray) tensors =
+        checkpoint ? tm_select(checkpoint, options->arguments + 1, NULL, error) : NULL;
+    if (!tensors)
+        return TM_EXIT_FAILED;
+    Widths widths = options->json ? (Widths){0} : measure(tensors);
+    TmProgress progress = tm_meter("reading", tm_total_bytes(tensors));
+    tm_print_raw(options->json ? "{\"tensors\":[" : "");
+    for (guint i = 0; i < tensors->len; i++) {
+        const TmTensor *tensor = tensors->pdata[i];
+        TmStats stats = {0};
+        if (has_stats(options, tensor) && !tm_tensor_stats(tensor, false, &stats, &progress, error))
+            return TM_EXIT_FAILED;
+        if (options->json) {
+            tm_print_raw(i ? ",\n" : "\n");
+            tm_print_json(tensor_json(options, tensor, &stats));
+        } else {
+            print_row(options, tensor, &stats, widths);
+        }
+    }
+    g_autoptr(GArray) totals = sum_up(tensors);
+    if (options->json)
+        print_json_end(checkpoint, totals);
+    else
+        print_totals(totals, widths);
+    return TM_EXIT_OK;
+}

@@ -1,0 +1,54 @@
+/* tensormount [SOURCE...] MOUNTPOINT */
+#include "cli/commands.h"
+#include "cli/source.h"
+
+#include <string.h>
+
+static bool is_within(const char *path, const char *folder)
+{
+    size_t length = strlen(folder);
+    return strncmp(path, folder, length) == 0 && (path[length] == '/' || path[length] == '\0' || length == 1);
+}
+
+static bool resolve_output(TmMountConfig *config, GError **error)
+{
+    g_autofree char *given = g_steal_pointer(&config->vfs.output);
+    g_autofree char *lexical = g_canonicalize_filename(given, NULL);
+    g_autoptr(GError) unresolved = NULL;
+    g_autofree char *path = tm_absolute(given, &unresolved);
+    /* The mount point may not exist yet, and then neither does a path below it. */
+    if (is_within(path ? path : lexical, config->mountpoint))
+        return tm_fail(error, EINVAL, "the output %s is under the mount point; choose a place outside it",
+                       given);
+    if (!path)
+        return tm_fail(error, unresolved->code, "cannot write %s", unresolved->message);
+    bool folder = g_str_has_suffix(given, "/");
+    if ((folder || config->vfs.max_shard_size) && is_within(config->mountpoint, path))
+        return tm_fail(error, EINVAL,
+                       "the mount point is inside the output folder %s; choose a place outside it", given);
+    config->vfs.output = g_strconcat(path, folder ? "/" : "", NULL);
+    tm_wait_for_writer(path);
+    return true;
+}
+
+int tm_run_mount(TmOptions *options, GError **error)
+{
+    TmMountConfig *config = &options->mount;
+    int sources = options->count - 1;
+    config->mountpoint = tm_mount_path(options->arguments[sources], error);
+    if (!config->mountpoint || (config->vfs.output && !resolve_output(config, error)))
+        return TM_EXIT_FAILED;
+    /* An fstab line cannot leave its source out. */
+    if (sources == 1 && config->vfs.output && strcmp(options->arguments[0], "none") == 0 &&
+        !g_file_test("none", G_FILE_TEST_EXISTS))
+        sources = 0;
+
+    config->vfs.sources = g_new0(char *, (gsize)sources + 1);
+    for (int i = 0; i < sources; i++) {
+        tm_wait_for_writer(options->arguments[i]);
+        config->vfs.sources[i] = tm_absolute(options->arguments[i], error);
+        if (!config->vfs.sources[i])
+            return TM_EXIT_FAILED;
+    }
+    return tm_daemon_run(config);
+}

@@ -1,0 +1,271 @@
+#include "cli/options.h"
+
+#include <getopt.h>
+#include <limits.h>
+#include <string.h>
+
+static const struct {
+    const char *name;
+    const char *usage;
+    int least;
+    int most;
+    const char *help;
+} commands[TM_COMMAND_COUNT] = {
+    [TM_MOUNT] = {"", "[OPTIONS] [SOURCE...] MOUNTPOINT", 1, INT_MAX, "show each tensor as a .npy file"},
+    [TM_COMMIT] = {"commit", "MOUNTPOINT", 1, 1, "publish now and wait"},
+    [TM_UNMOUNT] = {"unmount", "[--discard] MOUNTPOINT", 1, 1, "publish, unmount and wait"},
+    [TM_STATUS] = {"status", "[--json] MOUNTPOINT", 1, 1, "pending changes, refused files"},
+    [TM_LS] = {"ls", "[--json] [--stats] SOURCE [GLOB...]", 1, INT_MAX, "list tensors"},
+    [TM_CAT] = {"cat", "SOURCE TENSOR", 2, 2, "write one tensor as .npy"},
+    [TM_EXTRACT] = {"extract", "SOURCE DIR [GLOB...]", 2, INT_MAX, "write tensors as .npy files"},
+    [TM_PACK] = {"pack", "--output OUT INPUT...", 1, INT_MAX, "merge .npy files and checkpoints"},
+    [TM_CHECK] = {"check", "[--json] SOURCE", 1, 1, "find damage, NaN and Inf"},
+    [TM_DIFF] = {"diff", "[--json] A B", 2, 2, "compare two checkpoints"},
+};
+
+typedef struct Option Option;
+typedef bool Setter(TmOptions *options, const char *value, GError **error);
+
+static Setter set_output, set_cast, set_align, set_shard_size, set_list;
+
+#define IN(command) (1U << TM_##command)
+#define WRITERS (IN(MOUNT) | IN(PACK))
+#define VIEWERS (IN(MOUNT) | IN(CAT) | IN(EXTRACT))
+#define READERS (VIEWERS | IN(LS) | IN(PACK) | IN(CHECK) | IN(DIFF))
+#define ANY (~0U)
+#define FLAG(field) NULL, NULL, offsetof(TmOptions, field)
+
+static const struct Option {
+    const char *name;
+    char letter;
+    unsigned commands;
+    const char *argument;
+    Setter *set;
+    size_t flag;
+    const char *help;
+} table[] = {
+    {"output", 'O', WRITERS, "PATH", set_output, 0, "publish to PATH; makes the mount writable"},
+    {"force", 0, WRITERS | IN(EXTRACT), FLAG(mount.vfs.force),
+     "replace an existing output that is not the source"},
+    {"tree", 0, VIEWERS | IN(PACK), FLAG(mount.vfs.tree), "split tensor names on '.' into folders"},
+    {"raw", 0, VIEWERS, FLAG(mount.vfs.style.raw), "show the stored bits of BF16, FP8 and F4"},
+    {"cast", 0, WRITERS, "TYPE", set_cast, 0, "store floats as F32, F16 or BF16; or keep their type"},
+    {"align", 0, VIEWERS, "N", set_align, 0, "start each .npy payload at a multiple of N bytes"},
+    {"max-shard-size", 0, WRITERS, "SIZE", set_shard_size, 0,
+     "write a folder of shards, as in 5GB or 512MiB"},
+    {"salvage", 0, READERS, FLAG(mount.vfs.salvage), "use the intact tensors of a truncated source"},
+    {"no-autosave", 0, IN(MOUNT), FLAG(mount.no_autosave), "publish only when asked, or at unmount"},
+    {"discard", 0, IN(UNMOUNT), FLAG(discard), "drop what is unpublished"},
+    {"json", 0, IN(STATUS) | IN(LS) | IN(CHECK) | IN(DIFF), FLAG(json), "print JSON"},
+    {"stats", 0, IN(LS), FLAG(stats), "add min, max, mean, deviation, NaN and Inf counts"},
+    {"foreground", 'f', IN(MOUNT), FLAG(mount.foreground), "do not become a daemon"},
+    {"debug", 'd', IN(MOUNT), FLAG(mount.debug), "print every FUSE request; implies -f"},
+    {"single-thread", 's', IN(MOUNT), FLAG(mount.single_thread), "serve one request at a time"},
+    {"options", 'o', READERS, "LIST", set_list, 0, "options as name[=value],...; also FUSE's own"},
+    {"help", 'h', ANY, FLAG(help), "print this help"},
+    {"version", 'V', ANY, FLAG(version), "print the version"},
+};
+
+static bool set_output(TmOptions *options, const char *value, GError **error)
+{
+    g_free(options->mount.vfs.output);
+    options->mount.vfs.output = g_strdup(value);
+    return *value || tm_fail(error, EINVAL, "--output needs a path");
+}
+
+static bool set_cast(TmOptions *options, const char *value, GError **error)
+{
+    TmCast *cast = &options->mount.vfs.cast;
+    cast->keep = g_ascii_strcasecmp(value, "keep") == 0;
+    cast->to = cast->keep ? NULL : tm_dtype_resolve(value, NULL);
+    return cast->keep || (cast->to && tm_dtype_castable(cast->to) && cast->to->id != TM_F64) ||
+           tm_fail(error, EINVAL, "--cast takes F32, F16, BF16 or keep, not '%s'", value);
+}
+
+static bool set_align(TmOptions *options, const char *value, GError **error)
+{
+    guint64 align = 0;
+    if (!g_ascii_string_to_unsigned(value, 10, TM_NPY_MIN_ALIGN, TM_NPY_MAX_ALIGN, &align, NULL) ||
+        (align & (align - 1)))
+        return tm_fail(error, EINVAL, "--align takes a power of two from 64 to 65536, not '%s'", value);
+    options->mount.vfs.style.align = (unsigned)align;
+    return true;
+}
+
+static bool set_shard_size(TmOptions *options, const char *value, GError **error)
+{
+    static const char prefixes[] = "KMGT";
+    char *unit = NULL;
+    double size = g_ascii_strtod(value, &unit);
+    unit += *unit == ' ';
+    const char *prefix = *unit ? strchr(prefixes, g_ascii_toupper(*unit)) : NULL;
+    bool binary = prefix && g_ascii_tolower(unit[1]) == 'i';
+    for (const char *step = prefixes; prefix && step <= prefix; step++)
+        size *= binary ? 1024 : 1000;
+    unit += (prefix != NULL) + binary;
+    if (!(size >= 1 && size < (double)TM_MAX_BYTES) || (*unit && g_ascii_strcasecmp(unit, "B") != 0))
+        return tm_fail(error, EINVAL, "--max-shard-size takes a size such as 5GB or 512MiB, not '%s'", value);
+    options->mount.vfs.max_shard_size = (uint64_t)size;
+    return true;
+}
+
+static bool apply(TmOptions *options, const Option *option, const char *value, GError **error)
+{
+    if (!(option->commands & 1U << options->command))
+        return tm_fail(error, EINVAL, "--%s does not apply to %s", option->name,
+                       options->command == TM_MOUNT ? "mounting" : commands[options->command].name);
+    if ((value != NULL) != (option->argument != NULL))
+        return tm_fail(error, EINVAL, "%s %s", option->name, value ? "takes no value" : "needs a value");
+    if (value)
+        return option->set(options, value, error);
+    *(bool *)((char *)options + option->flag) = true;
+    return true;
+}
+
+/* What mount(8) and fstab pass on, and that is not for the kernel. */
+static bool is_for_mount_itself(const char *item)
+{
+    static const char *const ignored[] = {"",        "defaults", "auto",  "noauto", "nofail",
+                                          "_netdev", "user",     "users", "nouser", "owner",
+                                          "group",   "rw",       "dev",   "suid",   NULL};
+    return g_strv_contains(ignored, item) || g_str_has_prefix(item, "x-") ||
+           g_str_has_prefix(item, "user=") || g_str_has_prefix(item, "comment=");
+}
+
+static bool apply_item(TmOptions *options, const char *item, GError **error)
+{
+    const char *equals = strchr(item, '=');
+    g_autofree char *name = g_strdelimit(g_strndup(item, strcspn(item, "=")), "_", '-');
+    for (const Option *option = table; option < table + G_N_ELEMENTS(table); option++)
+        if (strcmp(name, option->name) == 0 && option->set != set_list)
+            return apply(options, option, equals ? equals + 1 : NULL, error);
+    if (options->command != TM_MOUNT)
+        return tm_fail(error, EINVAL, "unknown option '%s'", item);
+    if (!is_for_mount_itself(item))
+        g_ptr_array_add(options->mount.fuse_options, g_strdup(item));
+    return true;
+}
+
+/* As in libfuse, a backslash makes the next character part of the value. */
+static bool set_list(TmOptions *options, const char *value, GError **error)
+{
+    g_autoptr(GString) item = g_string_new(NULL);
+    for (;; value++) {
+        if (*value && *value != ',') {
+            value += *value == '\\' && value[1];
+            g_string_append_c(item, *value);
+            continue;
+        }
+        if (!apply_item(options, item->str, error))
+            return false;
+        if (!*value)
+            return true;
+        g_string_truncate(item, 0);
+    }
+}
+
+typedef struct {
+    const Option *option;
+    const char *value;
+} Given;
+
+/* Options may stand before the command's name, so they are collected first and applied later. */
+static bool collect(int argc, char **argv, GArray *given, GPtrArray *words, GError **error)
+{
+    enum { WORD = 1, FIRST_LONG = 256 };
+    struct option longs[G_N_ELEMENTS(table) + 1] = {0};
+    g_autoptr(GString) letters = g_string_new("-:");
+    for (size_t i = 0; i < G_N_ELEMENTS(table); i++) {
+        longs[i] = (struct option){table[i].name, table[i].argument != NULL, NULL, FIRST_LONG + (int)i};
+        if (table[i].letter)
+            g_string_append(g_string_append_c(letters, table[i].letter), table[i].argument ? ":" : "");
+    }
+    for (int found; (found = getopt_long(argc, argv, letters->str, longs, NULL)) != -1;) {
+        if (found == ':')
+            return tm_fail(error, EINVAL, "%s needs a value", argv[optind - 1]);
+        if (found == '?' && optopt > 0 && optopt < FIRST_LONG)
+            return tm_fail(error, EINVAL, "unknown option '-%c'", optopt);
+        if (found == '?')
+            return tm_fail(error, EINVAL, "unknown option '%s'", argv[optind - 1]);
+        if (found == WORD)
+            g_ptr_array_add(words, g_strdup(optarg));
+        for (size_t i = 0; i < G_N_ELEMENTS(table); i++)
+            if (found == table[i].letter || found == longs[i].val)
+                g_array_append_vals(given, &(Given){&table[i], table[i].argument ? optarg : NULL}, 1);
+    }
+    for (int i = optind; i < argc; i++)
+        g_ptr_array_add(words, g_strdup(argv[i]));
+    return true;
+}
+
+static bool check_together(const TmOptions *options, GError **error)
+{
+    const TmVfsConfig *vfs = &options->mount.vfs;
+    TmCommand command = options->command;
+    if (options->count < commands[command].least || options->count > commands[command].most ||
+        (command == TM_MOUNT && options->count == 1 && !vfs->output) || (command == TM_PACK && !vfs->output))
+        return tm_fail(error, EINVAL, "usage: tensormount %s%s%s", commands[command].name,
+                       command == TM_MOUNT ? "" : " ", commands[command].usage);
+    if (command == TM_MOUNT && !vfs->output &&
+        (vfs->force || vfs->cast.to || vfs->cast.keep || vfs->max_shard_size))
+        return tm_fail(error, EINVAL, "--force, --cast and --max-shard-size need --output");
+    if (vfs->output && g_ptr_array_find_with_equal_func(options->mount.fuse_options, "ro", g_str_equal, NULL))
+        return tm_fail(error, EINVAL, "-o ro contradicts --output");
+    if (command == TM_PACK && vfs->cast.keep)
+        return tm_fail(error, EINVAL, "--cast keep does not apply to pack, which replaces no tensor");
+    return true;
+}
+
+bool tm_options_parse(TmOptions *options, int argc, char **argv, GError **error)
+{
+    *options = (TmOptions){.mount.fuse_options = g_ptr_array_new_with_free_func(g_free)};
+    g_autoptr(GArray) given = g_array_new(FALSE, FALSE, sizeof(Given));
+    g_autoptr(GPtrArray) words = g_ptr_array_new_with_free_func(g_free);
+    if (!collect(argc, argv, given, words, error))
+        return false;
+    for (TmCommand command = TM_COMMIT; command < TM_COMMAND_COUNT && words->len > 0; command++)
+        if (strcmp(words->pdata[0], commands[command].name) == 0)
+            options->command = command;
+    if (options->command != TM_MOUNT)
+        g_ptr_array_remove_index(words, 0);
+    options->count = (int)words->len;
+    g_ptr_array_add(words, NULL);
+    options->arguments = (char **)g_ptr_array_steal(words, NULL);
+
+    for (guint i = 0; i < given->len; i++)
+        if (!apply(options, g_array_index(given, Given, i).option, g_array_index(given, Given, i).value,
+                   error))
+            return false;
+    options->mount.foreground |= options->mount.debug;
+    return options->help || options->version || check_together(options, error);
+}
+
+void tm_options_clear(TmOptions *options)
+{
+    g_strfreev(options->arguments);
+    g_strfreev(options->mount.vfs.sources);
+    g_free(options->mount.vfs.output);
+    g_free(options->mount.mountpoint);
+    g_clear_pointer(&options->mount.fuse_options, g_ptr_array_unref);
+}
+
+char *tm_options_help(TmCommand command)
+{
+    GString *help = g_string_new("Usage:\n");
+    for (TmCommand each = TM_MOUNT; each < TM_COMMAND_COUNT; each++) {
+        g_autofree char *usage = g_strjoin(" ", commands[each].name, commands[each].usage, NULL);
+        if (command == TM_MOUNT || command == each)
+            g_string_append_printf(help, "  tensormount %-39s %s\n", g_strchug(usage), commands[each].help);
+    }
+    g_string_append(help, "\nOptions:\n");
+    for (const Option *option = table; option < table + G_N_ELEMENTS(table); option++) {
+        if (command != TM_MOUNT && !(option->commands & 1U << command))
+            continue;
+        g_autofree char *letter = g_strdup_printf(option->letter ? "-%c," : "", option->letter);
+        g_autofree char *name = g_strjoin(" ", option->name, option->argument, NULL);
+        g_string_append_printf(help, "  %3s --%-20s %s\n", letter, name, option->help);
+    }
+    g_string_append(help, "\nA SOURCE is a SafeTensors file, an index, or a model folder.\n"
+                          "Exit status: 0 done, 1 failed, 2 usage, 3 published with files left out.\n");
+    return g_string_free(help, FALSE);
+}

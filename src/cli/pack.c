@@ -1,0 +1,108 @@
+/* tensormount pack */
+#include "checkpoint/output.h"
+#include "cli/commands.h"
+#include "cli/inputs.h"
+#include "cli/source.h"
+#include "cli/terminal.h"
+#include "format/metadata.h"
+#include "format/text.h"
+#include "vfs/record.h"
+
+static GArray *make_items(const TmCheckpoint *source, const TmInputs *inputs, GError **error)
+{
+    g_autoptr(GArray) items = g_array_new(FALSE, FALSE, sizeof(TmItem));
+    for (guint i = 0; i < source->tensors->len; i++) {
+        TmItem item = tm_item_from_source(tm_checkpoint_tensor(source, i), i);
+        g_array_append_val(items, item);
+    }
+    for (guint i = 0; i < inputs->arrays->len; i++) {
+        const TmNpyInput *array = inputs->arrays->pdata[i];
+        const TmNpy *npy = &array->npy;
+        TmItem item = {array->name, &npy->tensor, tm_item_other_id(i), npy->tensor.dtype,
+                       .narrow = npy->mark};
+        g_array_append_val(items, item);
+    }
+    g_array_sort(items, tm_item_by_name);
+    for (guint i = 1; i < items->len; i++) {
+        const TmItem *item = &g_array_index(items, TmItem, i);
+        if (tm_item_by_name(item - 1, item) == 0) {
+            tm_set_error(error, EINVAL, "tensor '%.200s' is in both %s and %s", item->name,
+                         item[-1].from->file->path, item->from->file->path);
+            return NULL;
+        }
+    }
+    return g_steal_pointer(&items);
+}
+
+static bool claim_output(TmOutput *output, const TmVfsConfig *config, const TmCheckpoint *source,
+                         GError **error)
+{
+    g_autofree char *journal = tm_workdir_entry(&output->work, TM_JOURNAL);
+    if (g_file_test(journal, G_FILE_TEST_EXISTS))
+        return tm_fail(error, EBUSY, "a mount left unpublished work for %s; mount it again, or remove %s",
+                       output->path, output->work.path);
+    bool in_place = false;
+    if (!tm_output_is_source(output, source, &in_place, error))
+        return false;
+    if (tm_output_exists(output) && !config->force && (!in_place || config->salvage))
+        return tm_fail(error, EEXIST, "%s exists; use --force to replace it", output->path);
+    /* A repair must rewrite even the shards that look unchanged. */
+    return tm_output_follow(output, source, in_place && source->warnings->len == 0, error);
+}
+
+static bool write_output(TmOutput *output, GArray *items, GTree *metadata, const TmCast *cast, GError **error)
+{
+    TmProgress progress = tm_meter("packing", 0);
+    for (guint i = 0; i < items->len; i++)
+        if (!tm_item_choose_type(&g_array_index(items, TmItem, i), cast, &progress, error))
+            return false;
+    uint64_t stamp = 0;
+    bool installed = false;
+    if (tm_output_prepare(output, items, metadata, &progress, &stamp, error) &&
+        tm_progress_add(&progress, 0, error) && tm_output_install(output, &installed, error))
+        return tm_output_settle(output, error);
+    (void)tm_output_settle(output, NULL);
+    return tm_fail_prefix(error, "%s: ", output->path);
+}
+
+static int report(const char *output, const GArray *items, const GPtrArray *left_out)
+{
+    tm_print("packed %s: %u tensor%s", output, items->len, tm_plural(items->len));
+    for (guint i = 0; i < items->len; i++) {
+        g_autofree char *note = tm_item_note(&g_array_index(items, TmItem, i));
+        if (note)
+            tm_print("  %s", note);
+    }
+    for (guint i = 0; i < left_out->len; i++)
+        tm_say("left out %s: only NAME.npy is a tensor", (char *)left_out->pdata[i]);
+    return left_out->len ? TM_EXIT_LEFT_OUT : TM_EXIT_OK;
+}
+
+int tm_run_pack(TmOptions *options, GError **error)
+{
+    const TmVfsConfig *config = &options->mount.vfs;
+    tm_wait_for_writer(config->output);
+    for (char **input = options->arguments; *input; input++)
+        tm_wait_for_writer(*input);
+    g_auto(TmInputs) inputs = {0};
+    if (!tm_inputs_gather(&inputs, options->arguments, config->output, config->tree, error))
+        return TM_EXIT_FAILED;
+    g_autoptr(TmCheckpoint) source =
+        tm_checkpoint_open((const char *const *)inputs.checkpoints->pdata, config->salvage, error);
+    if (!source || !tm_checkpoint_require_single(source, error))
+        return TM_EXIT_FAILED;
+    tm_say_warnings(source);
+    /* Where both have a key, the metadata file's value stands. */
+    tm_metadata_merge(inputs.metadata, tm_checkpoint_metadata(source));
+
+    g_autoptr(GArray) items = make_items(source, &inputs, error);
+    g_autoptr(TmOutput) output = items && tm_catch_interrupts(error)
+                                     ? tm_output_open(config->output, config->max_shard_size, error)
+                                     : NULL;
+    if (!output || !claim_output(output, config, source, error) ||
+        !write_output(output, items, inputs.metadata, &config->cast, error))
+        return TM_EXIT_FAILED;
+    /* A closed pipe must not end us while the work folder is there. */
+    g_clear_pointer(&output, tm_output_free);
+    return report(config->output, items, inputs.left_out);
+}

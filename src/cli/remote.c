@@ -1,0 +1,160 @@
+/* commit, unmount and status: the commands that talk to a daemon. */
+#include "cli/commands.h"
+#include "cli/terminal.h"
+
+#include <string.h>
+
+typedef struct {
+    char *path;
+    TmMountInfo info;
+    TmClient client;
+} Remote;
+
+static void remote_clear(Remote *remote)
+{
+    g_free(remote->path);
+    tm_client_clear(&remote->client);
+}
+
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Remote, remote_clear)
+
+static bool find(const TmOptions *options, Remote *remote, GError **error)
+{
+    remote->path = tm_mount_path(options->arguments[0], error);
+    return remote->path && tm_mount_find(remote->path, &remote->info, error);
+}
+
+static bool reach(Remote *remote, GError **error)
+{
+    return tm_client_connect(&remote->client, &remote->info, error) ||
+           tm_fail_prefix(error, "%s: ", remote->path);
+}
+
+static const char *text_of(const cJSON *object, const char *key)
+{
+    return cJSON_GetStringValue(cJSON_GetObjectItem(object, key));
+}
+
+static int number_of(const cJSON *object, const char *key)
+{
+    const cJSON *number = cJSON_GetObjectItem(object, key);
+    return number ? number->valueint : 0;
+}
+
+/* Prints what the reply has to say, and returns it unless it tells of a failure. */
+static cJSON *ask(Remote *remote, const char *word, GError **error)
+{
+    TmProgress progress = tm_meter("publishing", 0);
+    g_autoptr(cJSON) reply = tm_client_ask(&remote->client, word, &progress);
+    tm_meter_hide();
+    if (text_of(reply, "summary")) {
+        tm_print_raw(text_of(reply, "summary"));
+        (void)fflush(stdout);
+    }
+    g_auto(GStrv) lines = g_strsplit(text_of(reply, "left_out") ? text_of(reply, "left_out") : "", "\n", 0);
+    for (char **line = lines; *line && **line; line++)
+        tm_say("%s", *line);
+    if (!reply)
+        tm_set_error(error, EIO,
+                     "%s: the daemon ended without an answer; the same mount command resumes its work",
+                     remote->path);
+    else if (text_of(reply, "error"))
+        tm_set_error(error, EIO, "%s", text_of(reply, "error"));
+    else
+        return g_steal_pointer(&reply);
+    return NULL;
+}
+
+int tm_run_commit(TmOptions *options, GError **error)
+{
+    g_auto(Remote) remote = {0};
+    g_autoptr(cJSON) reply =
+        find(options, &remote, error) && reach(&remote, error) ? ask(&remote, TM_ASK_COMMIT, error) : NULL;
+    return number_of(reply, "exit");
+}
+
+static bool clear_dead(const Remote *remote, GError **error)
+{
+    if (!tm_mount_detach(remote->path, true, error))
+        return false;
+    return !remote->info.writable || tm_fail(error, ENOTCONN,
+                                             "%s is unmounted, but its daemon had died; the same mount "
+                                             "command resumes what was not published",
+                                             remote->path);
+}
+
+int tm_run_unmount(TmOptions *options, GError **error)
+{
+    g_auto(Remote) remote = {0};
+    g_autoptr(GError) cause = NULL;
+    if (!find(options, &remote, error))
+        return TM_EXIT_FAILED;
+    if (!reach(&remote, &cause)) {
+        if (tm_mount_is_dead(remote.path))
+            return clear_dead(&remote, error) ? TM_EXIT_OK : TM_EXIT_FAILED;
+        g_propagate_error(error, g_steal_pointer(&cause));
+        return TM_EXIT_FAILED;
+    }
+
+    g_autoptr(cJSON) ready = ask(&remote, options->discard ? TM_ASK_DISCARD : TM_ASK_UNMOUNT, &cause);
+    if (!ready || !tm_mount_detach(remote.path, false, &cause)) {
+        bool published = ready && remote.info.writable && !options->discard;
+        tm_set_error(error, cause->code, "%s; %s%s stays mounted%s", cause->message,
+                     published ? "the output is published, but " : "", remote.path,
+                     cause->code == EBUSY ? " until no program has a file or its working folder there" : "");
+        return TM_EXIT_FAILED;
+    }
+    g_autoptr(cJSON) result = ask(&remote, TM_SAY_UNMOUNTED, error);
+    tm_client_wait_for_exit(&remote.client);
+    return number_of(result, "exit");
+}
+
+static void print_pending(const cJSON *pending)
+{
+    g_autoptr(GString) line = g_string_new(NULL);
+    const cJSON *kind = NULL;
+    cJSON_ArrayForEach (kind, pending) {
+        if (cJSON_IsTrue(kind))
+            g_string_append_printf(line, ", %s", kind->string);
+        else if (kind->valueint)
+            g_string_append_printf(line, ", %d %s", kind->valueint, kind->string);
+    }
+    tm_print("pending:  %s", line->len ? line->str + strlen(", ") : "nothing");
+}
+
+static void print_status(const cJSON *status)
+{
+    const cJSON *each = NULL;
+    tm_print("mount:    %s (pid %d)", text_of(status, "mountpoint"), number_of(status, "pid"));
+    cJSON_ArrayForEach (each, cJSON_GetObjectItem(status, "sources"))
+        tm_print("source:   %s", cJSON_GetStringValue(each));
+    const char *output = text_of(status, "output");
+    tm_print("output:   %s%s", output ? output : "none (read-only)",
+             cJSON_IsTrue(cJSON_GetObjectItem(status, "publishing")) ? " (publishing)" : "");
+    tm_print("tensors:  %d", number_of(status, "tensors"));
+    if (output)
+        print_pending(cJSON_GetObjectItem(status, "pending"));
+    cJSON_ArrayForEach (each, cJSON_GetObjectItem(status, "left_out"))
+        tm_print("left out: %s: %s", text_of(each, "path"), text_of(each, "reason"));
+    cJSON_ArrayForEach (each, cJSON_GetObjectItem(status, "messages"))
+        tm_print("log:      %s", cJSON_GetStringValue(each));
+}
+
+int tm_run_status(TmOptions *options, GError **error)
+{
+    g_auto(Remote) remote = {0};
+    g_autoptr(cJSON) reply =
+        find(options, &remote, error) && reach(&remote, error) ? ask(&remote, TM_ASK_STATUS, error) : NULL;
+    if (!reply)
+        return TM_EXIT_FAILED;
+    g_autoptr(cJSON) status = cJSON_DetachItemFromObject(reply, "status");
+    g_autofree char *path = g_utf8_make_valid(remote.path, -1);
+    cJSON_AddStringToObject(status, "mountpoint", path);
+    if (options->json) {
+        tm_print_json(g_steal_pointer(&status));
+        tm_print_raw("\n");
+    } else {
+        print_status(status);
+    }
+    return TM_EXIT_OK;
+}

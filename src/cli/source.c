@@ -1,0 +1,98 @@
+#include "cli/source.h"
+
+#include "checkpoint/workdir.h"
+#include "fuse/channel.h"
+
+#include <fnmatch.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { POLL_US = 20 * 1000, POLLS_BEFORE_NOTICE = 50 };
+
+static void wait_for(const char *output)
+{
+    for (unsigned polls = 0;; polls++) {
+        g_autofree char *address = tm_workdir_holder(output);
+        if (!address)
+            return;
+        if (*address) {
+            /* A daemon out of our reach is on another machine, and may stay mounted for good. */
+            g_auto(TmClient) client = {0};
+            if (!tm_client_connect_to(&client, address))
+                return;
+            g_autoptr(cJSON) reply = tm_client_ask(&client, TM_ASK_SETTLE, NULL);
+            if (reply)
+                return;
+        } else if (polls == POLLS_BEFORE_NOTICE) {
+            tm_say("waiting for another tensormount to finish with %s", output);
+        }
+        g_usleep(POLL_US);
+    }
+}
+
+void tm_wait_for_writer(const char *path)
+{
+    g_autofree char *named = tm_absolute(path, NULL);
+    g_autofree char *real = realpath(path, NULL);
+    if (!named)
+        return;
+    wait_for(named);
+    if (real && strcmp(real, named) != 0)
+        wait_for(real);
+}
+
+void tm_say_warnings(const TmCheckpoint *checkpoint)
+{
+    for (guint i = 0; i < checkpoint->warnings->len; i++)
+        tm_say("warning: %s", (char *)checkpoint->warnings->pdata[i]);
+}
+
+TmCheckpoint *tm_open_source(const TmOptions *options, const char *path, GError **error)
+{
+    tm_wait_for_writer(path);
+    TmCheckpoint *checkpoint =
+        tm_checkpoint_open((const char *[]){path, NULL}, options->mount.vfs.salvage, error);
+    if (checkpoint)
+        tm_say_warnings(checkpoint);
+    return checkpoint;
+}
+
+bool tm_matches(char *const *globs, const char *name, bool *used)
+{
+    bool any = !globs[0];
+    for (size_t i = 0; globs[i]; i++) {
+        if (strcmp(globs[i], name) != 0 && fnmatch(globs[i], name, 0) != 0)
+            continue;
+        any = true;
+        if (used)
+            used[i] = true;
+    }
+    return any;
+}
+
+GPtrArray *tm_select(const TmCheckpoint *checkpoint, char *const *globs, const char *also, GError **error)
+{
+    g_autofree bool *used = g_new0(bool, g_strv_length((char **)globs) + 1);
+    g_autoptr(GPtrArray) all = tm_checkpoint_sorted(checkpoint);
+    g_autoptr(GPtrArray) chosen = g_ptr_array_new();
+    for (guint i = 0; i < all->len; i++)
+        if (tm_matches(globs, ((const TmTensor *)all->pdata[i])->name, used))
+            g_ptr_array_add(chosen, all->pdata[i]);
+    if (also)
+        tm_matches(globs, also, used);
+    for (size_t i = 0; globs[i]; i++) {
+        if (!used[i]) {
+            tm_set_error(error, ENOENT, "no tensor matches '%s'", globs[i]);
+            return NULL;
+        }
+    }
+    return g_steal_pointer(&chosen);
+}
+
+uint64_t tm_total_bytes(const GPtrArray *tensors)
+{
+    uint64_t total = 0;
+    for (guint i = 0; i < tensors->len; i++)
+        total += ((const TmTensor *)tensors->pdata[i])->size;
+    return total;
+}

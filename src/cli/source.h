@@ -1,0 +1,23 @@
+/* Opening what a command names. */
+#pragma once
+
+#include "checkpoint/checkpoint.h"
+#include "cli/options.h"
+
+/* Waits while another tensormount is publishing to `path`, or is about to. */
+void tm_wait_for_writer(const char *path);
+
+/* Waits for any writer, opens the source, and prints its warnings. */
+TmCheckpoint *tm_open_source(const TmOptions *options, const char *path, GError **error);
+
+void tm_say_warnings(const TmCheckpoint *checkpoint);
+
+/* Whether a name is one of the patterns or matches one. Sets used[i] for each that it does. */
+bool tm_matches(char *const *globs, const char *name, bool *used);
+
+/* The tensors that match, in natural order: all of them if there is no pattern. A pattern that
+ * matches none, and not `also` either (which may be NULL), is an error. */
+GPtrArray *tm_select(const TmCheckpoint *checkpoint, char *const *globs, const char *also, GError **error);
+
+/* The sum of the stored sizes of an array of tensors. */
+uint64_t tm_total_bytes(const GPtrArray *tensors);

@@ -1,0 +1,132 @@
+#include "cli/terminal.h"
+
+#include "format/json.h"
+#include "format/text.h"
+
+#include <signal.h>
+#include <stdio.h>
+#include <unistd.h>
+
+enum { FIRST_SHOW_US = 300 * 1000, REFRESH_US = 100 * 1000 };
+
+static volatile sig_atomic_t caught;
+static int64_t next_show;
+static bool showing;
+
+void tm_meter_hide(void)
+{
+    if (showing)
+        (void)fputs("\r\033[K", stderr);
+    showing = false;
+}
+
+void tm_print_raw(const char *text)
+{
+    tm_meter_hide();
+    (void)fputs(text, stdout);
+}
+
+void tm_print(const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    g_autofree char *line = g_strdup_vprintf(format, args);
+    va_end(args);
+    g_autofree char *safe = tm_printable(line);
+    tm_print_raw(safe);
+    tm_print_raw("\n");
+}
+
+void tm_print_json(cJSON *value)
+{
+    g_autofree char *text = cJSON_PrintUnformatted(value);
+    cJSON_Delete(value);
+    g_autoptr(GString) safe = g_string_new(NULL);
+    for (const char *at = text; at && *at; at = g_utf8_next_char(at)) {
+        gunichar c = g_utf8_get_char(at);
+        if (tm_drives_terminal(c))
+            g_string_append_printf(safe, "\\u%04x", c);
+        else
+            g_string_append_unichar(safe, c);
+    }
+    tm_print_raw(safe->str);
+}
+
+cJSON *tm_json_text(const char *text)
+{
+    g_auto(GStrv) pieces = g_strsplit(text, TM_NUL, 0);
+    for (char **piece = pieces; *piece; piece++) {
+        g_autofree char *given = *piece;
+        *piece = g_utf8_make_valid(given, -1);
+    }
+    g_autofree char *valid = g_strjoinv(TM_NUL, pieces);
+    g_autoptr(GString) literal = g_string_new(NULL);
+    tm_json_quote(literal, valid);
+    return cJSON_CreateRaw(literal->str);
+}
+
+cJSON *tm_json_count(uint64_t count)
+{
+    g_autofree char *digits = g_strdup_printf("%" G_GUINT64_FORMAT, count);
+    return cJSON_CreateRaw(digits);
+}
+
+cJSON *tm_json_shape(const uint64_t *dims, size_t rank)
+{
+    cJSON *shape = cJSON_CreateArray();
+    for (size_t i = 0; i < rank; i++)
+        cJSON_AddItemToArray(shape, tm_json_count(dims[i]));
+    return shape;
+}
+
+char *tm_size_text(uint64_t bytes)
+{
+    /* GLib joins number and unit with a no-break space, which awk and printf miscount. */
+    g_autofree char *size = g_format_size(bytes);
+    return g_utf8_normalize(size, -1, G_NORMALIZE_ALL);
+}
+
+static bool show(const TmProgress *progress)
+{
+    int64_t now = g_get_monotonic_time();
+    if (now >= next_show && progress->total) {
+        next_show = now + REFRESH_US;
+        g_autofree char *done = tm_size_text(progress->done);
+        g_autofree char *total = tm_size_text(progress->total);
+        (void)fprintf(stderr, "\r%s %3.0f%%  %s of %s\033[K", (const char *)progress->data,
+                      100.0 * (double)progress->done / (double)progress->total, done, total);
+        showing = true;
+    }
+    return !caught;
+}
+
+TmProgress tm_meter(const char *verb, uint64_t total)
+{
+    next_show = isatty(STDERR_FILENO) ? g_get_monotonic_time() + FIRST_SHOW_US : INT64_MAX;
+    return (TmProgress){.report = show, .data = (void *)verb, .total = total};
+}
+
+static void note_signal(int number)
+{
+    caught = number;
+}
+
+bool tm_catch_interrupts(GError **error)
+{
+    static const int signals[] = {SIGINT, SIGTERM, SIGHUP};
+    const struct sigaction action = {.sa_handler = note_signal, .sa_flags = SA_RESTART};
+    for (size_t i = 0; i < G_N_ELEMENTS(signals); i++) {
+        struct sigaction before;
+        if (sigaction(signals[i], NULL, &before) != 0 ||
+            (before.sa_handler != SIG_IGN && sigaction(signals[i], &action, NULL) != 0))
+            return tm_fail_errno(error, "cannot set up signals");
+    }
+    /* A limit on file size is then an error like a full disk. */
+    return signal(SIGXFSZ, SIG_IGN) != SIG_ERR || tm_fail_errno(error, "cannot set up signals");
+}
+
+void tm_die_if_interrupted(void)
+{
+    if (caught && signal(caught, SIG_DFL) != SIG_ERR)
+        (void)raise(caught);
+}

@@ -1,0 +1,206 @@
+/* The daemon's end of the control channel, and its signals. */
+#include "fuse/channel.h"
+#include "fuse/server.h"
+
+#include <poll.h>
+#include <string.h>
+#include <sys/signalfd.h>
+#include <unistd.h>
+
+enum { MAX_WORD = 32, PATIENCE_SECONDS = 60, PROGRESS_US = 100 * 1000 };
+
+static void send_json(int fd, const cJSON *reply)
+{
+    g_autofree char *line = cJSON_PrintUnformatted(reply);
+    /* A command that has gone away needs no reply. */
+    if (line)
+        (void)tm_channel_send(fd, line);
+}
+
+int tm_result_status(const TmReport *report, const GError *error)
+{
+    if (error)
+        return TM_EXIT_FAILED;
+    return report && report->left_out && report->left_out->len ? TM_EXIT_LEFT_OUT : TM_EXIT_OK;
+}
+
+static void send_result(int fd, const TmReport *report, const GError *error)
+{
+    g_autoptr(cJSON) reply = cJSON_CreateObject();
+    cJSON_AddNumberToObject(reply, "exit", tm_result_status(report, error));
+    if (report && report->summary) {
+        cJSON_AddStringToObject(reply, "summary", report->summary->str);
+        cJSON_AddStringToObject(reply, "left_out", report->left_out->str);
+    }
+    if (error)
+        cJSON_AddStringToObject(reply, "error", error->message);
+    send_json(fd, reply);
+}
+
+typedef struct {
+    int fd;
+    int64_t next_at;
+} Watcher;
+
+static bool send_progress(const TmProgress *progress)
+{
+    Watcher *watcher = progress->data;
+    int64_t now = g_get_monotonic_time();
+    if (now < watcher->next_at)
+        return true;
+    watcher->next_at = now + PROGRESS_US;
+    g_autofree char *line =
+        g_strdup_printf("{\"done\":%" G_GUINT64_FORMAT ",\"total\":%" G_GUINT64_FORMAT "}\n", progress->done,
+                        progress->total);
+    /* A short line goes whole or not at all, and a stopped command must not stop the publish. */
+    (void)send(watcher->fd, line, strlen(line), MSG_NOSIGNAL | MSG_DONTWAIT);
+    return true;
+}
+
+static bool read_word(int fd, char *word)
+{
+    for (size_t length = 0; length < MAX_WORD && recv(fd, word + length, 1, 0) == 1; length++) {
+        if (word[length] == '\n') {
+            word[length] = '\0';
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool is_unmounted(TmServer *server)
+{
+    struct pollfd device = {.fd = fuse_session_fd(server->session)};
+    return fuse_session_exited(server->session) || (poll(&device, 1, 0) == 1 && (device.revents & POLLERR));
+}
+
+/* Keeps the connection for the final result. */
+static void park(TmServer *server, int *fd, bool discard)
+{
+    pthread_mutex_lock(&server->lock);
+    g_array_append_val(server->waiting, *fd);
+    server->discard |= discard;
+    pthread_mutex_unlock(&server->lock);
+    *fd = -1;
+}
+
+/* Publishes for a command, which gets the progress and the result. */
+static bool publish(TmServer *server, int fd, bool last)
+{
+    g_auto(TmReport) report = {0};
+    g_autoptr(GError) error = NULL;
+    TmProgress progress = {.report = send_progress, .data = &(Watcher){.fd = fd}};
+    tm_server_flush_mappings(server);
+    if (!(last ? tm_vfs_prepare_finish(server->vfs, &progress, &error)
+               : tm_vfs_commit(server->vfs, &progress, &report, &error)))
+        tm_vfs_log(server->vfs, "%s", error->message);
+    send_result(fd, &report, error);
+    return !error;
+}
+
+static void serve_unmount(TmServer *server, int *fd, bool discard)
+{
+    if (discard) {
+        tm_vfs_hold_autosave(server->vfs, true);
+        send_result(*fd, NULL, NULL);
+    } else if (!publish(server, *fd, true)) {
+        return;
+    }
+    char word[MAX_WORD];
+    if ((read_word(*fd, word) && strcmp(word, TM_SAY_UNMOUNTED) == 0) || is_unmounted(server)) {
+        park(server, fd, discard);
+        /* A bind mount, or a copy in another namespace, would keep the loop alive. */
+        tm_server_stop(server);
+    } else if (discard) {
+        tm_vfs_hold_autosave(server->vfs, false);
+    }
+}
+
+static void serve_status(TmServer *server, int fd)
+{
+    g_autoptr(cJSON) reply = cJSON_CreateObject();
+    cJSON *status = tm_vfs_status(server->vfs);
+    cJSON_AddNumberToObject(status, "pid", getpid());
+    cJSON_AddNumberToObject(reply, "exit", TM_EXIT_OK);
+    cJSON_AddItemToObject(reply, "status", status);
+    send_json(fd, reply);
+}
+
+static void refuse(int fd)
+{
+    g_autoptr(GError) error = NULL;
+    tm_set_error(&error, EACCES, "permission denied: the mount belongs to another user");
+    send_result(fd, NULL, error);
+}
+
+static void serve_connection(TmServer *server, void *data)
+{
+    g_auto(TmFd) fd = GPOINTER_TO_INT(data);
+    struct ucred peer;
+    char word[MAX_WORD];
+    if (!tm_channel_peer(fd, &peer) || !tm_channel_set_timeout(fd, PATIENCE_SECONDS) || !read_word(fd, word))
+        return;
+    if (strcmp(word, TM_ASK_STATUS) == 0) {
+        serve_status(server, fd);
+    } else if (strcmp(word, TM_ASK_SETTLE) == 0) {
+        tm_vfs_wait_for_publish(server->vfs);
+        if (is_unmounted(server))
+            park(server, &fd, false);
+        else
+            send_result(fd, NULL, NULL);
+    } else if (strcmp(word, TM_ASK_COMMIT) == 0 && tm_server_admits(server, peer.uid, S_IWOTH)) {
+        publish(server, fd, false);
+    } else if ((strcmp(word, TM_ASK_UNMOUNT) == 0 || strcmp(word, TM_ASK_DISCARD) == 0) &&
+               tm_server_admits(server, peer.uid, 0)) {
+        serve_unmount(server, &fd, strcmp(word, TM_ASK_DISCARD) == 0);
+    } else {
+        refuse(fd);
+    }
+}
+
+static void accept_connection(TmServer *server)
+{
+    g_auto(TmFd) fd = accept4(server->listener, NULL, NULL, SOCK_CLOEXEC);
+    struct ucred peer;
+    if (fd < 0 || !tm_channel_peer(fd, &peer))
+        g_usleep(PROGRESS_US); /* out of descriptors: do not spin */
+    else if (!tm_server_admits(server, peer.uid, S_IROTH))
+        refuse(fd);
+    else if (tm_server_spawn(server, serve_connection, GINT_TO_POINTER(fd)))
+        fd = -1;
+}
+
+/* The output is in place before the mount goes. A failure shows again in the final publish. */
+static void serve_signal(TmServer *server, void *unused)
+{
+    (void)unused;
+    tm_server_flush_mappings(server);
+    (void)tm_vfs_prepare_finish(server->vfs, NULL, NULL);
+    tm_server_stop(server);
+}
+
+void tm_control_run(TmServer *server, void *unused)
+{
+    (void)unused;
+    struct pollfd watched[] = {
+        {.fd = server->ended, .events = POLLIN},
+        {.fd = server->listener, .events = POLLIN},
+        {.fd = server->signals, .events = POLLIN},
+    };
+    while (!watched[0].revents) {
+        if (poll(watched, G_N_ELEMENTS(watched), -1) < 0)
+            continue;
+        if (watched[1].revents)
+            accept_connection(server);
+        struct signalfd_siginfo received;
+        if (watched[2].revents && read(server->signals, &received, sizeof received) > 0 &&
+            !tm_server_spawn(server, serve_signal, NULL))
+            serve_signal(server, NULL);
+    }
+}
+
+void tm_control_conclude(TmServer *server, const TmReport *report, const GError *error)
+{
+    for (guint i = 0; i < server->waiting->len; i++)
+        send_result(g_array_index(server->waiting, int, i), report, error);
+}

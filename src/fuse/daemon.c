@@ -1,0 +1,207 @@
+#include "format/text.h"
+#include "fuse/channel.h"
+#include "fuse/server.h"
+
+#include <signal.h>
+#include <string.h>
+#include <sys/eventfd.h>
+#include <sys/signalfd.h>
+#include <syslog.h>
+#include <unistd.h>
+
+/* Each worker may hold two buffers of a MiB. */
+enum { MAX_WORKERS = 16 };
+
+static bool use_syslog;
+
+void tm_say(const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    g_autofree char *message = g_strdup_vprintf(format, args);
+    va_end(args);
+    g_autofree char *safe = tm_printable(message);
+    if (use_syslog)
+        syslog(LOG_WARNING, "%s", safe);
+    else
+        (void)fprintf(stderr, "tensormount: %s\n", safe);
+}
+
+static void say_message(const char *message)
+{
+    tm_say("%s", message);
+}
+
+const char *tm_fuse_version(void)
+{
+    return fuse_pkgversion();
+}
+
+static bool create_session(TmServer *server)
+{
+    const TmMountConfig *config = server->config;
+    g_autofree char *name =
+        g_strconcat("fsname=", config->vfs.sources[0] ? config->vfs.sources[0] : config->vfs.output, NULL);
+    g_autofree char *options = NULL;
+    int failed = fuse_opt_add_opt_escaped(&options, name);
+    for (guint i = 0; i < config->fuse_options->len; i++) {
+        failed |= fuse_opt_add_opt_escaped(&options, config->fuse_options->pdata[i]);
+        server->allow_other |= strcmp(config->fuse_options->pdata[i], "allow_other") == 0;
+    }
+    failed |= fuse_opt_add_opt(&options, "subtype=" TM_SUBTYPE ",default_permissions,noatime");
+    failed |= fuse_opt_add_opt(&options, config->vfs.output ? "rw" : "ro");
+    char *argv[] = {TM_SUBTYPE, "-o", options, "-d"};
+    struct fuse_args args = FUSE_ARGS_INIT(config->debug ? 4 : 3, argv);
+    server->session = failed ? NULL : fuse_session_new(&args, &tm_operations, sizeof tm_operations, server);
+    fuse_opt_free_args(&args);
+    return server->session != NULL;
+}
+
+/* Clears a dead mount of ours there, and refuses a live one. */
+static bool check_mountpoint(const char *path, GError **error)
+{
+    TmMountInfo info;
+    while (tm_mount_find(path, &info, NULL)) {
+        if (!tm_mount_is_dead(path))
+            return tm_fail(error, EBUSY, "%s is already mounted; run 'tensormount unmount' on it first",
+                           path);
+        if (!tm_mount_detach(path, true, error))
+            return false;
+    }
+    struct stat st;
+    if (stat(path, &st) != 0)
+        return errno == ENOENT || tm_fail_errno(error, "the mount point %s", path);
+    return S_ISDIR(st.st_mode) || tm_fail(error, ENOTDIR, "the mount point %s is not a folder", path);
+}
+
+static void wake(int signal_number)
+{
+    (void)signal_number;
+}
+
+/* Before any thread starts, so that all of them inherit the mask. */
+static bool catch_signals(TmServer *server, GError **error)
+{
+    sigset_t set;
+    sigemptyset(&set);
+    sigaddset(&set, SIGINT);
+    sigaddset(&set, SIGTERM);
+    struct sigaction hangup;
+    /* nohup keeps its meaning. */
+    if (!server->config->foreground ||
+        (sigaction(SIGHUP, NULL, &hangup) == 0 && hangup.sa_handler != SIG_IGN))
+        sigaddset(&set, SIGHUP);
+    const struct sigaction ignore = {.sa_handler = SIG_IGN};
+    if (sigprocmask(SIG_BLOCK, &set, NULL) != 0 || sigaction(SIGPIPE, &ignore, NULL) != 0 ||
+        sigaction(SIGXFSZ, &ignore, NULL) != 0 ||
+        sigaction(SIGUSR1, &(struct sigaction){.sa_handler = wake}, NULL) != 0 ||
+        (server->signals = signalfd(-1, &set, SFD_CLOEXEC)) < 0 ||
+        (server->ended = eventfd(0, EFD_CLOEXEC)) < 0)
+        return tm_fail_errno(error, "cannot set up signals");
+    return true;
+}
+
+/* Everything between mounting and serving. */
+static bool start(TmServer *server, GError **error)
+{
+    const TmMountConfig *config = server->config;
+    TmMountInfo info;
+    g_autofree char *address = NULL;
+    if (!catch_signals(server, error) || !tm_mount_find(config->mountpoint, &info, error) ||
+        (server->listener = tm_channel_listen(&info, &address, error)) < 0 ||
+        !tm_vfs_announce(server->vfs, address, error))
+        return false;
+    if (fuse_daemonize(config->foreground) != 0)
+        return tm_fail_errno(error, "cannot start the daemon");
+    use_syslog = !config->foreground;
+    openlog(TM_SUBTYPE, LOG_PID, LOG_DAEMON);
+    server->main_thread = pthread_self();
+    /* Listening again puts this process, not its parent, into what clients see of their peer. */
+    if (listen(server->listener, SOMAXCONN) != 0)
+        return tm_fail_errno(error, "cannot listen on the control socket");
+    return (config->no_autosave || tm_vfs_start_autosave(server->vfs, error)) &&
+           (tm_server_spawn(server, tm_control_run, NULL) || tm_fail_errno(error, "cannot start a thread"));
+}
+
+static void serve(TmServer *server)
+{
+    struct fuse_loop_config *loop = server->config->single_thread ? NULL : fuse_loop_cfg_create();
+    if (loop)
+        fuse_loop_cfg_set_max_threads(loop, MAX_WORKERS);
+    int result = loop ? fuse_session_loop_mt(server->session, loop) : fuse_session_loop(server->session);
+    if (result < 0)
+        tm_say("the connection to the kernel failed: %s", g_strerror(-result));
+    fuse_loop_cfg_destroy(loop);
+    if (eventfd_write(server->ended, 1) != 0)
+        tm_say("cannot stop the control thread: %s", g_strerror(errno));
+    tm_server_wait_for_jobs(server);
+}
+
+static void say_lines(const GString *text)
+{
+    g_auto(GStrv) lines = g_strsplit(text ? text->str : "", "\n", 0);
+    for (char **line = lines; *line && **line; line++)
+        tm_say("%s", *line);
+}
+
+static int finish(TmServer *server)
+{
+    g_auto(TmReport) report = {0};
+    g_autoptr(GError) error = NULL;
+    tm_vfs_finish(server->vfs, server->discard, &report, &error);
+    g_clear_pointer(&server->vfs, tm_vfs_free);
+    say_lines(report.summary);
+    say_lines(report.left_out);
+    if (error)
+        tm_say("%s", error->message);
+    tm_control_conclude(server, &report, error);
+    return tm_result_status(&report, error);
+}
+
+static bool mount_and_serve(TmServer *server, GError **error)
+{
+    const char *path = server->config->mountpoint;
+    bool made = mkdir(path, 0777) == 0;
+    if (!made && errno != EEXIST)
+        return tm_fail_errno(error, "cannot make the mount point %s", path);
+    bool ok = fuse_session_mount(server->session, path) == 0;
+    if (ok) {
+        ok = start(server, error);
+        if (ok)
+            serve(server);
+        fuse_session_unmount(server->session);
+    } else {
+        tm_mount_explain_failure(path, error);
+    }
+    /* It stays if it has come into use since. */
+    if (made)
+        (void)rmdir(path);
+    return ok;
+}
+
+int tm_daemon_run(TmMountConfig *config)
+{
+    /* Static, as a job's thread may still be leaving its mutex when this returns. */
+    static TmServer server = {
+        .flush_lock = PTHREAD_MUTEX_INITIALIZER,
+        .lock = PTHREAD_MUTEX_INITIALIZER,
+        .idle = PTHREAD_COND_INITIALIZER,
+    };
+    server.config = config;
+    config->vfs.log = say_message;
+    if (!create_session(&server))
+        return TM_EXIT_USAGE;
+    server.waiting = g_array_new(FALSE, FALSE, sizeof(int));
+
+    g_autoptr(GError) error = NULL;
+    int status = TM_EXIT_FAILED;
+    if (check_mountpoint(config->mountpoint, &error) && (server.vfs = tm_vfs_new(&config->vfs, &error)) &&
+        mount_and_serve(&server, &error))
+        status = finish(&server);
+    else
+        tm_say("%s", error->message);
+    g_clear_pointer(&server.vfs, tm_vfs_free);
+    fuse_session_destroy(server.session);
+    g_array_unref(server.waiting);
+    return status;
+}

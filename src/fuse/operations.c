@@ -1,0 +1,382 @@
+/* libfuse's low-level operations, each handed to the folder. */
+#include "fuse/server.h"
+
+#include <float.h>
+#include <stdio.h>
+#include <unistd.h>
+
+/* Every change passes through the kernel, so what it has cached stays true. */
+#define FOREVER DBL_MAX
+
+enum {
+    MAX_REQUEST = 1 << 20,
+    /* From this size on, caching a second copy costs more than reading it again. */
+    MIN_DIRECT_READ = 16 << 20,
+};
+
+static TmServer *server_of(fuse_req_t req)
+{
+    return fuse_req_userdata(req);
+}
+
+static TmVfs *vfs_of(fuse_req_t req)
+{
+    return server_of(req)->vfs;
+}
+
+static TmHandle *handle_of(const struct fuse_file_info *info)
+{
+    return info ? (TmHandle *)(uintptr_t)info->fh : NULL; // NOLINT(performance-no-int-to-ptr)
+}
+
+static void op_init(void *data, struct fuse_conn_info *connection)
+{
+    TmServer *server = data;
+    connection->max_write = MAX_REQUEST;
+    connection->want &=
+        ~(unsigned)(FUSE_CAP_READDIRPLUS_AUTO | FUSE_CAP_HANDLE_KILLPRIV | FUSE_CAP_SPLICE_READ);
+#ifdef FUSE_CAP_DIRECT_IO_ALLOW_MMAP
+    connection->want |= connection->capable & FUSE_CAP_DIRECT_IO_ALLOW_MMAP;
+    server->direct_reads = connection->want & FUSE_CAP_DIRECT_IO_ALLOW_MMAP;
+#else
+    server->direct_reads = false;
+#endif
+}
+
+static struct fuse_entry_param entry_for(const struct stat *st)
+{
+    return (struct fuse_entry_param){
+        .ino = st->st_ino, .attr = *st, .attr_timeout = FOREVER, .entry_timeout = FOREVER};
+}
+
+/* A reply frees the request, and fails if its caller was interrupted. */
+static void reply_entry(fuse_req_t req, int failure, const struct stat *st)
+{
+    TmVfs *vfs = vfs_of(req);
+    struct fuse_entry_param entry = entry_for(st);
+    if (failure)
+        fuse_reply_err(req, failure);
+    else if (fuse_reply_entry(req, &entry) != 0)
+        tm_vfs_forget(vfs, st->st_ino, 1);
+}
+
+static void op_lookup(fuse_req_t req, fuse_ino_t parent, const char *name)
+{
+    struct stat st = {0};
+    int failure = tm_vfs_lookup(vfs_of(req), parent, name, &st);
+    /* An entry with inode 0 lets the kernel cache that there is none. */
+    reply_entry(req, failure == ENOENT ? 0 : failure, &st);
+}
+
+static void op_forget(fuse_req_t req, fuse_ino_t ino, uint64_t count)
+{
+    tm_vfs_forget(vfs_of(req), ino, count);
+    fuse_reply_none(req);
+}
+
+static void reply_attr(fuse_req_t req, int failure, const struct stat *st)
+{
+    if (failure)
+        fuse_reply_err(req, failure);
+    else
+        fuse_reply_attr(req, st, FOREVER);
+}
+
+static void op_getattr(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *info)
+{
+    struct stat st;
+    reply_attr(req, tm_vfs_getattr(vfs_of(req), ino, &st), &st);
+}
+
+static void op_setattr(fuse_req_t req, fuse_ino_t ino, struct stat *st, int given,
+                       struct fuse_file_info *info)
+{
+    static const struct {
+        int theirs;
+        unsigned ours;
+    } flags[] = {
+        {FUSE_SET_ATTR_MODE, TM_SET_MODE},   {FUSE_SET_ATTR_UID, TM_SET_UID},
+        {FUSE_SET_ATTR_GID, TM_SET_GID},     {FUSE_SET_ATTR_SIZE, TM_SET_SIZE},
+        {FUSE_SET_ATTR_ATIME, TM_SET_ATIME}, {FUSE_SET_ATTR_MTIME, TM_SET_MTIME},
+    };
+    unsigned fields = 0;
+    for (size_t i = 0; i < G_N_ELEMENTS(flags); i++)
+        fields |= given & flags[i].theirs ? flags[i].ours : 0;
+    if (given & FUSE_SET_ATTR_ATIME_NOW)
+        st->st_atim.tv_nsec = UTIME_NOW;
+    if (given & FUSE_SET_ATTR_MTIME_NOW)
+        st->st_mtim.tv_nsec = UTIME_NOW;
+    reply_attr(req, tm_vfs_setattr(vfs_of(req), ino, handle_of(info), fields, st), st);
+}
+
+static int make(fuse_req_t req, fuse_ino_t parent, const char *name, mode_t mode, struct stat *st)
+{
+    const struct fuse_ctx *caller = fuse_req_ctx(req);
+    return tm_vfs_make(vfs_of(req), parent, name, mode, caller->uid, caller->gid, st);
+}
+
+static void op_mknod(fuse_req_t req, fuse_ino_t parent, const char *name, mode_t mode, dev_t device)
+{
+    struct stat st = {0};
+    reply_entry(req, make(req, parent, name, mode, &st), &st);
+}
+
+static void op_mkdir(fuse_req_t req, fuse_ino_t parent, const char *name, mode_t mode)
+{
+    op_mknod(req, parent, name, mode | S_IFDIR, 0);
+}
+
+static void op_unlink(fuse_req_t req, fuse_ino_t parent, const char *name)
+{
+    fuse_reply_err(req, tm_vfs_remove(vfs_of(req), parent, name, false));
+}
+
+static void op_rmdir(fuse_req_t req, fuse_ino_t parent, const char *name)
+{
+    fuse_reply_err(req, tm_vfs_remove(vfs_of(req), parent, name, true));
+}
+
+static void op_symlink(fuse_req_t req, const char *target, fuse_ino_t parent, const char *name)
+{
+    fuse_reply_err(req, EPERM);
+}
+
+static void op_link(fuse_req_t req, fuse_ino_t ino, fuse_ino_t parent, const char *name)
+{
+    fuse_reply_err(req, EPERM);
+}
+
+static void op_rename(fuse_req_t req, fuse_ino_t parent, const char *name, fuse_ino_t new_parent,
+                      const char *new_name, unsigned flags)
+{
+    if (flags & ~(unsigned)RENAME_NOREPLACE)
+        fuse_reply_err(req, EINVAL);
+    else
+        fuse_reply_err(req, tm_vfs_rename(vfs_of(req), parent, name, new_parent, new_name, !flags));
+}
+
+static int open_file(TmServer *server, fuse_ino_t ino, struct fuse_file_info *info)
+{
+    TmOpened opened;
+    int failure = tm_vfs_open(server->vfs, ino, info->flags, &opened);
+    if (failure)
+        return failure;
+    int access = info->flags & O_ACCMODE;
+    info->fh = (uintptr_t)opened.handle;
+    info->keep_cache = opened.unchanged;
+    info->noflush = access == O_RDONLY;
+    /* A handle that cannot read cannot be mapped, so it loses nothing by skipping the cache. */
+    info->direct_io =
+        access == O_WRONLY || (access == O_RDONLY && server->direct_reads && opened.size >= MIN_DIRECT_READ);
+    return 0;
+}
+
+static void reply_open(fuse_req_t req, int failure, const struct fuse_file_info *info)
+{
+    TmVfs *vfs = vfs_of(req);
+    if (failure)
+        fuse_reply_err(req, failure);
+    else if (fuse_reply_open(req, info) == -ENOENT)
+        tm_vfs_release(vfs, handle_of(info));
+}
+
+static void op_open(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *info)
+{
+    reply_open(req, open_file(server_of(req), ino, info), info);
+}
+
+static void op_create(fuse_req_t req, fuse_ino_t parent, const char *name, mode_t mode,
+                      struct fuse_file_info *info)
+{
+    TmServer *server = server_of(req);
+    struct stat st = {0};
+    info->flags &= ~O_TRUNC;
+    int failure = make(req, parent, name, mode, &st);
+    if (!failure)
+        failure = open_file(server, st.st_ino, info);
+    struct fuse_entry_param entry = entry_for(&st);
+    if (failure)
+        fuse_reply_err(req, failure);
+    else if (fuse_reply_create(req, &entry, info) == -ENOENT)
+        tm_vfs_release(server->vfs, handle_of(info));
+    else
+        return;
+    tm_vfs_forget(server->vfs, st.st_ino, 1);
+}
+
+static void op_read(fuse_req_t req, fuse_ino_t ino, size_t size, off_t offset, struct fuse_file_info *info)
+{
+    g_auto(TmSlice) slice = {0};
+    int failure = tm_vfs_read(vfs_of(req), handle_of(info), size, (uint64_t)offset, &slice);
+    if (failure)
+        fuse_reply_err(req, failure);
+    else
+        fuse_reply_iov(req, slice.pieces, slice.count);
+}
+
+static void op_write(fuse_req_t req, fuse_ino_t ino, const char *data, size_t size, off_t offset,
+                     struct fuse_file_info *info)
+{
+    int failure = tm_vfs_write(vfs_of(req), handle_of(info), data, size, (uint64_t)offset, info->writepage);
+    if (failure)
+        fuse_reply_err(req, failure);
+    else
+        fuse_reply_write(req, size);
+}
+
+static void op_fallocate(fuse_req_t req, fuse_ino_t ino, int mode, off_t offset, off_t size,
+                         struct fuse_file_info *info)
+{
+    if (mode & ~FALLOC_FL_KEEP_SIZE)
+        fuse_reply_err(req, EOPNOTSUPP);
+    else
+        fuse_reply_err(req,
+                       tm_vfs_allocate(vfs_of(req), handle_of(info), (uint64_t)offset, (uint64_t)size, mode));
+}
+
+static void op_flush(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *info)
+{
+    fuse_reply_err(req, tm_vfs_flush(vfs_of(req), handle_of(info)));
+}
+
+static void op_fsync(fuse_req_t req, fuse_ino_t ino, int data_only, struct fuse_file_info *info)
+{
+    fuse_reply_err(req, tm_vfs_fsync(vfs_of(req), handle_of(info)));
+}
+
+static void op_release(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *info)
+{
+    tm_vfs_release(vfs_of(req), handle_of(info));
+    fuse_reply_err(req, 0);
+}
+
+static void op_opendir(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *info)
+{
+    TmOpened opened = {0};
+    int failure = tm_vfs_open(vfs_of(req), ino, O_RDONLY, &opened);
+    info->fh = (uintptr_t)opened.handle;
+    info->cache_readdir = info->keep_cache = !server_of(req)->config->vfs.output;
+    reply_open(req, failure, info);
+}
+
+typedef struct {
+    fuse_req_t req;
+    bool plus;
+    char *data;
+    size_t size;
+    size_t used;
+} Page;
+
+static bool add_entry(const char *name, const struct stat *st, uint64_t next, void *data)
+{
+    Page *page = data;
+    char *at = page->data + page->used;
+    size_t room = page->size - page->used;
+    struct fuse_entry_param entry = entry_for(st);
+    size_t needed = page->plus ? fuse_add_direntry_plus(page->req, at, room, name, &entry, (off_t)next)
+                               : fuse_add_direntry(page->req, at, room, name, st, (off_t)next);
+    page->used += needed <= room ? needed : 0;
+    return needed <= room;
+}
+
+static void list(fuse_req_t req, size_t size, off_t offset, struct fuse_file_info *info, bool plus)
+{
+    g_autofree char *data = g_malloc(size);
+    Page page = {req, plus, data, size, 0};
+    int failure = tm_vfs_list(vfs_of(req), handle_of(info), (uint64_t)offset, plus, add_entry, &page);
+    if (failure)
+        fuse_reply_err(req, failure);
+    else
+        fuse_reply_buf(req, data, page.used);
+}
+
+static void op_readdir(fuse_req_t req, fuse_ino_t ino, size_t size, off_t offset, struct fuse_file_info *info)
+{
+    list(req, size, offset, info, false);
+}
+
+static void op_readdirplus(fuse_req_t req, fuse_ino_t ino, size_t size, off_t offset,
+                           struct fuse_file_info *info)
+{
+    list(req, size, offset, info, true);
+}
+
+static void publish_for_sync(TmServer *server, void *req)
+{
+    g_autoptr(GError) error = NULL;
+    tm_server_flush_mappings(server);
+    if (!tm_vfs_commit(server->vfs, NULL, NULL, &error))
+        tm_vfs_log(server->vfs, "%s", error->message);
+    fuse_reply_err(req, !error ? 0 : error->code == ENOSPC || error->code == EDQUOT ? error->code : EIO);
+}
+
+/* `sync MOUNTPOINT` publishes, for those who may write there. */
+static void op_fsyncdir(fuse_req_t req, fuse_ino_t ino, int data_only, struct fuse_file_info *info)
+{
+    TmServer *server = server_of(req);
+    if (ino != TM_ROOT || !server->config->vfs.output ||
+        !tm_server_admits(server, fuse_req_ctx(req)->uid, S_IWOTH))
+        op_fsync(req, ino, data_only, info);
+    else if (!tm_server_spawn(server, publish_for_sync, req))
+        fuse_reply_err(req, errno);
+}
+
+static void op_statfs(fuse_req_t req, fuse_ino_t ino)
+{
+    struct statvfs st;
+    int failure = tm_vfs_statfs(vfs_of(req), &st);
+    if (failure)
+        fuse_reply_err(req, failure);
+    else
+        fuse_reply_statfs(req, &st);
+}
+
+static void op_getxattr(fuse_req_t req, fuse_ino_t ino, const char *name, size_t size)
+{
+    g_autoptr(GString) value = g_string_new(NULL);
+    int failure = tm_vfs_xattr(vfs_of(req), ino, name, value);
+    if (failure)
+        fuse_reply_err(req, failure);
+    else if (size == 0)
+        fuse_reply_xattr(req, value->len);
+    else if (size < value->len)
+        fuse_reply_err(req, ERANGE);
+    else
+        fuse_reply_buf(req, value->str, value->len);
+}
+
+static void op_listxattr(fuse_req_t req, fuse_ino_t ino, size_t size)
+{
+    op_getxattr(req, ino, NULL, size);
+}
+
+const struct fuse_lowlevel_ops tm_operations = {
+    .init = op_init,
+    .lookup = op_lookup,
+    .forget = op_forget,
+    .getattr = op_getattr,
+    .setattr = op_setattr,
+    .mknod = op_mknod,
+    .mkdir = op_mkdir,
+    .unlink = op_unlink,
+    .rmdir = op_rmdir,
+    .symlink = op_symlink,
+    .link = op_link,
+    .rename = op_rename,
+    .open = op_open,
+    .create = op_create,
+    .read = op_read,
+    .write = op_write,
+    .fallocate = op_fallocate,
+    .flush = op_flush,
+    .fsync = op_fsync,
+    .release = op_release,
+    .opendir = op_opendir,
+    .readdir = op_readdir,
+    .readdirplus = op_readdirplus,
+    .releasedir = op_release,
+    .fsyncdir = op_fsyncdir,
+    .statfs = op_statfs,
+    .getxattr = op_getxattr,
+    .listxattr = op_listxattr,
+};

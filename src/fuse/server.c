@@ -1,0 +1,86 @@
+#include "fuse/server.h"
+
+#include <poll.h>
+#include <signal.h>
+#include <unistd.h>
+
+enum { NUDGE_MS = 20 };
+
+typedef struct {
+    TmServer *server;
+    void (*run)(TmServer *server, void *data);
+    void *data;
+} Job;
+
+static void end_job(TmServer *server)
+{
+    pthread_mutex_lock(&server->lock);
+    server->jobs--;
+    pthread_cond_signal(&server->idle);
+    pthread_mutex_unlock(&server->lock);
+}
+
+static void *run_job(void *data)
+{
+    Job job = *(Job *)data;
+    g_free(data);
+    job.run(job.server, job.data);
+    end_job(job.server);
+    return NULL;
+}
+
+bool tm_server_spawn(TmServer *server, void (*job)(TmServer *server, void *data), void *data)
+{
+    pthread_mutex_lock(&server->lock);
+    server->jobs++;
+    pthread_mutex_unlock(&server->lock);
+    Job *start = g_memdup2(&(Job){server, job, data}, sizeof(Job));
+    pthread_t thread;
+    int failure = pthread_create(&thread, NULL, run_job, start);
+    if (!failure)
+        return pthread_detach(thread) == 0;
+    g_free(start);
+    end_job(server);
+    errno = failure;
+    return false;
+}
+
+void tm_server_wait_for_jobs(TmServer *server)
+{
+    pthread_mutex_lock(&server->lock);
+    while (server->jobs)
+        pthread_cond_wait(&server->idle, &server->lock);
+    pthread_mutex_unlock(&server->lock);
+}
+
+bool tm_server_admits(TmServer *server, uid_t uid, mode_t needed)
+{
+    struct stat root;
+    if (uid == getuid() || uid == 0)
+        return true;
+    return server->allow_other && tm_vfs_getattr(server->vfs, TM_ROOT, &root) == 0 &&
+           (root.st_mode >> (uid == root.st_uid ? 6 : 0) & needed);
+}
+
+void tm_server_flush_mappings(TmServer *server)
+{
+    g_autoptr(GArray) inos = tm_vfs_open_for_writing(server->vfs);
+    pthread_mutex_lock(&server->flush_lock);
+    /* It fails only for a file that the kernel has forgotten, which has no pages. */
+    for (guint i = 0; i < inos->len && !server->stopping; i++)
+        (void)fuse_lowlevel_notify_inval_inode(server->session, g_array_index(inos, TmIno, i), 0, 0);
+    pthread_mutex_unlock(&server->flush_lock);
+}
+
+void tm_server_stop(TmServer *server)
+{
+    pthread_mutex_lock(&server->flush_lock);
+    server->stopping = true;
+    pthread_mutex_unlock(&server->flush_lock);
+    /* The loop sleeps in a system call, and a signal can come just before that begins. */
+    struct pollfd ended = {.fd = server->ended, .events = POLLIN};
+    for (int wait = 0; poll(&ended, 1, wait) <= 0; wait = NUDGE_MS) {
+        fuse_session_exit(server->session);
+        pthread_kill(server->main_thread, SIGUSR1);
+    }
+}

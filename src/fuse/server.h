@@ -1,0 +1,56 @@
+/* What the parts of the daemon share. `lock` is never held while calling into the folder. */
+#pragma once
+
+#define FUSE_USE_VERSION 312
+
+#include "fuse/daemon.h"
+
+#include <fuse_lowlevel.h>
+#include <pthread.h>
+
+typedef struct {
+    const TmMountConfig *config;
+    TmVfs *vfs;
+    struct fuse_session *session;
+    atomic_bool direct_reads; /* the kernel allows mmap on a file opened for direct I/O */
+    bool allow_other;
+    int listener;
+    int signals;
+    int ended; /* an eventfd, readable once the FUSE loop has returned */
+    pthread_t main_thread;
+
+    pthread_mutex_t flush_lock; /* while the kernel is asked for dirty pages, the loop must go on */
+    bool stopping;
+
+    pthread_mutex_t lock;
+    pthread_cond_t idle;
+    unsigned jobs;
+    bool discard;
+    GArray *waiting; /* connections that get the final result */
+} TmServer;
+
+extern const struct fuse_lowlevel_ops tm_operations;
+
+/* Runs `job` on a thread of its own. The daemon waits for all of them before it ends. */
+bool tm_server_spawn(TmServer *server, void (*job)(TmServer *server, void *data), void *data);
+void tm_server_wait_for_jobs(TmServer *server);
+
+/* The owner and root may do anything. With allow_other, others may if the mode of the mount's root
+ * gives them `needed`: S_IROTH, S_IWOTH, or 0 for what nobody else may do. */
+bool tm_server_admits(TmServer *server, uid_t uid, mode_t needed);
+
+/* Has the kernel hand over what was written through mappings that are still open. Not for a FUSE
+ * worker, which may be the only one that could serve those writes. */
+void tm_server_flush_mappings(TmServer *server);
+
+/* Makes the FUSE loop return. */
+void tm_server_stop(TmServer *server);
+
+/* Serves the control socket and the signals until the loop has ended. A job. */
+void tm_control_run(TmServer *server, void *unused);
+
+/* Sends the final result to the commands that wait for it. Their connections close at exit. */
+void tm_control_conclude(TmServer *server, const TmReport *report, const GError *error);
+
+/* The exit status for a result. */
+int tm_result_status(const TmReport *report, const GError *error);
