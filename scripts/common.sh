@@ -1,0 +1,60 @@
+# shellcheck shell=bash
+# What the scripts share. Sourcing it sets $root to the checkout.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+build_packages=(gcc libc6-dev meson ninja-build pkg-config fuse3 libfuse3-dev libcjson-dev libglib2.0-dev)
+
+as_root() {
+    if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
+}
+
+# Installs the packages for building, and these Debian packages too, if they are missing.
+need_packages() {
+    if ! command -v apt-get >/dev/null; then
+        echo "This is not Debian or Ubuntu; it needs the like of: ${build_packages[*]} $*" >&2
+        return
+    fi
+    local package missing=()
+    for package in "${build_packages[@]}" "$@"; do
+        [ "$(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null)" = installed ] || missing+=("$package")
+    done
+    [ ${#missing[@]} != 0 ] || return 0
+    echo "Installing ${missing[*]}" >&2
+    as_root apt-get update -qq
+    as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+# Installs scripts/requirements/NAME.txt into .venv, and puts that first on the PATH.
+need_python() {
+    [ -x "$root/.venv/bin/pip" ] || python3 -m venv "$root/.venv"
+    "$root/.venv/bin/pip" install -q --disable-pip-version-check -r "$root/scripts/requirements/$1.txt"
+    PATH=$root/.venv/bin:$PATH
+}
+
+# Configures FOLDER with these Meson options, and builds it. Prints only if that fails.
+build() {
+    local folder=$root/$1 again=() log
+    shift
+    [ ! -f "$folder/build.ninja" ] || again=(--reconfigure)
+    if ! log=$(meson setup "${again[@]}" "$folder" "$root" "$@" 2>&1 && meson compile -C "$folder" 2>&1); then
+        echo "$log" >&2
+        return 1
+    fi
+}
+
+# Prints the prefix of a newer libfuse: $TM_NEW_FUSE, or conda-forge's if micromamba is there.
+new_fuse_prefix() {
+    local prefix=${TM_NEW_FUSE:-$root/build-libfuse}
+    if [ ! -d "$prefix" ]; then
+        command -v micromamba >/dev/null || return 1
+        micromamba create -q -y -p "$prefix" -c conda-forge libfuse3=3.18.2 >&2 || return 1
+    fi
+    echo "$prefix"
+}
+
+# Builds FOLDER against the libfuse under PREFIX.
+build_with_fuse() {
+    local folder=$1 prefix=$2
+    shift 2
+    build "$folder" "-Dpkg_config_path=$prefix/lib/pkgconfig" "-Dc_link_args=-Wl,-rpath,$prefix/lib" "$@"
+}

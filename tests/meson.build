@@ -1,0 +1,25 @@
+check = dependency('check', include_type: 'system')
+foreach name : ['convert', 'header', 'names', 'npy', 'transpose']
+  test(
+    name,
+    executable('test_' + name, 'unit/test_@0@.c'.format(name), 'unit/main.c', dependencies: [checkpoint_layer, check]),
+    timeout: 120,
+  )
+endforeach
+
+# The linker sends these calls of our own code through harness/faults.c.
+wrapped = []
+foreach call : [
+  'copy_file_range', 'fallocate64', 'fstat64', 'fsync', 'ftruncate64', 'lstat64', 'mkdir', 'open64',
+  'pread64', 'pwrite64', 'rename', 'rmdir', 'stat64', 'syncfs', 'unlink', 'write',
+]
+  wrapped += '-Wl,--wrap=' + call
+endforeach
+executable('driver', 'harness/driver.c', 'harness/faults.c', dependencies: vfs_layer, link_args: wrapped)
+executable('tensormount-faulty', cli_sources, 'harness/faults.c', dependencies: fuse_layer, link_args: wrapped)
+
+if get_option('fuzz')
+  foreach name : ['header', 'index', 'journal', 'names', 'npy']
+    executable('fuzz_' + name, 'fuzz/@0@.c'.format(name), dependencies: vfs_layer, link_args: '-fsanitize=fuzzer')
+  endforeach
+endif
