@@ -1,0 +1,65 @@
+import contextlib
+import os
+import shutil
+import tempfile
+import threading
+from pathlib import Path
+
+import pytest
+from harness import BUILD, end_process, mounts_below, run
+
+
+def end_our_processes(marker):
+    """Ends the processes that inherited this test's marker, and no others."""
+    for environment in Path("/proc").glob("[0-9]*/environ"):
+        with contextlib.suppress(OSError):
+            if marker in environment.read_bytes().split(b"\0"):
+                end_process(int(environment.parent.name))
+
+
+@pytest.fixture(autouse=True)
+def sandbox(tmp_path, monkeypatch, request):
+    """Runs each test in its own folder, and leaves no mount, daemon or sanitizer report."""
+    folder = tmp_path / "work"
+    folder.mkdir()
+    monkeypatch.chdir(folder)
+    monkeypatch.setenv("TM_TEST", str(tmp_path))
+    monkeypatch.setenv("PATH", f"{BUILD}:{os.environ['PATH']}")
+    monkeypatch.setenv("LC_ALL", "C.UTF-8")
+    monkeypatch.setenv("G_SLICE", "always-malloc")
+    monkeypatch.setenv("G_DEBUG", "fatal-criticals")
+    for name in ("ASAN_OPTIONS", "UBSAN_OPTIONS", "TSAN_OPTIONS"):
+        monkeypatch.setenv(name, f"log_path={tmp_path}/sanitizer:print_stacktrace=1")
+    marker = f"TM_TEST={tmp_path}".encode()
+    # A test that waits on a stuck daemon cannot be interrupted, but it ends with the daemon.
+    watchdog = threading.Timer(float(request.config.getini("timeout")), end_our_processes, [marker])
+    watchdog.start()
+    yield folder
+    watchdog.cancel()
+    os.chdir("/")
+    for point in reversed(mounts_below(folder)):
+        run(BUILD / "tensormount", "unmount", "--discard", point, code=None)
+    end_our_processes(marker)
+    for point in reversed(mounts_below(folder)):
+        run(*(["umount", "-il"] if os.getuid() == 0 else ["fusermount3", "-uz"]), point)
+    assert not mounts_below(folder)
+    shutil.rmtree(folder)
+    reports = [report.read_text() for report in tmp_path.glob("sanitizer*")]
+    assert not reports, reports[0]
+
+
+@pytest.fixture
+def in_memory(monkeypatch):
+    """A working folder on tmpfs, for tests that sync thousands of times."""
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+        monkeypatch.chdir(folder)
+        yield Path(folder)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and os.environ.get("CI") and not item.get_closest_marker("hub"):
+        report.outcome = "failed"
+        report.longrepr = f"skipped in CI: {report.longrepr}"
+    return report

@@ -1,0 +1,95 @@
+"""Running the programs under test."""
+
+import json
+import os
+import select
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("TM_BUILD", ROOT / "build")).resolve()
+BINARY = BUILD / "tensormount"
+FAULTY = BUILD / "tests/tensormount-faulty"
+SANITIZED = bool(os.environ.get("TM_SANITIZED"))
+MIB = 1 << 20
+
+needs_root = pytest.mark.skipif(os.getuid() != 0, reason="needs root")
+
+
+def run(*argv, code=0, **options):
+    options = {"text": True, "errors": "replace", "timeout": 120, "capture_output": True} | options
+    done = subprocess.run([str(word) for word in argv], **options)
+    assert code is None or done.returncode == code, f"{argv} gave {done.returncode}: {done.stderr}"
+    return done
+
+
+def tm(*arguments, **options):
+    return run(BINARY, *arguments, **options)
+
+
+def sh(script, **options):
+    return run("bash", "-euo", "pipefail", "-c", script, **options)
+
+
+def wait_until(condition, seconds=30):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.01)
+
+
+def end_process(pid, number=signal.SIGKILL):
+    """Sends the signal, if any, and waits until the process is gone."""
+    try:
+        descriptor = os.pidfd_open(pid)
+    except ProcessLookupError:
+        return
+    if number:
+        signal.pidfd_send_signal(descriptor, number)
+    assert select.select([descriptor], [], [], 60)[0]
+    os.close(descriptor)
+
+
+def mounts_below(folder):
+    table = Path("/proc/self/mounts").read_bytes().splitlines()
+    points = [os.fsdecode(line.split()[1].decode("unicode_escape").encode("latin-1")) for line in table]
+    return [point for point in points if Path(point).is_relative_to(folder)]
+
+
+def read_folder(folder):
+    return {str(p.relative_to(folder)): p.read_bytes() for p in Path(folder).rglob("*") if p.is_file()}
+
+
+class Mount:
+    """A daemon started as users start it. conftest.py ends whatever a test leaves."""
+
+    def __init__(self, *arguments, at="mnt", binary=BINARY, **options):
+        self.path = Path(at).absolute()
+        self.stderr = run(binary, *arguments, at, **options).stderr
+        self.pid = self.status()["pid"]
+
+    def __truediv__(self, name):
+        return self.path / name
+
+    def names(self):
+        return os.listdir(self.path)
+
+    def status(self):
+        return json.loads(tm("status", "--json", self.path).stdout)
+
+    def commit(self, **options):
+        return tm("commit", self.path, **options)
+
+    def unmount(self, *arguments, **options):
+        return tm("unmount", *arguments, self.path, **options)
+
+    def kill(self, number=signal.SIGKILL):
+        end_process(self.pid, number)
+
+    def memory(self, field):
+        """A figure of /proc/PID/status, in bytes."""
+        return int(Path(f"/proc/{self.pid}/status").read_text().split(f"{field}:")[1].split()[0]) * 1024

@@ -1,0 +1,140 @@
+"""A fault at every I/O call in turn, of starting, staging, the journal, publishing and ending."""
+
+import contextlib
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from driver import Died, Driver, Plain
+from harness import SANITIZED, read_folder
+from judges import BF16, f32, load, npy, save, save_sharded
+
+SOURCE = [{"a": f32(8), "b": f32(9)}, {"c": f32(4).astype(BF16), "d": f32(5), "e": f32(6)}]
+STEPS = [
+    ("save", "new.npy", npy(f32(3, 4).T)[:128], npy(f32(3, 4).T)[128:]),
+    ("mkdir", "dir"),
+    ("rename", "a.npy", "dir/a.npy"),
+    ("save", "c.npy", npy(f32(7))),
+    ("rename", "d.npy", "d.bak"),
+    ("commit",),
+    ("patch", "b.npy", 132, b"\0\0\0\0"),
+    ("unlink", "e.npy"),
+    ("save", "new.npy", npy(f32(2))),
+    ("truncate", "d.bak", 140),
+    ("commit",),
+    ("rename", "dir/a.npy", "e.npy"),
+    ("finish",),
+]
+SETUPS = {
+    "new file": ("out", "src", 0),
+    "in place": ("one", "one", 0),
+    "new folder": ("out", "src", 64),
+    "folder in place": ("src/", "src", 0),
+}
+
+
+class Scenario:
+    def __init__(self, output, source, shard_size):
+        self.output, self.source, self.shard_size = output, source, shard_size
+        self.in_place = output.rstrip("/") == source
+        save_sharded("template/src", SOURCE)
+        save("template/one", SOURCE[0] | SOURCE[1])
+        self.learn()
+
+    def reset(self):
+        os.chdir(self.home)
+        shutil.rmtree("run", ignore_errors=True)
+        shutil.copytree("template", "run")
+        os.chdir("run")
+
+    def start(self, **environment):
+        return Driver(self.output, self.source, shard_size=self.shard_size, **environment)
+
+    def archive(self):
+        return load(self.output) if os.path.exists(self.output) else None
+
+    def learn(self):
+        """Finds the folder and the archive before each step, and counts the calls."""
+        self.home = os.getcwd()
+        self.reset()
+        folder = self.start()
+        os.mkdir("plain")
+        plain = Plain("plain")
+        for name, data in folder.snapshot().items():
+            plain.save(name, data)
+        self.folders, self.archives = [plain.snapshot()], [self.archive()]
+        for call, *arguments in STEPS:
+            getattr(folder, call)(*arguments)
+            if arguments:
+                getattr(plain, call)(*arguments)
+            self.folders.append(plain.snapshot())
+            self.archives.append(self.archive())
+        assert set(self.archives[-1]) == {"b", "c", "e", "new"} and self.archives[-1]["c"].dtype == "BF16"
+        self.reset()
+        self.play(self.start(TM_TRACE="../log"), 0)
+        self.calls = Path("../log").read_text().splitlines()
+
+    def play(self, folder, first):
+        """Returns the step that failed, or None."""
+        for step in range(first, len(STEPS)):
+            try:
+                getattr(folder, STEPS[step][0])(*STEPS[step][1:])
+            except (OSError, Died):
+                return step
+        return None
+
+    def check_output(self, step):
+        swapping = list(Path().glob(".*/folder.held"))
+        assert self.archive() in ([None] if swapping else self.archives[step : step + 2])
+        assert self.in_place or read_folder("src") == read_folder("../template/src")
+
+    def resume(self, step):
+        """Resumes after a crash in this step, and returns the folder and the step to go on with."""
+        if step == len(STEPS) - 1 and not list(Path().glob(".*/journal")):
+            return None, step + 1
+        folder = self.start()
+        found, before, after = folder.snapshot(), self.folders[step], self.folders[step + 1]
+        if STEPS[step][0] == "save":
+            path = STEPS[step][1]
+            if path in found and after[path].startswith(found[path]):
+                found[path] = after[path]
+        elif STEPS[step][0] == "finish" and os.path.exists(self.output.rstrip("/") + ".left-out/d.bak"):
+            found["d.bak"] = before["d.bak"]
+        elif STEPS[step][0] == "patch" and found["b.npy"][136:] == before["b.npy"][136:]:
+            found["b.npy"] = found["b.npy"][:132] + after["b.npy"][132:]
+        assert found in (before, after)
+        return folder, step + (found == after and STEPS[step][0] in ("mkdir", "rename", "unlink"))
+
+    def run(self, kind, number):
+        self.reset()
+        folder, step = None, 0
+        with contextlib.suppress(OSError, Died):
+            folder = self.start(TM_FAULT=f"{kind}:{number}")
+            step = self.play(folder, 0)
+        if step is not None:
+            self.check_output(step)
+            # After ENOSPC the user tries again. After the others the daemon dies too.
+            if folder is None or kind in ("EIO", "kill") or STEPS[step][0] == "finish":
+                if folder:
+                    folder.kill()
+                folder, step = self.resume(step)
+            if step < len(STEPS) and STEPS[step][0] == "patch":
+                folder.save("b.npy", self.folders[step]["b.npy"])
+            assert self.play(folder, step) is None
+        assert self.archive() == self.archives[-1]
+        assert self.folders[-1]["d.bak"] in read_folder(self.output.rstrip("/") + ".left-out").values()
+
+
+@pytest.mark.parametrize("kind", ["ENOSPC", "EIO", "short", "kill"])
+@pytest.mark.parametrize("setup", SETUPS)
+def test_a_fault_at_every_call(setup, kind, in_memory):
+    scenario = Scenario(*SETUPS[setup])
+    assert len(scenario.calls) > 150
+    for number, call in list(enumerate(scenario.calls, 1))[:: 5 if SANITIZED else 1]:
+        if kind == "short" and not call.startswith(("write", "pwrite", "copy_file_range")):
+            continue
+        try:
+            scenario.run(kind, number)
+        except (AssertionError, OSError) as error:
+            raise AssertionError(f"{kind} at call {number}: {call}") from error

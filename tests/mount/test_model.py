@@ -1,0 +1,187 @@
+"""Random operations, compared with a plain folder and, after each publish, with the library."""
+
+import io
+import os
+import random
+import shutil
+
+import numpy as np
+import pytest
+from driver import Driver, Mounted, Plain
+from harness import SANITIZED
+from judges import f32, load, npy, reference, save, stored, values
+
+FOLDERS = ["d", "e", "d/e"]
+FILES = [folder + name for folder in ("", "", "d/", "e/", "d/e/") for name in ("a.npy", "b.npy", "c.npy", "t")]
+HEADER = 128
+
+
+def tensor_in(data):
+    """The tensor of a complete .npy file, or None."""
+    file = io.BytesIO(data or b"")
+    try:
+        array = np.lib.format.read_array(file)
+    except Exception:
+        return None
+    return None if file.read() else stored(array)
+
+
+def refused(data):
+    """Whether a header is wrong, not just short. Our files only ever lose bytes to zeros."""
+    if len(data) < HEADER:
+        return data[:8] != b"\x93NUMPY\1\0"[: len(data)] or data[8:10] == b"\0\0"
+    return data[HEADER - 1] != 10
+
+
+class Model:
+    def __init__(self, make, seed, source):
+        self.rng, self.make, self.source = random.Random(seed), make, source
+        self.versions = set()  # every tensor that was ever complete
+        self.kept = {}  # path -> the tensor that a failed overwrite must leave
+        self.handles = []
+        os.mkdir("plain")
+        self.plain = Plain("plain")
+        if source:
+            self.refill(save("out", {"a": f32(3), "d/b": f32(2, 2)}))
+        self.ours = make("out", *source)
+
+    def refill(self, tensors):
+        shutil.rmtree("plain")
+        os.mkdir("plain")
+        self.kept.clear()
+        self.versions |= set(tensors.values())
+        for name, tensor in tensors.items():
+            os.makedirs(os.path.dirname(f"plain/{name}"), exist_ok=True)
+            self.plain.save(f"{name}.npy", npy(values(tensor)))
+
+    def peek(self, path):
+        return self.plain.read(path) if os.path.isfile(f"plain/{path}") else None
+
+    def both(self, call, *arguments):
+        results = []
+        for folder in (self.plain, self.ours):
+            try:
+                results.append((0, getattr(folder, call)(*arguments)))
+            except OSError as error:
+                results.append((error.errno, None))
+        # Where a rename is wrong in two ways, either error may come first.
+        assert results[0][0] == results[1][0] or (call == "rename" and results[0][0] and results[1][0]), (call, arguments)
+        return None if results[0][0] else [result for _, result in results]
+
+    def change(self, call, path, *arguments):
+        before = tensor_in(self.peek(path))
+        self.both(call, path, *arguments)
+        after = tensor_in(self.peek(path))
+        self.versions.add(after)
+        if after or any(handle for handle in self.handles):
+            self.kept.pop(path, None)
+        elif before:
+            self.kept[path] = before
+
+    def op_save(self, path):
+        rng = self.rng
+        shape = [rng.randrange(5) for _ in range(rng.randrange(4))]
+        array = f32(*shape, start=rng.randrange(99)).astype(rng.choice(["<f4", ">i4", "u1", "f8"]))
+        data = npy(array.T)
+        data = data[: rng.randrange(len(data))] if rng.random() < 0.2 else data
+        cut = rng.randrange(len(data) + 1)
+        self.change("save", path, *filter(None, [data[:cut], data[cut:]]))
+
+    def op_patch(self, path):
+        self.change("patch", path, HEADER + self.rng.randrange(40), self.rng.randbytes(self.rng.randrange(1, 9)))
+
+    def op_truncate(self, path):
+        self.change("truncate", path, self.rng.choice([0, self.rng.randrange(200)]))
+
+    def op_read(self, path):
+        results = self.both("read", path)
+        assert not results or results[0] == results[1]
+
+    def op_unlink(self, path):
+        self.both("unlink", path)
+        self.kept.pop(path, None)
+
+    def op_rename(self, path):
+        target, data = self.rng.choice(FILES), self.peek(path)
+        if self.rng.random() < 0.1:
+            self.both("rename", self.rng.choice(FOLDERS), self.rng.choice(FOLDERS))
+            self.kept.clear()
+        elif data is not None and target.endswith(".npy") and target != path and refused(data):
+            with pytest.raises(OSError):
+                self.ours.rename(path, target)
+        elif data is None or not 8 < len(data.rstrip(b"\0")) < 10:
+            replaced = tensor_in(self.peek(target))
+            if self.both("rename", path, target) and target != path:
+                self.kept.pop(path, None)
+                self.kept.pop(target, None)
+                if replaced and not tensor_in(data) and not self.handles:
+                    self.kept[target] = replaced
+
+    def op_folder(self, _):
+        self.both(self.rng.choice(["mkdir", "mkdir", "rmdir"]), self.rng.choice(FOLDERS))
+
+    def op_handle(self, path):
+        """Keeps a file open across other operations, and writes and reads through it later."""
+        self.kept.clear()
+        if len(self.handles) < 2 and self.rng.random() < 0.3:
+            self.handles += filter(None, [self.both("open", path, os.O_RDWR)])
+        elif self.handles:
+            pair = list(zip((self.plain, self.ours), self.handles[0], strict=True))
+            data, offset = self.rng.randbytes(2), HEADER + self.rng.randrange(20)
+            for folder, handle in pair:
+                folder.pwrite(handle, data, offset)
+            contents = {folder.pread(handle, 4096, 0) for folder, handle in pair}
+            assert len(contents) == 1
+            self.versions.add(tensor_in(contents.pop()))
+            if self.rng.random() < 0.6:
+                self.close_handle()
+
+    def close_handle(self):
+        for folder, handle in zip((self.plain, self.ours), self.handles.pop(0), strict=True):
+            folder.close(handle)
+
+    def check_publish(self, status):
+        files = {path: data for path, data in self.plain.snapshot().items() if data is not None}
+        archive = load("out")
+        with open("out", "rb") as file:
+            assert file.read() == reference(archive)
+        complete = {p[:-4]: t for p, data in files.items() if p.endswith(".npy") and (t := tensor_in(data))}
+        assert status == (0 if len(complete) == len(files) else 3)
+        assert complete.items() <= archive.items()
+        for name in archive.keys() - complete.keys():
+            assert f"{name}.npy" in files and archive[name] in self.versions
+        for path, tensor in self.kept.items():
+            assert not path.endswith(".npy") or archive.get(path[:-4]) == tensor
+        return archive
+
+    def op_commit(self, _):
+        assert self.ours.snapshot() == self.plain.snapshot()
+        self.check_publish(self.ours.commit())
+
+    def op_remount(self, _):
+        while self.handles:
+            self.close_handle()
+        if self.rng.random() < 0.6:
+            self.ours.kill()
+        else:
+            self.refill(self.check_publish(self.ours.finish()))
+            shutil.rmtree("out.left-out", ignore_errors=True)
+        self.ours = self.make("out", *self.source)
+        assert self.ours.snapshot() == self.plain.snapshot()
+
+    def run(self, count):
+        weights = dict(save=60, patch=15, truncate=10, read=20, unlink=25, rename=40, folder=15, handle=8, commit=5, remount=1)
+        for name in self.rng.choices(list(weights), list(weights.values()), k=count):
+            getattr(self, f"op_{name}")(self.rng.choice(FILES))
+        self.op_remount(None)
+        self.check_publish(self.ours.finish())
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_100_000_operations_without_fuse(seed, in_memory):
+    Model(Driver, seed, ["out"] * (seed % 2)).run(5_000 if SANITIZED else 25_000)
+
+
+@pytest.mark.parametrize("seed", range(4, 6))
+def test_5_000_operations_on_a_mount(seed):
+    Model(Mounted, seed, ["out"] * (seed % 2)).run(2_500)
