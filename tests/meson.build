@@ -1,8 +1,13 @@
 check = dependency('check', include_type: 'system')
-foreach name : ['convert', 'header', 'names', 'npy', 'transpose']
+foreach name : ['api', 'convert', 'header', 'names', 'npy', 'transpose']
   test(
     name,
-    executable('test_' + name, 'unit/test_@0@.c'.format(name), 'unit/main.c', dependencies: [checkpoint_layer, check]),
+    executable(
+      'test_' + name,
+      ['unit/test_@0@.c'.format(name), 'unit/main.c'],
+      dependencies: [checkpoint_layer, check],
+      link_with: library,
+    ),
     timeout: 120,
   )
 endforeach

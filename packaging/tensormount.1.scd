@@ -1,0 +1,159 @@
+tensormount(1)
+
+# NAME
+
+tensormount - mount SafeTensors checkpoints as folders of .npy files
+
+# SYNOPSIS
+
+*tensormount* [_OPTIONS_] [_SOURCE_...] _MOUNTPOINT_
+
+*tensormount* _COMMAND_ [_OPTIONS_] _ARGUMENT_...
+
+# DESCRIPTION
+
+Mounts a checkpoint so that each tensor is a file _NAME_.npy, read straight from
+the source. A _SOURCE_ is a SafeTensors file, an index of shards, or a model
+folder. The metadata is the file \_\_metadata\_\_.json. BF16, FP8 and F4 are shown
+as float32, exactly and without quantization scales.
+
+With *--output* the folder can be changed with ordinary tools. Changes are staged
+on disk beside the output, and _published_ by writing a new archive and renaming
+it into place: on *commit*, on *sync* _MOUNTPOINT_, on any unmount, on SIGINT,
+SIGTERM and SIGHUP, and by autosave when the mount is quiet. After a crash, the
+same mount command resumes.
+
+# COMMANDS
+
+*tensormount commit* _MOUNTPOINT_
+	Publish now, wait, and print what changed.
+
+*tensormount unmount* [*--discard*] _MOUNTPOINT_
+	Publish, unmount, and wait for the daemon to end. If publishing fails, the
+	mount stays up.
+
+*tensormount status* [*--json*] _MOUNTPOINT_
+	Show the sources, the output, pending changes, and refused files.
+
+The rest need no FUSE.
+
+*tensormount ls* [*--json*] [*--stats*] _SOURCE_ [_GLOB_...]
+	List tensors, and totals by type.
+
+*tensormount cat* _SOURCE_ _TENSOR_
+	Write one tensor as a .npy file to standard output.
+
+*tensormount extract* _SOURCE_ _DIR_ [_GLOB_...]
+	Write the files that a mount would show into _DIR_.
+
+*tensormount pack* *--output* _OUT_ _INPUT_...
+	Merge .npy files, folders of them and checkpoints into one output.
+
+*tensormount check* [*--json*] _SOURCE_
+	Report damage to the structure, and tensors that hold NaN or Inf.
+
+*tensormount diff* [*--json*] _A_ _B_
+	Report differences in tensors, types, shapes, values and metadata.
+
+# OPTIONS
+
+Options may stand anywhere. *tensormount* _COMMAND_ *-h* lists those of a command.
+
+*-O*, *--output* _PATH_
+	Publish to _PATH_, and make the mount writable. An existing output that is
+	the source, or is given with no source, is continued in place. A _PATH_ that
+	ends in / is a model folder.
+
+*--force*
+	Replace an existing output that is not the source; let *extract* overwrite.
+
+*--tree*
+	Split tensor names on "." into folders.
+
+*--raw*
+	Show the stored bits of the types that NumPy lacks.
+
+*--cast* _TYPE_
+	F32, F16 or BF16: store every F64, F32, F16 and BF16 tensor so. keep: round a
+	replacement to the type that it replaces.
+
+*--align* _N_
+	Start each .npy payload at a multiple of _N_, a power of two from 64 to 65536.
+
+*--max-shard-size* _SIZE_
+	Write a model folder with shards of at most _SIZE_, such as 5GB or 512MiB.
+
+*--salvage*
+	Use the intact tensors of a truncated source, and skip missing shards.
+
+*--no-autosave*
+	Publish only when asked, or at unmount.
+
+*--discard*
+	Drop what is unpublished.
+
+*--json*
+	Print JSON.
+
+*--stats*
+	Add min, max, mean, standard deviation, and counts of NaN and Inf.
+
+*-f*, *--foreground*
+	Do not become a daemon.
+
+*-d*, *--debug*
+	Print every FUSE request. Implies *-f*.
+
+*-s*, *--single-thread*
+	Serve one request at a time.
+
+*-o*, *--options* _NAME_[=_VALUE_],...
+	Any option above, or one of *mount.fuse3*(8) such as allow_other.
+
+*-h*, *--help*
+	Print the help.
+
+*-V*, *--version*
+	Print the version.
+
+# EXIT STATUS
+
+*0*
+	Done.
+
+*1*
+	Failed. For *diff*, the checkpoints differ; for *check*, there are problems.
+
+*2*
+	Wrong usage. For *diff*, any trouble.
+
+*3*
+	Published, but some files were left out.
+
+# FILES
+
+._NAME_.tensormount/
+	The work folder, beside an output called _NAME_.
+
+_OUTPUT_.left-out/
+	Files that could not be stored, kept at unmount.
+
+# EXAMPLES
+
+Drop the optimizer state:
+
+```
+tensormount model.safetensors mnt --output small.safetensors
+rm mnt/optimizer.*
+tensormount unmount mnt
+```
+
+A line for /etc/fstab, after which *mount* and *umount* work as usual:
+
+```
+/srv/model /mnt/model fuse.tensormount nofail,allow_other 0 0
+```
+
+# SEE ALSO
+
+*fusermount3*(1), *mount.fuse3*(8), and the pages in /usr/share/doc/tensormount.

@@ -1,0 +1,35 @@
+# shellcheck shell=bash
+# bash completion for tensormount. File names are left to bash itself.
+
+_tensormount() {
+    local commands="commit unmount status ls cat extract pack check diff"
+    local current=${COMP_WORDS[COMP_CWORD]} previous=${COMP_WORDS[COMP_CWORD - 1]}
+    local word command="" offers="" reads="--salvage --options" shows="--tree --raw --align"
+    for word in "${COMP_WORDS[@]:1:COMP_CWORD-1}"; do
+        if [[ -z $command && " $commands " == *" $word "* ]]; then command=$word; fi
+    done
+
+    if [[ $previous == --cast ]]; then
+        offers="F32 F16 BF16 keep"
+    elif [[ $current == -* ]]; then
+        case $command in
+        commit) ;;
+        unmount) offers="--discard" ;;
+        status) offers="--json" ;;
+        ls) offers="$reads --json --stats" ;;
+        cat) offers="$reads $shows" ;;
+        extract) offers="$reads $shows --force" ;;
+        pack) offers="$reads --output --force --tree --cast --max-shard-size" ;;
+        check | diff) offers="$reads --json" ;;
+        *) offers="$reads $shows --output --force --cast --max-shard-size --no-autosave
+            --foreground --debug --single-thread" ;;
+        esac
+        offers+=" --help --version"
+    elif ((COMP_CWORD == 1)); then
+        mapfile -t COMPREPLY < <(compgen -W "$commands" -f -- "$current")
+        return
+    fi
+    mapfile -t COMPREPLY < <(compgen -W "$offers" -- "$current")
+}
+
+complete -o default -o filenames -F _tensormount tensormount

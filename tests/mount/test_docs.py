@@ -1,0 +1,40 @@
+"""Every `console` block of the docs, run in a folder that holds the demo's model.safetensors."""
+
+import os
+import re
+import sys
+
+import pytest
+from harness import ROOT, run
+
+BLOCKS = [
+    pytest.param(block, id=f"{page.name}-{number}")
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    for number, block in enumerate(re.findall(r"```console\n(.*?)```", page.read_text(), re.DOTALL), 1)
+]
+
+
+@pytest.mark.parametrize("block", BLOCKS)
+def test_the_transcript_is_real(block):
+    run(sys.executable, ROOT / "scripts/demo.py", "sample", "model.safetensors")
+    script = "exec 2>&1\n"
+    for command in re.findall(r"^\$ .*\n(?:>.*\n)*", block, re.MULTILINE):
+        typed = re.sub(r"^[$>] ?", "", command, flags=re.MULTILINE)
+        script += f"last=$?; cat <<'TYPED'\n{command}TYPED\n(exit $last)\n{typed}"
+    output = run("bash", "-c", script).stdout.replace(os.getcwd(), "/data")
+    assert re.sub(r"\(pid \d+\)", "(pid 4242)", output) == block
+
+
+def test_links_lead_somewhere():
+    assert len(BLOCKS) > 10
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        for target in re.findall(r"\]\((?!https:)([^)#]+)", page.read_text()):
+            assert (page.parent / target).exists(), f"{page.name}: {target}"
+
+
+@pytest.mark.parametrize("checkpoint", [[], ["model.safetensors"]])
+def test_the_demo(checkpoint):
+    run(sys.executable, ROOT / "scripts/demo.py", "sample", "model.safetensors")
+    output = run(sys.executable, ROOT / "scripts/demo.py", "run", "tensormount", *checkpoint).stdout
+    assert "embed.weight.npy" in output and "safetensors reads" in output
+    assert os.listdir() == ["model.safetensors"]

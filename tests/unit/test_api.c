@@ -1,0 +1,85 @@
+#include "checkpoint/io.h"
+#include "unit.h"
+
+#include <string.h>
+#include <sys/mman.h>
+#include <tensormount/tensormount.h>
+#include <unistd.h>
+
+static int fd;
+
+static tensormount_checkpoint *open_sample(unsigned flags, size_t missing)
+{
+    static const char header[] = "{\"__metadata__\":{\"z\":\"1\",\"a\":\"2\"},\"w10\":[\"BF16\",[2,1,3],[1,13]],"
+                                 "\"w2\":[\"U8\",[],[0,1]],\"none\":[\"F4\",[0,2],[99,99]]}";
+    static const char payload[] = "x\x80\x3F\0\x40\x40\x40\x80\x40\xA0\x40\xC0\x40";
+    uint64_t length = sizeof header - 1;
+    fd = memfd_create("sample", 0);
+    ck_assert(tm_write(fd, &length, sizeof length) && tm_write(fd, header, length) && tm_write(fd, payload, sizeof payload - 1 - missing));
+    g_autofree char *path = g_strdup_printf("/proc/self/fd/%d", fd);
+    return tensormount_open(path, flags);
+}
+
+START_TEST(lists_and_describes)
+{
+    tensormount_checkpoint *checkpoint = open_sample(0, 0);
+    ck_assert_uint_eq(tensormount_count(checkpoint), 3);
+    const tensormount_tensor *tensor = tensormount_at(checkpoint, 2);
+    ck_assert_ptr_eq(tensor, tensormount_find(checkpoint, "w10"));
+    ck_assert_str_eq(tensormount_name(tensor), "w10");
+    unsigned bits = 0;
+    ck_assert_str_eq(tensormount_dtype(tensor, &bits), "BF16");
+    ck_assert(bits == 16 && tensormount_rank(tensor) == 3 && tensormount_shape(tensor)[2] == 3);
+    const uint64_t strides[] = {3, 3, 1, 0};
+    for (size_t axis = 0; axis < G_N_ELEMENTS(strides); axis++)
+        ck_assert_uint_eq(tensormount_stride(tensor, axis), strides[axis]);
+    ck_assert_uint_eq(tensormount_stride(tensormount_at(checkpoint, 0), 0), 0);
+
+    ck_assert_str_eq(tensormount_metadata(checkpoint, tensormount_metadata_key(checkpoint, 0)), "2");
+    ck_assert(!tensormount_metadata_key(checkpoint, 2) && !tensormount_at(checkpoint, 3));
+    ck_assert(!tensormount_find(checkpoint, "w") && errno == ENOENT);
+    tensormount_close(checkpoint);
+}
+END_TEST
+
+START_TEST(reads_views_and_ranges)
+{
+    tensormount_checkpoint *checkpoint = open_sample(0, 0);
+    const tensormount_tensor *tensor = tensormount_find(checkpoint, "w10");
+    size_t size = 0;
+    ck_assert_mem_eq(tensormount_data(checkpoint, tensor, &size), "\x80\x3F\0\x40", 4);
+    ck_assert_uint_eq(size, 12);
+    ck_assert(tensormount_data(checkpoint, tensormount_find(checkpoint, "none"), &size) && size == 0);
+
+    float values[4];
+    ck_assert_uint_eq(tensormount_npy_size(checkpoint, tensor), 128 + 24);
+    ck_assert_int_eq(tensormount_npy_read(checkpoint, tensor, values, sizeof values, 128 + 16), 8);
+    ck_assert(values[0] == 5 && values[1] == 6);
+    ck_assert_int_eq(tensormount_npy_read(checkpoint, tensor, values, sizeof values, UINT64_MAX), 0);
+
+    ck_assert_int_eq(ftruncate(fd, 20), 0);
+    ck_assert(tensormount_npy_read(checkpoint, tensor, values, sizeof values, 128) == -1 && errno == EIO);
+    ck_assert(!tensormount_data(checkpoint, tensor, &size) && strstr(tensormount_error(), "truncated"));
+    tensormount_close(checkpoint);
+}
+END_TEST
+
+START_TEST(flags)
+{
+    ck_assert(!open_sample(0, 1) && strstr(tensormount_error(), "truncated"));
+    ck_assert(!open_sample(4, 0) && errno == EINVAL);
+    tensormount_checkpoint *checkpoint = open_sample(TENSORMOUNT_SALVAGE, 1);
+    ck_assert_uint_eq(tensormount_count(checkpoint), 2);
+    tensormount_close(checkpoint);
+    checkpoint = open_sample(TENSORMOUNT_RAW, 0);
+    ck_assert_uint_eq(tensormount_npy_size(checkpoint, tensormount_find(checkpoint, "w10")), 128 + 12);
+    tensormount_close(checkpoint);
+}
+END_TEST
+
+void add_tests(TCase *tests)
+{
+    tcase_add_test(tests, lists_and_describes);
+    tcase_add_test(tests, reads_views_and_ranges);
+    tcase_add_test(tests, flags);
+}
