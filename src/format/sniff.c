@@ -53,13 +53,20 @@ bool tm_sniff_index(const char *head, uint64_t file_size)
     return claimed_length(head, size) >> 40 != 0 && first_mark(head, size) == '{';
 }
 
+static const char *by_magic(const char *head, size_t size)
+{
+    for (size_t i = 0; i < G_N_ELEMENTS(known); i++)
+        if (size >= known[i].length && memcmp(head, known[i].magic, known[i].length) == 0)
+            return known[i].diagnosis;
+    return NULL;
+}
+
 static const char *diagnose(const char *head, size_t size)
 {
     if (size == 0)
         return "empty (0 bytes); download it again";
-    for (size_t i = 0; i < G_N_ELEMENTS(known); i++)
-        if (size >= known[i].length && memcmp(head, known[i].magic, known[i].length) == 0)
-            return known[i].diagnosis;
+    if (by_magic(head, size))
+        return by_magic(head, size);
     if (first_mark(head, size) == '<')
         return "an HTML page, probably an error or a login page; download the file itself";
     if (size < TM_LENGTH_SIZE)
@@ -67,16 +74,22 @@ static const char *diagnose(const char *head, size_t size)
     return g_utf8_validate_len(head, size, NULL) ? "text" : "of an unknown kind, or damaged at its start";
 }
 
+/* A legal length can begin with the bytes of a magic number, so those count only against others. */
+static bool starts_as_header(const char *head, size_t size, uint64_t length)
+{
+    if (size < TM_LENGTH_SIZE || length == 0)
+        return false;
+    if (length > TM_MAX_HEADER)
+        return !by_magic(head, size) &&
+               (length >> 32 == 0 || (size > TM_LENGTH_SIZE && head[TM_LENGTH_SIZE] == '{'));
+    return size == TM_LENGTH_SIZE || (head[TM_LENGTH_SIZE] && strchr("{[ \t\r\n", head[TM_LENGTH_SIZE]));
+}
+
 bool tm_sniff_safetensors(const char *head, uint64_t file_size, uint64_t *length, GError **error)
 {
     size_t size = MIN(file_size, TM_SNIFF_SIZE);
     *length = claimed_length(head, size);
-    /* A header's length can begin with the bytes of a short magic number, so this comes first. */
-    bool plausible = size >= TM_LENGTH_SIZE && *length > 0 &&
-                     (*length <= TM_MAX_HEADER || (size > TM_LENGTH_SIZE && head[TM_LENGTH_SIZE] == '{'));
-    bool opens_json = size == TM_LENGTH_SIZE ||
-                      (plausible && head[TM_LENGTH_SIZE] && strchr("{[ \t\r\n", head[TM_LENGTH_SIZE]));
-    if (!plausible || !opens_json)
+    if (!starts_as_header(head, size, *length))
         return tm_fail(error, EINVAL, "not a SafeTensors file: it is %s", diagnose(head, size));
     if (*length > TM_MAX_HEADER)
         return tm_fail(error, EFBIG, "the header of %" PRIu64 " bytes is over the limit of 100,000,000",

@@ -20,10 +20,11 @@ bool tm_session_erase(TmVfs *vfs, GError **error)
     const TmWorkdir *work = &vfs->output->work;
     g_autofree char *current = tm_workdir_entry(work, TM_JOURNAL);
     g_autofree char *next = tm_workdir_entry(work, TM_JOURNAL_NEXT);
+    /* Closing it first would have a caching filesystem start to upload it. */
+    bool removed = tm_remove_all(current, error) && tm_remove_all(next, error);
     tm_journal_close(&vfs->journal);
     /* No journal may outlast its blobs, not even across a power cut. */
-    return tm_remove_all(current, error) && tm_remove_all(next, error) && tm_sync_folder(work->path, error) &&
-           tm_workdir_empty(work, error);
+    return removed && tm_sync_folder(work->path, error) && tm_workdir_empty(work, error);
 }
 
 static uint64_t hash_command(const TmVfs *vfs)

@@ -58,7 +58,7 @@ def test_only_what_is_needed_is_read(rclone):
 def test_an_output_on_rclone(output, rclone):
     os.mkdir("served")
     tensors = save("m", {"a": f32(MIB)})
-    rclone("--vfs-cache-mode", "writes", "--vfs-write-back", "0")
+    rclone("--vfs-cache-mode", "writes")
     mount = Mount("m", "-O", output)
     for name in "bc":
         np.save(mount / f"{name}.npy", f32(9, 9).T)

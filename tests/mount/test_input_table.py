@@ -211,7 +211,7 @@ def has_duplicate_names(text):
 def test_whatever_the_library_opens_we_open(in_memory):
     rng = random.Random(6)
     opened = 0
-    for _ in range(1500):
+    for _ in range(2000):
         text, payload = random_archive(rng)
         mutate(rng, text)
         data = framed(bytes(text), payload)

@@ -1,0 +1,84 @@
+"""Runs tensormount and its peers in turn, checks their values, and prints Markdown tables."""
+
+import argparse
+import os
+import re
+import statistics
+import tempfile
+from contextlib import chdir
+from dataclasses import dataclass
+from pathlib import Path
+
+import chart
+from data import MIB
+from rows import Row, all_rows
+from runs import Sample, run
+
+
+@dataclass(frozen=True)
+class Figures:
+    name: str
+    warm_up: Sample
+    seconds: list[float]
+
+    @property
+    def median(self) -> float:
+        return statistics.median(self.seconds)
+
+    def time(self) -> str:
+        return f"{self.median * 1000:,.0f} ({min(self.seconds) * 1000:,.0f}–{max(self.seconds) * 1000:,.0f})"
+
+    def memory(self) -> str:
+        daemon = f" + {self.warm_up.daemon_peak / MIB:.0f}" if self.warm_up.daemon_peak else ""
+        return f"{self.warm_up.client_peak / MIB:,.0f}{daemon}"
+
+
+def measure(row: Row, rounds: int) -> list[Figures]:
+    contenders = row.contenders()
+    figures = [Figures(contender.name, run(contender, watch_memory=True), []) for contender in contenders]
+    for _ in range(rounds):
+        for contender, each in zip(contenders, figures, strict=True):
+            each.seconds.append(run(contender, watch_memory=False).seconds)
+    return figures
+
+
+def print_row(*cells: str) -> None:
+    print("| " + " | ".join(cells) + " |", flush=True)
+
+
+def report(rows: list[Row], rounds: int) -> list[tuple[str, float, float]]:
+    print_row("Work", "Ours, ms", "Baseline, ms", "Ratio", "Target", "Our MiB", "Its MiB", "Others, ms; MiB")
+    print_row(*["---"] * 8)
+    bars = []
+    for row in rows:
+        ours, baseline, *others = measure(row, rounds)
+        ratio = ours.median / baseline.median
+        verdict = f"{ratio:.2f}" if ratio <= row.target else f"{ratio:.2f}, missed"
+        rest = "<br>".join(f"{other.name} {other.time()}; {other.memory()}" for other in others)
+        against = f"{baseline.name} {baseline.time()}" if not row.growth else f"{baseline.name}: {baseline.time()}"
+        print_row(row.work, ours.time(), against, verdict, f"{row.target:g}", ours.memory(), baseline.memory(), rest)
+        if not row.growth:
+            bars.append((f"{row.work}\nagainst {baseline.name}", ratio, row.target))
+    return bars
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--program", required=True, type=os.path.abspath)
+    parser.add_argument("--new-program", type=os.path.abspath, help="one built with libfuse 3.18")
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--only", default="", help="a regular expression for the rows to run")
+    parser.add_argument("--folder", help="where to put up to 12 GiB of data (default: the temporary folder)")
+    parser.add_argument("--chart", type=Path, help="draw the ratios into this image")
+    options = parser.parse_args()
+
+    rows = [row for row in all_rows(options.program, options.new_program) if re.search(options.only, row.work)]
+    with tempfile.TemporaryDirectory(dir=options.folder) as folder, chdir(folder):
+        os.mkdir("mnt")
+        bars = report(rows, options.rounds)
+    if options.chart:
+        chart.draw(options.chart, bars)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,98 @@
+"""One run of one contender: mounting, the client, the check of its value, and cleaning up."""
+
+import json
+import os
+import subprocess
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+CLIENT = Path(__file__).with_name("client.py")
+
+
+@dataclass(frozen=True)
+class Contender:
+    name: str
+    action: Sequence[str]
+    value: int
+    mount: Sequence[str] = ()  # the command, without the mount point
+    cached: Sequence[str] = ()  # files to read into the page cache first
+    cold: Sequence[str] = ()  # files to drop from it
+    again: bool = False  # time the second of two runs on one mount
+
+
+@dataclass(frozen=True)
+class Sample:
+    seconds: float
+    client_peak: int
+    daemon_peak: int
+
+
+def daemons() -> list[Path]:
+    """The /proc folders of the daemons that this benchmark started."""
+    marker, found = f"TM_BENCH={os.getpid()}".encode(), []
+    for process in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            named = (process / "comm").read_text().strip() in ("tensormount", "squashfuse_ll")
+            if named and marker in (process / "environ").read_bytes().split(b"\0"):
+                found.append(process)
+    return found
+
+
+@contextmanager
+def watching(peaks: list[int]) -> Iterator[None]:
+    """Samples the daemons' anonymous memory, which costs time, so only the warm-up round does it."""
+    done = threading.Event()
+
+    def watch() -> None:
+        while not done.wait(0.002):
+            for process in daemons():
+                with suppress(OSError, IndexError):
+                    peaks.append(int((process / "status").read_text().split("RssAnon:")[1].split()[0]) * 1024)
+
+    thread = threading.Thread(target=watch)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
+
+
+def prepare_cache(contender: Contender) -> None:
+    os.sync()
+    for path in contender.cached:
+        subprocess.run(["cat", path], stdout=subprocess.DEVNULL, check=True)
+    for path in contender.cold:
+        with open(path, "rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def run_client(contender: Contender) -> dict[str, float]:
+    environment = os.environ | {"TM_BENCH": str(os.getpid())}
+    if contender.mount:
+        subprocess.run([*contender.mount, "mnt"], check=True, env=environment)
+    for _ in range(1 + contender.again):
+        output = subprocess.check_output([sys.executable, CLIENT, *contender.action], env=environment)
+    result: dict[str, float] = json.loads(output)
+    if result["value"] != contender.value:
+        sys.exit(f"{contender.name} gave wrong values for {contender.action}")
+    return result
+
+
+def run(contender: Contender, watch_memory: bool) -> Sample:
+    prepare_cache(contender)
+    peaks = [0]
+    try:
+        with watching(peaks) if watch_memory else suppress():
+            result = run_client(contender)
+    finally:
+        if os.path.ismount("mnt"):
+            subprocess.run(["fusermount3", "-u", "mnt"], check=True)
+        while daemons():
+            threading.Event().wait(0.01)
+        Path("out").unlink(missing_ok=True)
+    return Sample(result["seconds"], int(result["peak"]), max(peaks))
