@@ -36,6 +36,7 @@ static inline const TmTensor *tm_checkpoint_tensor(const TmCheckpoint *checkpoin
 
 static inline size_t tm_checkpoint_index(const TmCheckpoint *checkpoint, const TmTensor *tensor)
 {
+    g_assert(tensor);
     return (size_t)(tensor - tm_checkpoint_tensor(checkpoint, 0));
 }
 

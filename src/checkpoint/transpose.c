@@ -110,7 +110,7 @@ static inline __attribute__((always_inline)) void flip_plane(const char *restric
         for (size_t left = 0; left < plane.columns; left += BLOCK) {
             size_t columns = MIN(BLOCK, plane.columns - left);
             /* Strides that are powers of two share cache sets, so each line is touched only once. */
-            char block[BLOCK * BLOCK * sizeof(uint64_t)];
+            char block[sizeof(uint64_t) * BLOCK * BLOCK];
             for (size_t column = 0; column < columns; column++)
                 for (size_t row = 0; row < rows; row++)
                     memcpy(block + (row * BLOCK + column) * width,
@@ -178,6 +178,7 @@ bool tm_transpose(const TmTensor *tensor, size_t tile_bytes, TmRunSink *sink, vo
     g_autofree char *in = g_malloc(volume(tiling.extent, tiling.rank) * width);
     g_autofree char *out = g_malloc(volume(tiling.extent, tiling.rank) * width);
     do {
+        g_assert(tiling.rank >= 2 && tiling.rank <= TM_NPY_MAX_RANK);
         for (int axis = 0; axis < tiling.rank; axis++)
             tiling.size[axis] = MIN(tiling.extent[axis], tiling.shape[axis] - tiling.origin[axis]);
         uint64_t count = volume(tiling.size, tiling.rank);

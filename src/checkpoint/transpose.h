@@ -10,5 +10,5 @@ typedef bool TmRunSink(void *elements, size_t count, uint64_t first, void *data,
 
 enum { TM_TILE_BYTES = 16 << 20 };
 
-/* Uses two buffers of at most `tile_bytes`. */
+/* The tensor has at least two axes longer than 1. Uses two buffers of at most `tile_bytes`. */
 bool tm_transpose(const TmTensor *tensor, size_t tile_bytes, TmRunSink *sink, void *data, GError **error);

@@ -68,7 +68,7 @@ static bool walk(const TmInputs *inputs, const char *root, const char *relative,
         if (tm_same_file(path, inputs->output))
             continue;
         if (!S_ISDIR(st.st_mode))
-            g_ptr_array_add(files, g_steal_pointer(&below));
+            g_ptr_array_add(files, g_strdup(below));
         else if (!walk(inputs, root, below, files, error))
             return false;
     }
@@ -97,7 +97,7 @@ static bool add_folder(TmInputs *inputs, const char *folder, GError **error)
         const char *file = files->pdata[i];
         g_autofree char *path = g_build_filename(folder, file, NULL);
         g_autofree char *name = g_path_get_basename(file);
-        bool metadata = strcmp(file, TM_METADATA_FILE) == 0;
+        bool metadata = g_strcmp0(file, TM_METADATA_FILE) == 0;
         if (!metadata && !tm_names_is_tensor(name))
             g_ptr_array_add(inputs->left_out, g_steal_pointer(&path));
         else if (!(metadata ? add_metadata(inputs, path, error) : add_array(inputs, path, file, error)))

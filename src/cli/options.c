@@ -261,7 +261,7 @@ char *tm_options_help(TmCommand command)
     for (const Option *option = table; option < table + G_N_ELEMENTS(table); option++) {
         if (command != TM_MOUNT && !(option->commands & 1U << command))
             continue;
-        g_autofree char *letter = g_strdup_printf(option->letter ? "-%c," : "", option->letter);
+        const char letter[] = {option->letter ? '-' : '\0', option->letter, ',', '\0'};
         g_autofree char *name = g_strjoin(" ", option->name, option->argument, NULL);
         g_string_append_printf(help, "  %3s --%-20s %s\n", letter, name, option->help);
     }

@@ -68,6 +68,15 @@ bool tm_json_element(TmJson *json)
     return next(json, ']');
 }
 
+/* Steps over the next character if it is in `set`. */
+static bool accept(TmJson *json, const char *set)
+{
+    if (json->at == json->end || !*json->at || !strchr(set, *json->at))
+        return false;
+    json->at++;
+    return true;
+}
+
 /* Reads uXXXX. */
 static bool read_code_unit(TmJson *json, gunichar *unit)
 {
@@ -98,8 +107,7 @@ static bool read_escape(TmJson *json, GString *out)
         return tm_json_refuse(json, "invalid escape in a string");
     if (c >= 0xD800 && c <= 0xDFFF) {
         gunichar low = 0;
-        if (c >= 0xDC00 || json->at == json->end || *json->at++ != '\\' || !read_code_unit(json, &low) ||
-            low < 0xDC00 || low > 0xDFFF)
+        if (c >= 0xDC00 || !accept(json, "\\") || !read_code_unit(json, &low) || low < 0xDC00 || low > 0xDFFF)
             return tm_json_refuse(json, "half of a surrogate pair in a string");
         c = 0x10000 + ((c - 0xD800) << 10) + (low - 0xDC00);
     }
@@ -133,15 +141,6 @@ bool tm_json_string(TmJson *json, GString *out)
         if (!read_escape(json, out))
             return false;
     }
-}
-
-/* Steps over the next character if it is in `set`. */
-static bool accept(TmJson *json, const char *set)
-{
-    if (json->at == json->end || !*json->at || !strchr(set, *json->at))
-        return false;
-    json->at++;
-    return true;
 }
 
 static bool accept_digits(TmJson *json)

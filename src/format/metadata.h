@@ -25,5 +25,7 @@ bool tm_metadata_equal(GTree *a, GTree *b);
 /* Adds the keys that `into` lacks. Returns a key whose values differ, or NULL. */
 const char *tm_metadata_merge(GTree *into, GTree *from);
 
+// NOLINTBEGIN(bugprone-macro-parentheses): `entry` is declared here
 #define TM_METADATA_FOREACH(entry, metadata) \
     for (GTreeNode *entry = g_tree_node_first(metadata); entry; (entry) = g_tree_node_next(entry))
+// NOLINTEND(bugprone-macro-parentheses)

@@ -67,7 +67,7 @@ static void append_escaped(GString *out, const char *text, size_t length, bool f
     const char *dot = folder ? misleading_dot(text, length) : NULL;
     const char *run = text;
     for (const char *at = text; at < end;) {
-        size_t unsafe = at == dot ? 1 : unsafe_length(at, text, end);
+        size_t unsafe = dot && at == dot ? 1 : unsafe_length(at, text, end);
         if (!unsafe) {
             at++;
             continue;

@@ -236,7 +236,7 @@ static bool check_layout(TmHeaderSink *sink, guint first, uint64_t data_start, u
     sort_by_offset(sink->tensors, first);
     uint64_t end = data_start;
     uint64_t gaps = 0;
-    const char *previous = NULL;
+    const char *previous = "";
     for (guint i = first; i < sink->tensors->len; i++) {
         const TmTensor *tensor = &g_array_index(sink->tensors, TmTensor, i);
         if (tensor->size == 0)

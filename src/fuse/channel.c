@@ -73,7 +73,7 @@ static bool connect_to(TmClient *client, const char *address, const uid_t *owner
     client->stream = fdopen(fd, "r");
     if (!client->stream)
         return false;
-    fd = -1;
+    (void)g_steal_fd(&fd);
     client->process = (int)syscall(SYS_pidfd_open, peer.pid, 0);
     return true;
 }

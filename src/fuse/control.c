@@ -167,7 +167,7 @@ static void accept_connection(TmServer *server)
     else if (!tm_server_admits(server, peer.uid, S_IROTH))
         refuse(fd);
     else if (tm_server_spawn(server, serve_connection, GINT_TO_POINTER(fd)))
-        fd = -1;
+        (void)g_steal_fd(&fd);
 }
 
 /* The output is in place before the mount goes. A failure shows again in the final publish. */

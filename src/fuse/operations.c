@@ -12,6 +12,8 @@ enum {
     MAX_REQUEST = 1 << 20,
     /* From this size on, caching a second copy costs more than reading it again. */
     MIN_DIRECT_READ = 16 << 20,
+    /* Up to this size, the round trip for a read costs more than its bytes. */
+    MAX_PUSHED = 32 * 1024,
 };
 
 static TmServer *server_of(fuse_req_t req)
@@ -155,12 +157,26 @@ static void op_rename(fuse_req_t req, fuse_ino_t parent, const char *name, fuse_
         fuse_reply_err(req, tm_vfs_rename(vfs_of(req), parent, name, new_parent, new_name, !flags));
 }
 
+/* Puts a small file into the kernel's cache before it asks. On a first open no read holds those
+ * pages locked, and on a read-only mount they cannot go stale. If it fails, the kernel asks. */
+static void push_contents(TmServer *server, fuse_ino_t ino, const TmOpened *opened)
+{
+    g_auto(TmSlice) slice = {0};
+    if (server->config->vfs.output || !opened->first || opened->size > MAX_PUSHED ||
+        tm_vfs_read(server->vfs, opened->handle, opened->size, 0, &slice) != 0)
+        return;
+    struct fuse_bufvec contents = FUSE_BUFVEC_INIT(slice.pieces[0].iov_len);
+    contents.buf[0].mem = slice.pieces[0].iov_base;
+    (void)fuse_lowlevel_notify_store(server->session, ino, 0, &contents, 0);
+}
+
 static int open_file(TmServer *server, fuse_ino_t ino, struct fuse_file_info *info)
 {
     TmOpened opened;
     int failure = tm_vfs_open(server->vfs, ino, info->flags, &opened);
     if (failure)
         return failure;
+    push_contents(server, ino, &opened);
     int access = info->flags & O_ACCMODE;
     info->fh = (uintptr_t)opened.handle;
     info->keep_cache = opened.unchanged;

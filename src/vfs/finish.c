@@ -48,5 +48,6 @@ bool tm_vfs_finish(TmVfs *vfs, bool discard, TmReport *report, GError **error)
         return false;
     }
     vfs->finished = true;
-    return tm_session_erase(vfs, error) || tm_fail_prefix(error, "the output is in order, but its work folder stays: ");
+    return tm_session_erase(vfs, error) ||
+           tm_fail_prefix(error, "the output is in order, but its work folder stays: ");
 }

@@ -94,7 +94,9 @@ int tm_vfs_open(TmVfs *vfs, TmIno ino, int flags, TmOpened *opened)
         tm_handle_free(vfs, handle);
         return failure;
     }
-    *opened = (TmOpened){handle, tm_node_size(vfs, node), !node->detail || !node->detail->written};
+    *opened =
+        (TmOpened){handle, tm_node_size(vfs, node), !node->detail || !node->detail->written, !node->opened};
+    node->opened = true;
     if (node->detail)
         node->detail->written = false;
     return 0;

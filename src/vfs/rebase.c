@@ -23,7 +23,7 @@ static bool stage_orphans(TmVfs *vfs, const TmPlan *plan, const char *const *nam
 {
     for (TmNode *node = tm_node_get(vfs, TM_ROOT); node; node = tm_node_next(node)) {
         TmContent content = tm_node_content(node);
-        if (node->folder || content.blob ||
+        if (!content.origin || content.blob ||
             (content.origin->dtype ? names[tm_checkpoint_index(vfs->source, content.origin)] != NULL
                                    : plan->source_metadata))
             continue;

@@ -29,6 +29,7 @@ struct TmNode {
     uint32_t ino;
     bool folder;
     bool owns_name;
+    bool opened;
 };
 
 /* Builds the tree of the source. */

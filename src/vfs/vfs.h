@@ -89,6 +89,7 @@ typedef struct {
     TmHandle *handle;
     uint64_t size;
     bool unchanged; /* since it was last opened */
+    bool first;     /* it has never been opened before */
 } TmOpened;
 
 /* Opens a file or a folder. `flags` are those of open(2). */

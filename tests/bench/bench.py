@@ -55,8 +55,12 @@ def report(rows: list[Row], rounds: int) -> list[tuple[str, float, float]]:
         ratio = ours.median / baseline.median
         verdict = f"{ratio:.2f}" if ratio <= row.target else f"{ratio:.2f}, missed"
         rest = "<br>".join(f"{other.name} {other.time()}; {other.memory()}" for other in others)
-        against = f"{baseline.name} {baseline.time()}" if not row.growth else f"{baseline.name}: {baseline.time()}"
-        print_row(row.work, ours.time(), against, verdict, f"{row.target:g}", ours.memory(), baseline.memory(), rest)
+        against = (
+            f"{baseline.name} {baseline.time()}" if not row.growth else f"{baseline.name}: {baseline.time()}"
+        )
+        print_row(
+            row.work, ours.time(), against, verdict, f"{row.target:g}", ours.memory(), baseline.memory(), rest
+        )
         if not row.growth:
             bars.append((f"{row.work}\nagainst {baseline.name}", ratio, row.target))
     return bars
@@ -72,7 +76,9 @@ def main() -> None:
     parser.add_argument("--chart", type=Path, help="draw the ratios into this image")
     options = parser.parse_args()
 
-    rows = [row for row in all_rows(options.program, options.new_program) if re.search(options.only, row.work)]
+    rows = [
+        row for row in all_rows(options.program, options.new_program) if re.search(options.only, row.work)
+    ]
     with tempfile.TemporaryDirectory(dir=options.folder) as folder, chdir(folder):
         os.mkdir("mnt")
         bars = report(rows, options.rounds)

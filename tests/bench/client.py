@@ -20,8 +20,16 @@ from safetensors.numpy import save_file
 result: dict[str, float] = {}
 
 
+def touch_free_memory() -> None:
+    """A virtual machine hands idle memory back to its host, and the first touch then costs several
+    times as much. This gives every contender memory that is ready, and resets the peak."""
+    np.empty(3 << 30, np.uint8)[::4096] = 1
+    Path("/proc/self/clear_refs").write_text("5")
+
+
 @contextmanager
 def timed() -> Iterator[None]:
+    touch_free_memory()
     start = time.perf_counter()
     yield
     result["seconds"] = time.perf_counter() - start

@@ -91,12 +91,17 @@ def weights_digest(size: int) -> int:
 @cache
 def sparse_shards(count: int) -> str:
     """A model folder with 5,000 tensors of 2 MB in each shard, all of them holes."""
-    folder, size, places = Path(f"sparse-{count}"), 2_000_000, {}
+    folder, size = Path(f"sparse-{count}"), 2_000_000
+    places: dict[str, str] = {}
     folder.mkdir()
     for first in range(0, count, 5000):
         shard = f"model-{first // 5000 + 1:05}-of-{count // 5000:05}.safetensors"
         header = {
-            layer_name(first + n): {"dtype": "BF16", "shape": [1000, 1000], "data_offsets": [n * size, (n + 1) * size]}
+            layer_name(first + n): {
+                "dtype": "BF16",
+                "shape": [1000, 1000],
+                "data_offsets": [n * size, (n + 1) * size],
+            }
             for n in range(5000)
         }
         text = json.dumps(header).encode()

@@ -31,7 +31,9 @@ def plain(model: Model) -> Contender:
 
 def squash(model: Model) -> Contender:
     action = ["numpy_load", "mnt", model.folder]
-    return Contender("squashfuse_ll", action, model.digest, ["squashfuse_ll", model.image], cached=[model.image])
+    return Contender(
+        "squashfuse_ll", action, model.digest, ["squashfuse_ll", model.image], cached=[model.image]
+    )
 
 
 def again(contender: Contender) -> Contender:
@@ -64,10 +66,22 @@ def reading(program: str, new_program: str | None) -> Iterator[Row]:
     yield Row(first, 0.7, lambda: [ours(program, big()), library(big()), plain(big()), squash(big())])
     if new_program:
         yield Row(f"{first}, libfuse 3.18", 0.45, lambda: [ours(new_program, big()), library(big())])
-    yield Row("The same load again", 1.3, lambda: [again(ours(program, big())), plain(big()), again(squash(big()))])
-    yield Row("The same from a cold cache", 0.9, lambda: [cold(ours(program, big())), cold(library(big())), cold(squash(big()))])
-    yield Row("First load, 256 MiB BF16 as float32", 1.1, lambda: [ours(program, data.bfloat()), library(data.bfloat())])
-    yield Row("5,000 tensors of 4 KiB", 0.8, lambda: [ours(program, small()), squash(small()), plain(small())])
+    yield Row(
+        "The same load again", 1.3, lambda: [again(ours(program, big())), plain(big()), again(squash(big()))]
+    )
+    yield Row(
+        "The same from a cold cache",
+        0.9,
+        lambda: [cold(ours(program, big())), cold(library(big())), cold(squash(big()))],
+    )
+    yield Row(
+        "First load, 256 MiB BF16 as float32",
+        1.1,
+        lambda: [ours(program, data.bfloat()), library(data.bfloat())],
+    )
+    yield Row(
+        "5,000 tensors of 4 KiB", 0.8, lambda: [ours(program, small()), squash(small()), plain(small())]
+    )
     yield Row(
         "Mount 100,000 tensors",
         0.9,
@@ -91,9 +105,16 @@ def writing(program: str) -> Iterator[Row]:
     yield Row(
         "Save 1 GiB in 32 files and unmount",
         1.3,
-        lambda: [saving(program, gib), Contender("save_file, fsync", ["library_save", str(gib)], data.weights_digest(gib))],
+        lambda: [
+            saving(program, gib),
+            Contender("save_file, fsync", ["library_save", str(gib)], data.weights_digest(gib)),
+        ],
     )
-    yield Row("The same in Fortran order", 2.0, lambda: [saving(program, gib, "F"), saving(program, gib, name="C order")])
+    yield Row(
+        "The same in Fortran order",
+        2.0,
+        lambda: [saving(program, gib, "F"), saving(program, gib, name="C order")],
+    )
 
     def renaming() -> list[Contender]:
         model = data.two_gib()

@@ -6,7 +6,7 @@ import subprocess
 import sys
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -87,7 +87,7 @@ def run(contender: Contender, watch_memory: bool) -> Sample:
     prepare_cache(contender)
     peaks = [0]
     try:
-        with watching(peaks) if watch_memory else suppress():
+        with watching(peaks) if watch_memory else nullcontext():
             result = run_client(contender)
     finally:
         if os.path.ismount("mnt"):

@@ -54,7 +54,8 @@ def journals():
         f"{start}put e 16877 {times} - - - - 0\nput e/n.npy 33188 {times} :a :1-n :2-s :BF16 1\n"
         f"move d e/d 16877 {times} - - - - 0\nremove a.npy\npublish 1 :boot\nsynced\n"
     ).encode()
-    yield f"{start}clear\nput  16877 {times} - - - - 0\nput m%20 33188 {times} :__metadata__ - - - 0\n!".encode()
+    start += f"clear\nput  16877 {times} - - - - 0\n"
+    yield f"{start}put m%20 33188 {times} :__metadata__ - - - 0\n!".encode()
 
 
 def names():

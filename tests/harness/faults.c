@@ -2,6 +2,7 @@
  *
  *   TM_FAULT=KIND:N   at the Nth call: ENOSPC, EIO, short (half a write, then ENOSPC) or kill
  *   TM_DENY=a,b       these calls always fail as unsupported
+ *   TM_PAUSE=FILE     copy_file_range waits while FILE exists
  *   TM_TRACE=FILE     append a line for each call: its name and its paths
  */
 #include <errno.h>
@@ -21,7 +22,8 @@ static atomic_bool disk_filled;
 
 static void trace(const char *call, int fd, const char *path, const char *other)
 {
-    FILE *log = getenv("TM_TRACE") ? fopen(getenv("TM_TRACE"), "ae") : NULL;
+    const char *log_path = getenv("TM_TRACE");
+    FILE *log = log_path ? fopen(log_path, "ae") : NULL;
     if (!log)
         return;
     g_autofree char *link = g_strdup_printf("/proc/self/fd/%d", fd);
@@ -34,6 +36,9 @@ static void trace(const char *call, int fd, const char *path, const char *other)
 static bool fails(const char *call, int fd, const char *path, const char *other, size_t *size)
 {
     trace(call, fd, path, other);
+    const char *pause = strcmp(call, "copy_file_range") == 0 ? getenv("TM_PAUSE") : NULL;
+    while (pause && access(pause, F_OK) == 0)
+        g_usleep(1000);
     const char *denied = getenv("TM_DENY");
     if (denied && strstr(denied, call)) {
         errno = EOPNOTSUPP;

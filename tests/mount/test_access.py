@@ -68,7 +68,8 @@ def test_with_allow_other_the_modes_decide():
         ./tm m mnt -O out -o allow_other --no-autosave
         other cat mnt/a.npy > /dev/null; other ./tm status mnt; other sync mnt
         fails other rm -f mnt/a.npy; fails other ./tm commit mnt; [ ! -e out ]
-        chmod 777 mnt; other cp mnt/a.npy mnt/b.npy; other ./tm commit mnt; fails other ./tm unmount --discard mnt
+        chmod 777 mnt; other cp mnt/a.npy mnt/b.npy; other ./tm commit mnt
+        fails other ./tm unmount --discard mnt
         chmod 700 mnt; fails other ./tm status mnt; ./tm unmount mnt
     """)
     assert set(load("out")) == {"a", "b"}
@@ -76,7 +77,9 @@ def test_with_allow_other_the_modes_decide():
 
 @pytest.mark.parametrize("options", ["", "--raw", "--tree", "--align 4096"])
 def test_without_fuse_extract_and_pack_give_the_canonical_file(options):
-    order = "U64 I64 F64 C64 F32 U32 I32 BF16 F16 U16 I16 F8_E5M2FNUZ F8_E4M3FNUZ F8_E8M0 F8_E4M3 F8_E5M2 I8 U8"
+    order = (
+        "U64 I64 F64 C64 F32 U32 I32 BF16 F16 U16 I16 F8_E5M2FNUZ F8_E4M3FNUZ F8_E8M0 F8_E4M3 F8_E5M2 I8 U8"
+    )
     types = [*order.split(), "F6_E3M2", "F6_E2M3", "F4", "BOOL"]
     assert set(types) == set(BITS) > set(NUMPY_NAMES)
     Path("m").write_bytes(laid_out(every_type(types)))

@@ -13,7 +13,19 @@ import numpy as np
 import pytest
 from harness import BINARY, MIB, Mount, read_folder, sh, tm, wait_until
 from judges import (
-    BF16, all_stored, entry, every_type, f32, framed, load, metadata_of, npy, reference, save, save_sharded, values,
+    BF16,
+    all_stored,
+    entry,
+    every_type,
+    f32,
+    framed,
+    load,
+    metadata_of,
+    npy,
+    reference,
+    save,
+    save_sharded,
+    values,
 )  # fmt: skip
 
 
@@ -34,7 +46,10 @@ def test_ls():
             dict(name="l.2", dtype="BF16", shape=[3], bytes=6),
             dict(name="l.10", dtype="F32", shape=[2, 500], bytes=4000),
         ],
-        "types": {"BF16": dict(tensors=1, parameters=3, bytes=6), "F32": dict(tensors=1, parameters=1000, bytes=4000)},
+        "types": {
+            "BF16": dict(tensors=1, parameters=3, bytes=6),
+            "F32": dict(tensors=1, parameters=1000, bytes=4000),
+        },
         "total": dict(tensors=2, parameters=1003, bytes=4006),
         "metadata": {"k": "v"},
     }
@@ -57,7 +72,9 @@ def test_stats_and_check_agree_with_numpy():
             assert figures == [None] * 4
         else:
             finite = array[np.isfinite(array)].astype(np.float64)
-            assert figures == pytest.approx([finite.min(), finite.max(), finite.mean(), finite.std()], rel=1e-9)
+            assert figures == pytest.approx(
+                [finite.min(), finite.max(), finite.mean(), finite.std()], rel=1e-9
+            )
 
 
 def test_check():
@@ -80,7 +97,9 @@ def test_diff():
     metadata = [dict(key="k", value=["1", "2"]), dict(key="x", value=["y", None])]
     assert result == dict(added=["new"], removed=["gone"], metadata=metadata, same=False)
     assert changed.pop("s") == dict(dtype=["F32", "F32"], shape=[[2, 3], [3, 2]])
-    figures = {name: (each["dtype"][1], each["differing"], each["max_difference"]) for name, each in changed.items()}
+    figures = {
+        name: (each["dtype"][1], each["differing"], each["max_difference"]) for name, each in changed.items()
+    }
     assert figures == dict(big=("U64", 1, 1), t=("BF16", 0, None), v=("F32", 2, 2))
     assert "v: 2 of 20000 values differ, by at most 2\n" in tm("diff", "a", "b", code=1).stdout
     assert tm("diff", "a", "a").stdout == "" and as_json("diff", "b", "b")["same"]
@@ -135,7 +154,9 @@ def test_pack_merges_reshards_casts_and_repairs():
 def test_ctrl_c_leaves_no_partial_file(command):
     sparse_model(8 << 30)
     os.mkdir("d")
-    process = subprocess.Popen([BINARY, *command.split()], preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
+    process = subprocess.Popen(
+        [BINARY, *command.split()], preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
+    )
     wait_until(lambda: any(file.is_file() and file.stat().st_size > MIB for file in Path("d").rglob("*")))
     process.send_signal(signal.SIGINT)
     assert process.wait() == -signal.SIGINT and os.listdir("d") == []
@@ -163,7 +184,9 @@ def test_progress_shows_on_a_terminal():
 
 
 @pytest.mark.heavy
-@pytest.mark.parametrize("command", ["ls --stats m", "check m", "diff m m", "extract m d", "pack --cast BF16 -O o m"])
+@pytest.mark.parametrize(
+    "command", ["ls --stats m", "check m", "diff m m", "extract m d", "pack --cast BF16 -O o m"]
+)
 def test_memory_is_constant(command):
     sparse_model(256 * MIB)
     tm(*command.split(), preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_AS, (48 * MIB, 48 * MIB)))
@@ -173,7 +196,11 @@ def test_names_never_drive_the_terminal():
     name = "a\x1b[2J\x9b\x7f\0\n\u202e"
     save("m", {name: f32(1) * np.nan}, {name: name})
     save("e", {})
-    outputs = [tm(*c.split(), *form, code=None).stdout for c in ("ls m", "check m", "diff e m") for form in ([], ["--json"])]
+    outputs = [
+        tm(*c.split(), *form, code=None).stdout
+        for c in ("ls m", "check m", "diff e m")
+        for form in ([], ["--json"])
+    ]
     mount = Mount("m", "-O", "out", "--no-autosave")
     os.rename(next(mount.path.glob("*.npy")), mount / "\x1b[0m")
     outputs += [tm("status", "mnt").stdout, tm("status", "--json", "mnt").stdout]

@@ -68,7 +68,9 @@ def test_8_writers_and_8_readers(output):
                 want = source | all_stored({f"w{n}": np.full(SIZE, rounds[n], np.float32) for n in range(8)})
                 # In place, autosave only takes additions, as those of the first phase are.
                 if output == "out" or phase == 0:
-                    wait_until(lambda want=want: os.path.exists(output) and check_archive(output, source) == want)
+                    wait_until(
+                        lambda want=want: os.path.exists(output) and check_archive(output, source) == want
+                    )
         finally:
             stop.set()
         for reader in readers:

@@ -11,7 +11,9 @@ from judges import BF16, all_stored, f32, load, metadata_of, npy, reference, sav
 
 
 def test_the_summary_and_an_untouched_source():
-    arrays = {name: f32(4, start=number) for number, name in enumerate(["keep", "old", "gone", "over", "type"])}
+    arrays = {
+        name: f32(4, start=number) for number, name in enumerate(["keep", "old", "gone", "over", "type"])
+    }
     save("m", arrays, {"k": "v"})
     before = Path("m").read_bytes()
     mount = Mount("m", "-O", "out", "--no-autosave")
@@ -34,7 +36,10 @@ def test_the_summary_and_an_untouched_source():
 
 
 def test_tree_strips_a_prefix_and_drops_a_subtree():
-    save("m", {"model.diffusion_model.in.0.w": f32(1), "model.diffusion_model.b": f32(2), "optimizer.m.0": f32(3)})
+    save(
+        "m",
+        {"model.diffusion_model.in.0.w": f32(1), "model.diffusion_model.b": f32(2), "optimizer.m.0": f32(3)},
+    )
     mount = Mount("m", "-O", "out", "--tree", "--no-autosave")
     sh("cd mnt; mv model/diffusion_model/* .; rm -r optimizer")
     assert not os.listdir(Path(mount.status()["work_folder"], "staged"))
@@ -62,7 +67,10 @@ def test_editing_in_place_through_a_mapping(dtype):
 def test_a_reader_sees_what_a_writer_changes():
     save("m", {"w": f32(9000)})
     mount = Mount("m", "-O", "out")
-    with open(mount / "w.npy", "rb", buffering=0) as reader, open(mount / "w.npy", "wb", buffering=0) as writer:
+    with (
+        open(mount / "w.npy", "rb", buffering=0) as reader,
+        open(mount / "w.npy", "wb", buffering=0) as writer,
+    ):
         for start in range(3):
             os.pwrite(writer.fileno(), npy(f32(9000, start=start)), 0)
             assert os.pread(reader.fileno(), MIB, 0) == npy(f32(9000, start=start))

@@ -27,8 +27,19 @@ def rclone():
             processes.append(subprocess.Popen(serve, env=environment, stderr=log))
         wait_until(lambda: address in Path("server.log").read_text())
         os.mkdir("remote")
-        mount = ["rclone", "mount", ":webdav:", "remote", "--webdav-url", f"http://{address}", "--cache-dir", "cache"]
-        processes.append(subprocess.Popen([*mount, "-vv", "--log-file", "mount.log", *options], env=environment))
+        mount = [
+            "rclone",
+            "mount",
+            ":webdav:",
+            "remote",
+            "--webdav-url",
+            f"http://{address}",
+            "--cache-dir",
+            "cache",
+        ]
+        processes.append(
+            subprocess.Popen([*mount, "-vv", "--log-file", "mount.log", *options], env=environment)
+        )
         wait_until(lambda: os.path.ismount("remote"))
 
     yield start

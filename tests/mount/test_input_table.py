@@ -15,8 +15,21 @@ import pytest
 import safetensors
 from harness import Mount, read_folder, sh, tm
 from judges import (
-    BITS, Stored, entry, f32, framed, laid_out, load, metadata_of, npy, parse, random_tensor, reference, save,
-    save_sharded, stored,
+    BITS,
+    Stored,
+    entry,
+    f32,
+    framed,
+    laid_out,
+    load,
+    metadata_of,
+    npy,
+    parse,
+    random_tensor,
+    reference,
+    save,
+    save_sharded,
+    stored,
 )  # fmt: skip
 
 DATA = f32(2).tobytes()
@@ -45,7 +58,10 @@ WARNS = {
     "gaps": (framed({"w": entry("F32", [2], 4, 12)}, b"gap!" + DATA), ONE),
     "NUL": (framed(TEXT + "\0\0", DATA), ONE),
     "'f32' is not standard": (framed({"w": entry("f32", [2], 0, 8)}, DATA), ONE),
-    "'bfloat16' is not standard": (framed({"w": entry("bfloat16", [4], 0, 8)}, DATA), {"w": Stored("BF16", (4,), DATA)}),
+    "'bfloat16' is not standard": (
+        framed({"w": entry("bfloat16", [4], 0, 8)}, DATA),
+        {"w": Stored("BF16", (4,), DATA)},
+    ),
 }
 
 
@@ -59,7 +75,10 @@ def zipped():
 REFUSED = [
     (framed(TEXT, DATA[:3]), ["truncated", "5 of", "--salvage"]),
     (framed(TEXT, DATA)[:20], ["truncated inside the header", f"{len(TEXT) - 12} bytes"]),
-    (b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n", ["git-lfs pointer", "git lfs pull"]),
+    (
+        b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n",
+        ["git-lfs pointer", "git lfs pull"],
+    ),
     (b"\n<!DOCTYPE html><html>Not found</html>", ["HTML page"]),
     (zipped(), ["zip archive"]),
     (pickle.dumps({"w": 1}, 2), ["pickle"]),
@@ -70,7 +89,10 @@ REFUSED = [
     (bytes(999), ["zeros"]),
     (b'{"error": "not found"}', ["JSON", "weight_map"]),
     (framed(TEXT[:-1] + "," + TEXT[1:], DATA), ["duplicate", "'w'"]),
-    (framed(TEXT[:-1] + "," + json.dumps({"w": entry("F32", [2], 8, 16)})[1:], DATA * 2), ["duplicate", "'w'"]),
+    (
+        framed(TEXT[:-1] + "," + json.dumps({"w": entry("F32", [2], 8, 16)})[1:], DATA * 2),
+        ["duplicate", "'w'"],
+    ),
     (framed({"w": W, "v": entry("F32", [2], 4, 12)}, DATA * 2), ["overlap", "'w'", "'v'"]),
     (framed({"w": entry("F32", [3], 0, 8)}, DATA), ["'w'", "needs 12 bytes"]),
     (framed({"w": entry("F32", [2**40, 2**40], 0, 8)}, DATA), ["'w'", "overflows"]),
@@ -184,7 +206,7 @@ def random_archive(rng):
     for _ in range(rng.randrange(4)):
         dtype = rng.choice(list(BITS))
         shape = [rng.randrange(4) for _ in range(rng.randrange(3))] + [4] * (BITS[dtype] < 8)
-        name = "".join(rng.choices("ab./%\\\"é\0😀 ", k=rng.randrange(4)))
+        name = "".join(rng.choices('ab./%\\"é\0😀 ', k=rng.randrange(4)))
         tensors[name] = random_tensor(numbers, dtype, shape)
     data = laid_out(tensors)
     length = 8 + int.from_bytes(data[:8], "little")
@@ -197,7 +219,23 @@ def random_archive(rng):
 
 
 def mutate(rng, text):
-    pieces = [b" ", b"0", b"1", b",", b'"', b"\\", b"-", b".", b"e", b"]", b"}", b"\t", b"\xc3", b'"x":[1e2,{}],', b"\\u0041"]
+    pieces = [
+        b" ",
+        b"0",
+        b"1",
+        b",",
+        b'"',
+        b"\\",
+        b"-",
+        b".",
+        b"e",
+        b"]",
+        b"}",
+        b"\t",
+        b"\xc3",
+        b'"x":[1e2,{}],',
+        b"\\u0041",
+    ]
     for _ in range(rng.choice([0, 1, 1, 1, 2])):
         at = rng.randrange(len(text) + 1)
         text[at : at + rng.randrange(2)] = rng.choice([*pieces, b"", rng.randbytes(1)])

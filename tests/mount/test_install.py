@@ -13,8 +13,8 @@ pytestmark = [needs_root, pytest.mark.heavy]
 OVERLAY = """
     mkdir layers; mount -t tmpfs tmpfs layers
     for top in usr etc var; do
-        mkdir layers/$top layers/$top.work
-        mount -t overlay overlay -o lowerdir=/$top,upperdir=$PWD/layers/$top,workdir=$PWD/layers/$top.work /$top
+        layer=$PWD/layers/$top; mkdir $layer $layer.work
+        mount -t overlay overlay -o lowerdir=/$top,upperdir=$layer,workdir=$layer.work /$top
     done
     mount -t tmpfs tmpfs /run
     export PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
@@ -31,7 +31,7 @@ USE = """
     mount point; cmp point/a.npy a.npy; umount point; [ ! -e point/a.npy ]
     mount point; (cd point; umount -l $PWD); [ ! -e point/a.npy ]
 
-    chmod 777 layers; mkdir -m 777 /run/user; mknod -m 666 layers/fuse c 10 229; mount --bind layers/fuse /dev/fuse
+    mkdir -m 777 /run/user; mknod -m 666 layers/fuse c 10 229; mount --bind layers/fuse /dev/fuse
     echo "none /run/user/mnt fuse.tensormount noauto,user,output=/run/user/out 0 0" >> /etc/fstab
     setpriv --reuid 65534 --regid 65534 --clear-groups sh -ec \\
         'cd /run/user; mkdir mnt; mount mnt; cat > mnt/u.npy; umount mnt; cp out at-once' < a.npy

@@ -12,7 +12,9 @@ from harness import SANITIZED
 from judges import f32, load, npy, reference, save, stored, values
 
 FOLDERS = ["d", "e", "d/e"]
-FILES = [folder + name for folder in ("", "", "d/", "e/", "d/e/") for name in ("a.npy", "b.npy", "c.npy", "t")]
+FILES = [
+    folder + name for folder in ("", "", "d/", "e/", "d/e/") for name in ("a.npy", "b.npy", "c.npy", "t")
+]
 HEADER = 128
 
 
@@ -65,7 +67,10 @@ class Model:
             except OSError as error:
                 results.append((error.errno, None))
         # Where a rename is wrong in two ways, either error may come first.
-        assert results[0][0] == results[1][0] or (call == "rename" and results[0][0] and results[1][0]), (call, arguments)
+        assert results[0][0] == results[1][0] or (call == "rename" and results[0][0] and results[1][0]), (
+            call,
+            arguments,
+        )
         return None if results[0][0] else [result for _, result in results]
 
     def change(self, call, path, *arguments):
@@ -88,7 +93,9 @@ class Model:
         self.change("save", path, *filter(None, [data[:cut], data[cut:]]))
 
     def op_patch(self, path):
-        self.change("patch", path, HEADER + self.rng.randrange(40), self.rng.randbytes(self.rng.randrange(1, 9)))
+        self.change(
+            "patch", path, HEADER + self.rng.randrange(40), self.rng.randbytes(self.rng.randrange(1, 9))
+        )
 
     def op_truncate(self, path):
         self.change("truncate", path, self.rng.choice([0, self.rng.randrange(200)]))
@@ -170,7 +177,18 @@ class Model:
         assert self.ours.snapshot() == self.plain.snapshot()
 
     def run(self, count):
-        weights = dict(save=60, patch=15, truncate=10, read=20, unlink=25, rename=40, folder=15, handle=8, commit=5, remount=1)
+        weights = dict(
+            save=60,
+            patch=15,
+            truncate=10,
+            read=20,
+            unlink=25,
+            rename=40,
+            folder=15,
+            handle=8,
+            commit=5,
+            remount=1,
+        )
         for name in self.rng.choices(list(weights), list(weights.values()), k=count):
             getattr(self, f"op_{name}")(self.rng.choice(FILES))
         self.op_remount(None)

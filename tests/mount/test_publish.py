@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from harness import BINARY, MIB, Mount, end_process, mounts_below, needs_root, run, sh, tm, wait_until
+from harness import BINARY, FAULTY, MIB, Mount, end_process, mounts_below, needs_root, run, sh, tm, wait_until
 from judges import all_stored, f32, load, npy, save
 
 # Long enough for an autosave that must not happen.
@@ -48,7 +48,9 @@ def test_the_foreground_process_returns_the_result():
     assert "left out note" in process.communicate()[1] and process.returncode == 3
 
 
-@pytest.mark.parametrize("after", ["tensormount ls out", "tensormount out ro; ls ro", "tensormount -O out rw; ls rw"])
+@pytest.mark.parametrize(
+    "after", ["tensormount ls out", "tensormount out ro; ls ro", "tensormount -O out rw; ls rw"]
+)
 def test_a_command_waits_for_the_publish_after_fusermount(after):
     mount = Mount("-O", "out")
     np.save(mount / "late.npy", f32(32, MIB))
@@ -80,10 +82,45 @@ def test_autosave_over_an_existing_archive_only_adds():
     assert set(load("out")) == {"a", "w"} and os.listdir() == ["out"]
 
 
+def paused_mount(*arguments):
+    """A mount whose publishes stand still for as long as the file `pause` exists."""
+    save("m", {"a": f32(9000)})
+    Path("pause").touch()
+    environment = os.environ | {"TM_PAUSE": os.path.abspath("pause")}
+    mount = Mount("m", "-O", "out", *arguments, binary=FAULTY, env=environment)
+    np.save(mount / "w.npy", f32(3))
+    return mount
+
+
+def test_a_change_abandons_an_autosave():
+    mount = paused_mount()
+    wait_until(lambda: mount.status()["publishing"])
+    with open(mount / "x.npy", "wb"):
+        os.unlink("pause")
+        wait_until(lambda: not mount.status()["publishing"])
+        assert not Path("out").exists() and not Path(".out.tensormount/output.tmp").exists()
+    wait_until(Path("out").exists)
+
+
+def test_during_a_publish_the_mount_works_and_other_commands_wait():
+    mount = paused_mount("--no-autosave")
+    with subprocess.Popen([BINARY, "commit", "mnt"]) as commit:
+        wait_until(lambda: mount.status()["publishing"])
+        listing = subprocess.Popen([BINARY, "ls", "out", "w"])
+        assert np.array_equal(np.load(mount / "a.npy"), f32(9000))
+        np.save(mount / "w.npy", f32(4))
+        os.unlink("pause")
+    assert (commit.returncode, listing.wait()) == (0, 0) and load("out")["w"].shape == (3,)
+    mount.unmount()
+    assert load("out")["w"].shape == (4,)
+
+
 def test_where_there_is_no_autosave():
     save("m", {"a": f32(1)})
     old = save("forced", {"old": f32(1)})
-    for number, options in enumerate([["-O", "out", "--no-autosave"], ["-O", "dir/"], ["-O", "forced", "--force"]]):
+    for number, options in enumerate(
+        [["-O", "out", "--no-autosave"], ["-O", "dir/"], ["-O", "forced", "--force"]]
+    ):
         np.save(Mount("m", *options, at=f"mnt{number}") / "w.npy", f32(1))
     time.sleep(QUIET)
     assert not Path("out").exists() and not Path("dir").exists() and load("forced") == old
@@ -192,7 +229,9 @@ def test_a_full_disk():
 
 
 @needs_root
-@pytest.mark.parametrize("edit", ["n.load('mnt/big.npy', 'r+')", "n.lib.format.open_memmap('mnt/big.npy', 'w+', 'f4', (2**21,))"])
+@pytest.mark.parametrize(
+    "edit", ["n.load('mnt/big.npy', 'r+')", "n.lib.format.open_memmap('mnt/big.npy', 'w+', 'f4', (2**21,))"]
+)
 def test_pages_lost_on_a_full_disk_are_never_published_as_zeros(edit):
     sh("mkdir disk; mount -t tmpfs -o size=20m tmpfs disk; head -c 16M /dev/zero > disk/ballast")
     tensors = save("m", {"big": f32(2 * MIB)})

@@ -13,9 +13,9 @@ from harness import MIB, Mount, read_folder, run, sh, tm
 from judges import BF16, NATIVE, entry, every_type, f32, framed, load, npy, reference, save, values
 
 ODD_NAMES = [
-    "", "a b:0", "層.вес", "../a", "/abs", "a//b", "dir/", ".", "..", ".hidden", "\0", "a\nb\x1b[2J", "%", "%2E",
-    "50%", "x.npy/y", "x", "x/z", "__metadata__.json/q", "n" * 300, "n" * 301, "é" * 200 + "/w", "d/" * 3000,
-    "a.b", "a.b.c", "a..b", "." * 100,
+    "", "a b:0", "層.вес", "../a", "/abs", "a//b", "dir/", ".", "..", ".hidden", "\0", "a\nb\x1b[2J",
+    "%", "%2E", "50%", "x.npy/y", "x", "x/z", "__metadata__.json/q", "n" * 300, "n" * 301,
+    "é" * 200 + "/w", "d/" * 3000, "a.b", "a.b.c", "a..b", "." * 100,
 ]  # fmt: skip
 
 
@@ -46,7 +46,9 @@ def test_listing_and_attributes():
     file = mount / "layers.2.w.npy"
     info = file.stat()
     assert (info.st_mode, info.st_mtime_ns, info.st_uid) == (0o100644, 1_234_567_890_123_456_789, os.getuid())
-    attributes = {key.removeprefix("user.tensor."): os.getxattr(file, key).decode() for key in os.listxattr(file)}
+    attributes = {
+        key.removeprefix("user.tensor."): os.getxattr(file, key).decode() for key in os.listxattr(file)
+    }
     offset = int(attributes.pop("offset"))
     assert attributes == dict(name="layers.2.w", dtype="BF16", shape="[2]", source=os.path.abspath("m"))
     assert Path("m").read_bytes()[offset : offset + 4] == f32(2).astype(BF16).tobytes()
@@ -119,7 +121,9 @@ def test_random_reads_from_eight_processes():
     rng = np.random.default_rng(2)
     numbers = rng.integers(0, 0x70, 600_000, np.uint8).tobytes()
     small = every_type(["F32", "BF16", "F8_E4M3", "F4"])
-    tensors = {n: t._replace(shape=(len(numbers) * 60 // len(t.data),), data=numbers) for n, t in small.items()}
+    tensors = {
+        n: t._replace(shape=(len(numbers) * 60 // len(t.data),), data=numbers) for n, t in small.items()
+    }
     save("m", tensors)
     mount = Mount("m")
     os.mkdir("expected")
@@ -159,7 +163,9 @@ def test_a_source_replaced_by_rename_keeps_serving():
 
 
 @pytest.mark.parametrize("dtype", [np.float32, BF16])
-@pytest.mark.parametrize("damage", ["truncate -s 5000 m", "dd if=/dev/urandom of=m seek=9 count=1 conv=notrunc"])
+@pytest.mark.parametrize(
+    "damage", ["truncate -s 5000 m", "dd if=/dev/urandom of=m seek=9 count=1 conv=notrunc"]
+)
 def test_a_source_changed_under_the_mount_gives_eio(dtype, damage):
     save("m", {"a": f32(8, MIB).astype(dtype)})
     os.utime("m", (1, 1))

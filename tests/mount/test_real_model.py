@@ -11,10 +11,14 @@ from judges import load, metadata_of, reference, values
 
 
 @pytest.mark.hub
-@pytest.mark.parametrize("model", os.environ.get("TM_MODELS", "sentence-transformers/all-MiniLM-L6-v2").split())
+@pytest.mark.parametrize(
+    "model", os.environ.get("TM_MODELS", "sentence-transformers/all-MiniLM-L6-v2").split()
+)
 def test_a_snapshot_reads_right_and_copies_exactly(model):
     try:
-        snapshot = huggingface_hub.snapshot_download(model, allow_patterns=["model.safetensors", "config.json"])
+        snapshot = huggingface_hub.snapshot_download(
+            model, allow_patterns=["model.safetensors", "config.json"]
+        )
     except (OSError, huggingface_hub.errors.HfHubHTTPError) as error:
         pytest.skip(f"the hub is out of reach: {error}")
     file = Path(snapshot, "model.safetensors")

@@ -1,6 +1,7 @@
 """Resuming after a crash, on real mounts."""
 
 import contextlib
+import hashlib
 import os
 import random
 import shutil
@@ -19,7 +20,11 @@ COMMANDS = {"new": ["m", "-O", "out"], "in place": ["m", "-O", "m"], "continued"
 @pytest.mark.parametrize("commits", [0, 1, 2])
 @pytest.mark.parametrize("command", COMMANDS.values(), ids=COMMANDS)
 def test_the_same_command_resumes(command, commits):
-    save("m", {"a": f32(3), "b": f32(3, start=1), "c": f32(3).astype(BF16), "d": f32(4), "e": f32(5)}, {"k": "v"})
+    save(
+        "m",
+        {"a": f32(3), "b": f32(3, start=1), "c": f32(3).astype(BF16), "d": f32(4), "e": f32(5)},
+        {"k": "v"},
+    )
     mount = Mount(*command, "--no-autosave")
     edits = ["mv a.npy t; mv b.npy a.npy; mv t b.npy; mv d.npy d.bak", "mkdir s; mv a.npy s/; rm e.npy"]
     for number, edit in enumerate(edits):
@@ -46,7 +51,11 @@ def test_the_same_command_resumes(command, commits):
         ("", [], "another source"),
         ("", ["m", "--tree"], "without --tree"),
         ("echo theirs > out", ["m"], "another program"),
-        ("echo 'tensormount-work 2 '$(printf 'tensormount-work 2' | md5sum | cut -c-8) > .out.*/journal", ["m"], "newer"),
+        (
+            "echo 'tensormount-work 2 '$(printf 'tensormount-work 2' | md5sum | cut -c-8) > .out.*/journal",
+            ["m"],
+            "newer",
+        ),
     ],
 )
 def test_a_resume_that_would_be_wrong_is_refused(meddling, arguments, cause):
@@ -60,6 +69,22 @@ def test_a_resume_that_would_be_wrong_is_refused(meddling, arguments, cause):
     assert cause in stderr and ".out.tensormount/staged" in stderr
     assert "unpublished work" in tm("pack", "--force", "-O", "out", "m", code=1).stderr
     assert read_folder(".out.tensormount/staged") == {"1-mine.npy": npy(f32(2))}
+
+
+def test_after_a_power_cut_at_unmount_the_output_stands():
+    """The last publish does not sync the staged files, so after a restart they must not be trusted."""
+    mount = Mount("-O", "out")
+    np.save(mount / "w.npy", f32(9))
+    with open(mount / "w.npy", "rb"):
+        mount.unmount(code=1)
+    mount.kill()
+    journal = Path(".out.tensormount/journal")
+    *lines, last = journal.read_text().splitlines()
+    last = last.split(":")[0] + ":an-earlier-boot"
+    journal.write_text("\n".join([*lines, f"{last} {hashlib.md5(last.encode()).hexdigest()[:8]}\n"]))
+    os.truncate(".out.tensormount/staged/1-w.npy", 0)
+    Mount("-O", "out").unmount()
+    assert load("out") == all_stored({"w": f32(9)})
 
 
 def test_a_work_folder_of_version_1_resumes():
@@ -124,7 +149,9 @@ def test_sigkill_at_random_moments(output):
 def test_the_order_of_fsync_and_rename(output):
     save("m", {"a": f32(1)})
     here = os.getcwd()
-    mount = Mount("m", "-O", output, "--no-autosave", binary=FAULTY, env=os.environ | {"TM_TRACE": f"{here}/log"})
+    mount = Mount(
+        "m", "-O", output, "--no-autosave", binary=FAULTY, env=os.environ | {"TM_TRACE": f"{here}/log"}
+    )
     np.save(mount / "w.npy", f32(2))
     os.unlink("log")
     mount.commit()
@@ -133,7 +160,14 @@ def test_the_order_of_fsync_and_rename(output):
     journal = ["fsync WORK/journal"] if output == "out" else ["fsync WORK/journal.next", "fsync WORK"]
     switch = [] if output == "out" else ["rename WORK/journal.next WORK/journal", "fsync WORK"]
     staged = ["fsync WORK/staged/1-w.npy", "fsync WORK/staged"]
-    assert steps == ["fsync WORK/output.tmp", *staged, *journal, f"rename WORK/output.tmp ./{output}", "fsync .", *switch]
+    assert steps == [
+        "fsync WORK/output.tmp",
+        *staged,
+        *journal,
+        f"rename WORK/output.tmp ./{output}",
+        "fsync .",
+        *switch,
+    ]
     assert log.rindex("copy_file_range WORK/output.tmp") < log.index("fsync WORK/output.tmp")
 
 

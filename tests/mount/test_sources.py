@@ -57,7 +57,9 @@ def test_several_checkpoints_are_subfolders():
     tm("extract", "--tree", "p", "copy")
     assert read_folder("copy") == shown
     assert json.loads(shown.pop("unet/__metadata__.json")) == {"k": "v"}
-    want = {f"{part}/a/w.npy": npy(f32(n)) for n, part in enumerate(["unet", "vae/model", "vae/model.fp16"], 1)}
+    want = {
+        f"{part}/a/w.npy": npy(f32(n)) for n, part in enumerate(["unet", "vae/model", "vae/model.fp16"], 1)
+    }
     assert shown == want | {f"text/{name}": data for name, data in FILES.items()}
     assert "read-only" in tm("p", "rw", "-O", "out", code=1).stderr
 
@@ -103,7 +105,9 @@ def test_a_missing_shard(also):
 def test_more_shards_than_open_files(hard):
     tensors = save_sharded("d", [{f"t{n}": f32(2, start=n)} for n in range(1100)])
     hard = min(hard, resource.getrlimit(resource.RLIMIT_NOFILE)[1])
-    mount = Mount("d", "-O", "out", preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (256, hard)))
+    mount = Mount(
+        "d", "-O", "out", preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (256, hard))
+    )
     assert read_folder("mnt") == {f"t{n}.npy": npy(f32(2, start=n)) for n in range(1100)}
     mount.unmount()
     assert load("out") == tensors
@@ -116,7 +120,9 @@ def test_500_000_tensors_in_a_terabyte():
     for shard in range(100):
         file = f"model-{shard + 1:05}-of-00100.safetensors"
         names = [f"model.layers.{shard}.mlp.experts.{n}.down_proj.weight_scale_inv" for n in range(5000)]
-        head = framed({name: entry("BF16", [1000, 1000], n * size, (n + 1) * size) for n, name in enumerate(names)})
+        head = framed(
+            {name: entry("BF16", [1000, 1000], n * size, (n + 1) * size) for n, name in enumerate(names)}
+        )
         with open(f"d/{file}", "wb") as sparse:
             sparse.write(head)
             sparse.seek(len(head) + 5000 * size - 2)

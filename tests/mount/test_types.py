@@ -9,8 +9,21 @@ import numpy as np
 import pytest
 from harness import Mount, sh, tm
 from judges import (
-    BF16, BITS, NUMPY_NAMES, WIDENED, Stored, every_type, f32, laid_out, load, npy, random_tensor, reference, save,
-    stored, values,
+    BF16,
+    BITS,
+    NUMPY_NAMES,
+    WIDENED,
+    Stored,
+    every_type,
+    f32,
+    laid_out,
+    load,
+    npy,
+    random_tensor,
+    reference,
+    save,
+    stored,
+    values,
 )  # fmt: skip
 
 
@@ -130,7 +143,9 @@ def test_cast_rounds_as_numpy_does(target):
     np.save(mount / "new.npy", singles.reshape(2, -1).T)
     summary = mount.unmount().stdout
     floats["new"] = singles.reshape(2, -1).T
-    want = {name: stored(array.astype(np.float32).astype(NUMPY_NAMES[target])) for name, array in floats.items()}
+    want = {
+        name: stored(array.astype(np.float32).astype(NUMPY_NAMES[target])) for name, array in floats.items()
+    }
     assert load("out") == want | others
     overflows = (np.isinf(singles.astype(NUMPY_NAMES[target])) & np.isfinite(singles)).sum()
     assert (f"new: {overflows} values overflowed {target}" in summary) == (target != "F32")

@@ -17,7 +17,9 @@ def help_options(*command):
 
 
 def test_the_help_lists_the_whole_table():
-    table = re.findall(r'^ {4}\{"([a-z-]+)", (?:0|\'.\'),', (ROOT / "src/cli/options.c").read_text(), re.MULTILINE)
+    table = re.findall(
+        r'^ {4}\{"([a-z-]+)", (?:0|\'.\'),', (ROOT / "src/cli/options.c").read_text(), re.MULTILINE
+    )
     assert help_options() == {f"--{name}" for name in table}
     assert re.findall(r"tensormount ([a-z]+) ", tm("-h").stdout) == COMMANDS
 
@@ -34,7 +36,9 @@ def accepted(*command):
     """The options that the program itself does not reject for this command."""
     takes_value = set(re.findall(r"(--[a-z-]+) [A-Z]{1,4} ", tm("-h").stdout))
     values = {"--cast": "F16", "--align": "64", "--max-shard-size": "1GB", "--options": "salvage"}
-    probes = {name: [name, values.get(name, "x")] if name in takes_value else [name] for name in help_options()}
+    probes = {
+        name: [name, values.get(name, "x")] if name in takes_value else [name] for name in help_options()
+    }
     return {name for name, words in probes.items() if tm(*command, *words, "-V", code=None).returncode == 0}
 
 
@@ -55,8 +59,9 @@ def test_completions_offer_what_each_command_takes(command):
 @pytest.mark.parametrize(
     "arguments",
     [
-        "", "only", "--nonsense a b", "-x a b", "a b --output", "a b --align 100", "a b --align 32", "a b --force",
-        "a b -O o --cast I8", "a b -O o --max-shard-size 5XB", "a b -O o --max-shard-size 0", "a b -o nonsense",
+        "", "only", "--nonsense a b", "-x a b", "a b --output", "a b --align 100", "a b --align 32",
+        "a b -O o --cast I8", "a b -O o --max-shard-size 5XB", "a b -O o --max-shard-size 0",
+        "a b --force", "a b -o nonsense",
         "a b -o tree=1", "a b -O o -o ro", "ls", "ls a --discard", "pack a", "cat a", "diff a b c", "commit",
     ],
 )  # fmt: skip

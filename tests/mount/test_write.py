@@ -11,7 +11,20 @@ from pathlib import Path
 import numpy as np
 import pytest
 from harness import MIB, Mount, read_folder, sh, tm
-from judges import BF16, NATIVE, every_type, f32, load, metadata_of, npy, npy_with, reference, save, stored, values
+from judges import (
+    BF16,
+    NATIVE,
+    every_type,
+    f32,
+    load,
+    metadata_of,
+    npy,
+    npy_with,
+    reference,
+    save,
+    stored,
+    values,
+)
 
 WRITERS = {
     "np.save": "python -c \"import numpy as n; n.save('mnt/w.npy', n.load('w.npy'))\"",
@@ -28,7 +41,7 @@ WRITERS = {
     "cat": "cat w.npy > mnt/w.npy",
     "cat twice": "head -c 50 w.npy > mnt/w.npy; tail -c +51 w.npy >> mnt/w.npy",
     "dd": "dd if=w.npy of=mnt/w.npy",
-    "dd backwards": "dd if=w.npy of=mnt/w.npy bs=64 skip=1 seek=1; dd if=w.npy of=mnt/w.npy bs=64 count=1 conv=notrunc",
+    "dd backwards": "d='dd if=w.npy of=mnt/w.npy bs=64'; $d skip=1 seek=1; $d count=1 conv=notrunc",
     "sed -i": "sed '1s/<f4/<i4/' w.npy > mnt/w.npy; sed -i '1s/<i4/<f4/' mnt/w.npy",
 }
 
@@ -104,10 +117,16 @@ def header(descr="'<f4'", shape="(6,)", order="False"):
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_whatever_header_numpy_accepts():
-    spellings = "f4 =f4 |f4 float32 <f ? <u1 d >e B int half >q L complex64 F b1 bool single ulonglong".split()
+    spellings = (
+        "f4 =f4 |f4 float32 <f ? <u1 d >e B int half >q L complex64 F b1 bool single ulonglong".split()
+    )
     headers = [header(repr(spelling)) for spelling in spellings]
     headers += [header(shape=shape) for shape in ("(6L,)", "(2,\n 3, )", "(0x6,)", "((6),)", "(+1_0,)", "()")]
-    headers += ['{"shape":(2,3),"fortran_order":True,"descr":"<i2"}', header() + " # note", header("u'<' 'f\\x34'")]
+    headers += [
+        '{"shape":(2,3),"fortran_order":True,"descr":"<i2"}',
+        header() + " # note",
+        header("u'<' 'f\\x34'"),
+    ]
     mount = Mount("-O", "out")
     arrays = {}
     for number, text in enumerate(headers):
@@ -165,7 +184,9 @@ def test_names_that_no_archive_can_hold():
     np.save(mount / "a/b.npy", f32(1))
     np.save(mount / "a.b.npy", f32(2))
     stderr = mount.unmount(code=3).stderr
-    assert "reserves" in stderr and "not valid UTF-8" in stderr and "a.b.npy: it names the same tensor" in stderr
+    assert (
+        "reserves" in stderr and "not valid UTF-8" in stderr and "a.b.npy: it names the same tensor" in stderr
+    )
     assert load("out") == {"a.b": stored(f32(1))} and read_folder("out.left-out") == {"a.b.npy": npy(f32(2))}
 
 
@@ -189,7 +210,9 @@ def test_metadata_as_editors_save_it(encoding, style):
     assert Path("out").read_bytes()[8:].startswith(b'{"__metadata__":{"b":"true","big":')
 
 
-@pytest.mark.parametrize("text", [b"", b"{", b"[]", b'{"a": {}}', b'{"a": null}', b'{"a": "\xe9"}', b'{"a": "b"} x'])
+@pytest.mark.parametrize(
+    "text", [b"", b"{", b"[]", b'{"a": {}}', b'{"a": null}', b'{"a": "\xe9"}', b'{"a": "b"} x']
+)
 def test_invalid_metadata_leaves_the_old(text):
     save("m", {}, {"k": "v"})
     mount = Mount("m", "-O", "out")

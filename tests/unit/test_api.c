@@ -10,12 +10,14 @@ static int fd;
 
 static tensormount_checkpoint *open_sample(unsigned flags, size_t missing)
 {
-    static const char header[] = "{\"__metadata__\":{\"z\":\"1\",\"a\":\"2\"},\"w10\":[\"BF16\",[2,1,3],[1,13]],"
-                                 "\"w2\":[\"U8\",[],[0,1]],\"none\":[\"F4\",[0,2],[99,99]]}";
+    static const char header[] =
+        "{\"__metadata__\":{\"z\":\"1\",\"a\":\"2\"},\"w10\":[\"BF16\",[2,1,3],[1,13]],"
+        "\"w2\":[\"U8\",[],[0,1]],\"none\":[\"F4\",[0,2],[99,99]]}";
     static const char payload[] = "x\x80\x3F\0\x40\x40\x40\x80\x40\xA0\x40\xC0\x40";
     uint64_t length = sizeof header - 1;
     fd = memfd_create("sample", 0);
-    ck_assert(tm_write(fd, &length, sizeof length) && tm_write(fd, header, length) && tm_write(fd, payload, sizeof payload - 1 - missing));
+    ck_assert(tm_write(fd, &length, sizeof length) && tm_write(fd, header, length) &&
+              tm_write(fd, payload, sizeof payload - 1 - missing));
     g_autofree char *path = g_strdup_printf("/proc/self/fd/%d", fd);
     return tensormount_open(path, flags);
 }

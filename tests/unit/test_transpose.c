@@ -37,6 +37,7 @@ START_TEST(any_shape_and_tile_size_gives_c_order)
     uint64_t shape[MAX_RANK] = {0};
     TmTensor tensor = {
         .dtype = types[_i % 4], .shape = shape, .rank = (uint32_t)g_rand_int_range(random, 2, MAX_RANK + 1)};
+    g_assert(tensor.rank >= 2 && tensor.rank <= MAX_RANK);
     for (uint32_t axis = 0; axis < tensor.rank; axis++)
         shape[axis] =
             (uint64_t)g_rand_int_range(random, axis < 2 ? 2 : 1, 240 / (int)(tensor.rank * tensor.rank));
