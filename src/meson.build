@@ -43,6 +43,7 @@ checkpoint_lib = static_library(
     'checkpoint/npy_file.c',
     'checkpoint/output.c',
     'checkpoint/replace.c',
+    'checkpoint/sample.c',
     'checkpoint/swap.c',
     'checkpoint/transpose.c',
     'checkpoint/values.c',

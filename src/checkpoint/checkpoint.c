@@ -53,7 +53,7 @@ static bool index_names(TmCheckpoint *checkpoint, GError **error)
 
 static void note_model_folder(TmCheckpoint *checkpoint, const char *source, const TmFound *found)
 {
-    const char *entry = found->index ? found->index : found->files->pdata[0];
+    const char *entry = tm_found_entry(found);
     g_autofree char *folder = g_path_get_dirname(entry);
     g_autofree char *config = g_build_filename(folder, "config.json", NULL);
     /* A lone file may lie among anything at all. */
@@ -63,9 +63,10 @@ static void note_model_folder(TmCheckpoint *checkpoint, const char *source, cons
     checkpoint->entry = g_path_get_basename(entry);
 }
 
-static bool add_source(TmCheckpoint *checkpoint, const char *source, bool alone, bool salvage, GError **error)
+static bool add_source(TmCheckpoint *checkpoint, const char *source, bool alone, bool salvage,
+                       const char *output, GError **error)
 {
-    g_autoptr(GPtrArray) all = tm_discover(source, error);
+    g_autoptr(GPtrArray) all = tm_discover(source, output, error);
     if (!all)
         return false;
     if (all->len > 1 && !alone)
@@ -85,6 +86,12 @@ static bool add_source(TmCheckpoint *checkpoint, const char *source, bool alone,
 
 TmCheckpoint *tm_checkpoint_open(const char *const *sources, bool salvage, GError **error)
 {
+    return tm_checkpoint_open_except(sources, salvage, NULL, error);
+}
+
+TmCheckpoint *tm_checkpoint_open_except(const char *const *sources, bool salvage, const char *output,
+                                        GError **error)
+{
     g_autoptr(TmCheckpoint) checkpoint = g_new0(TmCheckpoint, 1);
     checkpoint->tensors = g_array_sized_new(FALSE, FALSE, sizeof(TmTensor), 1);
     checkpoint->files = g_ptr_array_new_with_free_func((GDestroyNotify)tm_file_free);
@@ -93,7 +100,7 @@ TmCheckpoint *tm_checkpoint_open(const char *const *sources, bool salvage, GErro
     checkpoint->by_name = g_hash_table_new(hash_name, same_name);
 
     for (const char *const *source = sources; *source; source++)
-        if (!add_source(checkpoint, *source, !sources[1], salvage, error))
+        if (!add_source(checkpoint, *source, !sources[1], salvage, output, error))
             return NULL;
     if (checkpoint->parts->len == 0)
         add_part(checkpoint, "");

@@ -25,6 +25,10 @@ typedef struct {
 /* `sources` ends in NULL, and may be empty. */
 TmCheckpoint *tm_checkpoint_open(const char *const *sources, bool salvage, GError **error);
 
+/* The same, but of several checkpoints in a folder it overlooks the one that is `output`. */
+TmCheckpoint *tm_checkpoint_open_except(const char *const *sources, bool salvage, const char *output,
+                                        GError **error);
+
 void tm_checkpoint_free(TmCheckpoint *checkpoint);
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(TmCheckpoint, tm_checkpoint_free)

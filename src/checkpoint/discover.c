@@ -139,7 +139,7 @@ static void name_subfolders(GPtrArray *here, const GPtrArray *names, const char 
         g_autofree char *stem = found->prefix;
         if (stem[0] == '\0' || stem[0] == '.' || !g_hash_table_add(taken, g_strdup(stem))) {
             g_free(stem);
-            stem = g_path_get_basename(found->index ? found->index : found->files->pdata[0]);
+            stem = g_path_get_basename(tm_found_entry(found));
         }
         found->prefix = alone ? g_strdup(prefix) : g_strconcat(prefix, stem, "/", NULL);
     }
@@ -168,7 +168,7 @@ static bool scan(const char *folder, const char *prefix, int depth, GHashTable *
     return true;
 }
 
-static bool discover_folder(const char *folder, GPtrArray *all, GError **error)
+static bool discover_folder(const char *folder, const char *output, GPtrArray *all, GError **error)
 {
     g_autoptr(GHashTable) claimed = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     if (!scan(folder, "", 0, claimed, all, error))
@@ -176,6 +176,11 @@ static bool discover_folder(const char *folder, GPtrArray *all, GError **error)
     if (all->len == 0)
         return tm_fail(error, ENOENT,
                        "%s: no checkpoint in this folder: it has no *.safetensors file or index", folder);
+    for (guint i = all->len; output && all->len > 1 && i-- > 0;) {
+        g_autofree char *place = g_path_get_dirname(tm_found_entry(all->pdata[i]));
+        if (tm_same_file(tm_found_entry(all->pdata[i]), output) || tm_same_file(place, output))
+            g_ptr_array_remove_index(all, i);
+    }
     if (all->len == 1)
         ((TmFound *)all->pdata[0])->prefix[0] = '\0';
     return true;
@@ -195,10 +200,10 @@ static bool discover_file(const char *path, GPtrArray *all, GError **error)
     return true;
 }
 
-GPtrArray *tm_discover(const char *source, GError **error)
+GPtrArray *tm_discover(const char *source, const char *output, GError **error)
 {
     g_autoptr(GPtrArray) all = g_ptr_array_new_with_free_func(found_free);
-    bool ok = g_file_test(source, G_FILE_TEST_IS_DIR) ? discover_folder(source, all, error)
+    bool ok = g_file_test(source, G_FILE_TEST_IS_DIR) ? discover_folder(source, output, all, error)
                                                       : discover_file(source, all, error);
     return ok ? g_steal_pointer(&all) : NULL;
 }

@@ -13,8 +13,14 @@ typedef struct {
     guint expected;   /* how many numbered shards their names announce */
 } TmFound;
 
-/* An array of at least one TmFound. */
-GPtrArray *tm_discover(const char *source, GError **error);
+/* The path of its index, or else of its first file. */
+static inline const char *tm_found_entry(const TmFound *found)
+{
+    return found->index ? found->index : found->files->pdata[0];
+}
+
+/* An array of at least one TmFound. Of several, it leaves out `output` unless that is NULL. */
+GPtrArray *tm_discover(const char *source, const char *output, GError **error);
 
 /* Whether a file name is that of an index of SafeTensors shards. */
 bool tm_is_index_name(const char *name);

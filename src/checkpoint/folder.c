@@ -61,7 +61,8 @@ static char *signature(const GPtrArray *items, GTree *metadata, uint64_t stamp)
     return g_strdup_printf("%s %" PRIx64, g_checksum_get_string(sum), stamp);
 }
 
-/* In place, the source's own files count as installed, so that untouched ones stay. */
+/* In place, the source's own files count as installed, so that untouched ones stay. After a
+ * warning none does, as a shard may then hold more than we show of it. */
 static void adopt_source(TmFolder *folder, const TmCheckpoint *source)
 {
     guint next = 0;
@@ -77,7 +78,9 @@ static void adopt_source(TmFolder *folder, const TmCheckpoint *source)
         for (guint j = 0; j < items->len; j++)
             g_ptr_array_add(sorted, &g_array_index(items, TmItem, j));
         g_hash_table_replace(folder->installed, g_path_get_basename(file->path),
-                             signature(sorted, tm_checkpoint_metadata(source), file->stamp));
+                             source->warnings->len
+                                 ? g_strdup("")
+                                 : signature(sorted, tm_checkpoint_metadata(source), file->stamp));
     }
     if (source->entry && tm_is_index_name(source->entry))
         g_hash_table_replace(folder->installed, g_strdup(source->entry), g_strdup(""));
@@ -104,7 +107,7 @@ static bool open_companions(TmFolder *folder, const char *from, GError **error)
 
 bool tm_folder_follow(TmOutput *output, const TmCheckpoint *source, bool in_place, GError **error)
 {
-    tm_layout_follow(&output->folder->layout, source);
+    tm_layout_follow(&output->folder->layout, source, in_place);
     if (in_place && output->updating) {
         adopt_source(output->folder, source);
         return true;
@@ -181,7 +184,7 @@ static bool prepare_index(const Job *job, const GPtrArray *shards, const GPtrArr
 static bool prepare_companions(const Job *job, GError **error)
 {
     const TmFolder *folder = job->output->folder;
-    if (g_hash_table_size(folder->installed) > 0 && job->output->updating)
+    if (job->output->ours && job->output->updating)
         return true;
     for (guint i = 0; i < folder->companions->len; i++) {
         TmFile *file = folder->companions->pdata[i];
@@ -252,4 +255,9 @@ void tm_folder_installed(TmFolder *folder)
     g_hash_table_unref(folder->installed);
     folder->installed = folder->prepared;
     folder->prepared = new_table();
+}
+
+GList *tm_folder_files(const TmFolder *folder)
+{
+    return g_hash_table_get_keys(folder->installed);
 }

@@ -15,5 +15,8 @@ bool tm_folder_prepare(TmOutput *output, const GPtrArray *items, GTree *metadata
 /* What was prepared is now what the output holds. */
 void tm_folder_installed(TmFolder *folder);
 
+/* The names of the shards and the index that it holds. */
+GList *tm_folder_files(const TmFolder *folder);
+
 /* Sums the stamps of a folder's archives and indexes, but for the names in `except` (or NULL). */
 bool tm_folder_stamp(const char *path, GHashTable *except, uint64_t *stamp, GError **error);

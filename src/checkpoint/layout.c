@@ -22,7 +22,9 @@ static TmShard *add_shard(GPtrArray *shards, const char *name)
     return shard;
 }
 
-void tm_layout_follow(TmLayout *layout, const TmCheckpoint *source)
+#define LOADERS_STEMS "^(model|adapter_model|diffusion_pytorch_model)\\."
+
+void tm_layout_follow(TmLayout *layout, const TmCheckpoint *source, bool in_place)
 {
     tm_layout_clear(layout);
     layout->source = source;
@@ -30,9 +32,11 @@ void tm_layout_follow(TmLayout *layout, const TmCheckpoint *source)
     const char *suffix = strstr(entry, TM_ARCHIVE_SUFFIX);
     guint total = 0;
     layout->stem = tm_shard_stem(entry, &total);
+    bool named =
+        in_place || tm_is_index_name(entry) || g_regex_match_simple(LOADERS_STEMS, entry, G_REGEX_RAW, 0);
     if (!layout->stem)
         layout->stem =
-            suffix && suffix > entry ? g_strndup(entry, (gsize)(suffix - entry)) : g_strdup("model");
+            named && suffix && suffix > entry ? g_strndup(entry, (gsize)(suffix - entry)) : g_strdup("model");
     layout->index = suffix && tm_is_index_name(entry)
                         ? g_strdup(entry)
                         : g_strconcat(layout->stem, TM_ARCHIVE_SUFFIX TM_INDEX_SUFFIX, NULL);

@@ -16,8 +16,8 @@ typedef struct {
     char *index; /* "model.safetensors.index.json" */
 } TmLayout;
 
-/* Takes the names from the source. */
-void tm_layout_follow(TmLayout *layout, const TmCheckpoint *source);
+/* Takes the names from the source, unless it is a lone file whose name no loader looks for. */
+void tm_layout_follow(TmLayout *layout, const TmCheckpoint *source, bool in_place);
 void tm_layout_clear(TmLayout *layout);
 
 /* Splits `items` (of TmItem *, in the order of their names) into at least one TmShard. */

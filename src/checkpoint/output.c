@@ -2,9 +2,11 @@
 
 #include "checkpoint/folder.h"
 #include "checkpoint/replace.h"
+#include "checkpoint/sample.h"
 #include "checkpoint/swap.h"
 #include "format/safetensors.h"
 
+#include <fcntl.h>
 #include <string.h>
 
 #define PREPARED "output.tmp"
@@ -14,6 +16,12 @@ static bool check_kind(const char *path, bool folder, GError **error)
     struct stat st;
     if (lstat(path, &st) != 0)
         return errno == ENOENT || tm_fail_errno(error, "%s", path);
+    struct statx place;
+    if (statx(AT_FDCWD, path, AT_SYMLINK_NOFOLLOW, 0, &place) == 0 &&
+        (place.stx_attributes & STATX_ATTR_MOUNT_ROOT))
+        return tm_fail(
+            error, EBUSY,
+            "%s is a mount point, which no rename can replace; put the output inside a mounted folder", path);
     if (S_ISLNK(st.st_mode) || (folder ? S_ISDIR(st.st_mode) : S_ISREG(st.st_mode)))
         return true;
     if (S_ISDIR(st.st_mode))
@@ -37,6 +45,7 @@ void tm_output_free(TmOutput *output)
 {
     tm_workdir_close(&output->work);
     g_clear_pointer(&output->folder, tm_folder_free);
+    g_clear_pointer(&output->ours, g_hash_table_unref);
     g_free(output->path);
     g_free(output);
 }
@@ -77,7 +86,9 @@ bool tm_output_is_source(const TmOutput *output, const TmCheckpoint *source, boo
         *same = shared == 1 && source->files->len == 1;
     }
     if (!*same && (shared || (entry && tm_same_file(entry, output->path))))
-        return tm_fail(error, EINVAL, "the output %s would overwrite a part of the source; choose another",
+        return tm_fail(error, EINVAL,
+                       "the output %s holds a part of the source, or the source and other checkpoints; "
+                       "choose another, or name one file to edit in place",
                        output->path);
     if (*same && !held_open)
         return tm_fail(error, EMFILE, "%s has too many shards to edit in place; raise 'ulimit -n'",
@@ -118,6 +129,34 @@ bool tm_output_install(TmOutput *output, bool *installed, GError **error)
     g_autofree char *path = tm_workdir_entry(&output->work, PREPARED);
     *installed = tm_rename(path, output->path, error);
     return *installed && tm_sync_parent(output->path, error);
+}
+
+void tm_output_own(TmOutput *output)
+{
+    g_clear_pointer(&output->ours, g_hash_table_unref);
+    output->ours = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
+    g_autoptr(GList) names = output->folder ? tm_folder_files(output->folder) : g_list_prepend(NULL, NULL);
+    for (const GList *name = names; name; name = name->next) {
+        g_autofree char *path = g_build_filename(output->path, name->data, NULL);
+        char *sample = tm_sample_file(path, NULL);
+        if (sample && *sample)
+            g_hash_table_insert(output->ours, g_steal_pointer(&path), sample);
+        else
+            g_free(sample);
+    }
+}
+
+bool tm_output_check_owned(const TmOutput *output, GError **error)
+{
+    g_autoptr(GList) paths = output->ours ? g_hash_table_get_keys(output->ours) : NULL;
+    for (const GList *path = paths; path; path = path->next) {
+        g_autofree char *sample = tm_sample_file(path->data, error);
+        if (!sample)
+            return false;
+        if (*sample && strcmp(sample, g_hash_table_lookup(output->ours, path->data)) != 0)
+            return tm_fail(error, EEXIST, TM_OUTPUT_MEDDLED, (char *)path->data);
+    }
+    return true;
 }
 
 bool tm_output_settle(TmOutput *output, GError **error)

@@ -15,7 +15,10 @@ typedef struct {
     TmWorkdir work;
     TmFolder *folder; /* NULL for a single file */
     bool updating;    /* a folder stood there when tm_output_settle last looked */
+    GHashTable *ours; /* path -> a sample of each file that we put there; NULL before that */
 } TmOutput;
+
+#define TM_OUTPUT_MEDDLED "another program has written %s; move it away and try again"
 
 /* Takes the writer's lock, and completes an installation that a crash cut short. The output is a
  * folder if `path` ends in a slash or `max_shard_size` is not 0. */
@@ -44,6 +47,12 @@ bool tm_output_prepare(TmOutput *output, GArray *items, GTree *metadata, TmProgr
 
 /* Sets *installed once there is no way back, which can be so even when it fails. */
 bool tm_output_install(TmOutput *output, bool *installed, GError **error);
+
+/* Notes that what the output holds now is our own work. A file that cannot be read is not noted. */
+void tm_output_own(TmOutput *output);
+
+/* Fails if another program has since put something else in the place of one of those files. */
+bool tm_output_check_owned(const TmOutput *output, GError **error);
 
 /* Removes what was prepared and not installed, or completes what is half installed. Call it
  * before each tm_output_prepare but the first. */

@@ -43,6 +43,15 @@ int tm_run_mount(TmOptions *options, GError **error)
         !g_file_test("none", G_FILE_TEST_EXISTS))
         sources = 0;
 
+    TmMountInfo info;
+    g_autoptr(GPtrArray) covered = sources || tm_mount_find(config->mountpoint, &info, NULL)
+                                       ? NULL
+                                       : tm_list_folder(config->mountpoint, NULL);
+    if (covered && covered->len > 0)
+        tm_say(
+            "warning: %s is the mount point, and its files are hidden; a source goes before the mount point",
+            config->mountpoint);
+
     config->vfs.sources = g_new0(char *, (gsize)sources + 1);
     for (int i = 0; i < sources; i++) {
         tm_wait_for_writer(options->arguments[i]);

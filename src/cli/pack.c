@@ -45,9 +45,9 @@ static bool claim_output(TmOutput *output, const TmVfsConfig *config, const TmCh
     if (!tm_output_is_source(output, source, &in_place, error))
         return false;
     if (tm_output_exists(output) && !config->force && (!in_place || config->salvage))
-        return tm_fail(error, EEXIST, "%s exists; use --force to replace it", output->path);
-    /* A repair must rewrite even the shards that look unchanged. */
-    return tm_output_follow(output, source, in_place && source->warnings->len == 0, error);
+        return tm_fail(error, EEXIST, "%s exists; use --force to replace it and all its tensors",
+                       output->path);
+    return tm_output_follow(output, source, in_place, error);
 }
 
 static bool write_output(TmOutput *output, GArray *items, GTree *metadata, const TmCast *cast, GError **error)

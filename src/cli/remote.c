@@ -73,14 +73,16 @@ int tm_run_commit(TmOptions *options, GError **error)
     return number_of(reply, "exit");
 }
 
-static bool clear_dead(const Remote *remote, GError **error)
+static bool clear_dead(const Remote *remote, bool discard, GError **error)
 {
     if (!tm_mount_detach(remote->path, true, error))
         return false;
-    return !remote->info.writable || tm_fail(error, ENOTCONN,
-                                             "%s is unmounted, but its daemon had died; the same mount "
-                                             "command resumes what was not published",
-                                             remote->path);
+    return !remote->info.writable ||
+           tm_fail(error, ENOTCONN,
+                   "%s is unmounted, but its daemon had died; the same mount command resumes what was not "
+                   "published%s",
+                   remote->path,
+                   discard ? ". Nothing was discarded: mount again, and then unmount with --discard" : "");
 }
 
 int tm_run_unmount(TmOptions *options, GError **error)
@@ -91,7 +93,7 @@ int tm_run_unmount(TmOptions *options, GError **error)
         return TM_EXIT_FAILED;
     if (!reach(&remote, &cause)) {
         if (tm_mount_is_dead(remote.path))
-            return clear_dead(&remote, error) ? TM_EXIT_OK : TM_EXIT_FAILED;
+            return clear_dead(&remote, options->discard, error) ? TM_EXIT_OK : TM_EXIT_FAILED;
         g_propagate_error(error, g_steal_pointer(&cause));
         return TM_EXIT_FAILED;
     }

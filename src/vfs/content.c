@@ -153,8 +153,11 @@ bool tm_content_restage(TmVfs *vfs, TmNode *node, uint64_t keep, bool trust, GEr
 static void release_remembered_blob(TmVfs *vfs)
 {
     TmContent *content = vfs->removed_blob ? g_hash_table_lookup(vfs->removed, vfs->removed_blob) : NULL;
-    if (content)
+    if (content && content->spare) {
         tm_blob_unref(vfs, g_steal_pointer(&content->spare));
+        /* The origin is older than what was removed, so it must not come back in its place. */
+        content->origin = NULL;
+    }
     g_clear_pointer(&vfs->removed_blob, g_free);
 }
 

@@ -53,10 +53,10 @@ static bool needs_writing(const TmVfs *vfs, const TmPlan *plan, bool *needed, GE
     tm_changes_find(vfs->published, plan, true, &changes);
     /* If what we published has been deleted or altered, the staged files are its only copy. */
     *needed = !vfs->in_sync || tm_changes_any(&changes) || (meddled && vfs->has_published);
-    if (*needed && meddled && stamp && !vfs->has_published && !vfs->config->force)
-        return tm_fail(error, EEXIST,
-                       "another program has written it since mounting; move it away and try again");
-    return true;
+    if (!*needed || !meddled || !stamp || vfs->config->force)
+        return true;
+    return vfs->has_published ? tm_output_check_owned(vfs->output, error)
+                              : tm_fail(error, EEXIST, TM_OUTPUT_MEDDLED, "it");
 }
 
 /* The journal learns of the new output before that appears, so a resume knows it for ours. */
@@ -95,15 +95,24 @@ static bool write_plan(TmVfs *vfs, TmPlan *plan, bool last, TmProgress *progress
         vfs->has_published = true;
         /* After a failed sync only writing it all again makes sure. */
         vfs->in_sync = ok;
+        tm_unlock(vfs);
+        tm_output_own(vfs->output);
+        tm_lock(vfs);
     }
     return ok;
 }
 
 static bool publish_plan(TmVfs *vfs, TmPlan *plan, bool last, TmProgress *progress, GError **error)
 {
-    for (guint i = 0; i < plan->items->len; i++)
-        if (!tm_item_choose_type(&g_array_index(plan->items, TmItem, i), &vfs->config->cast, progress, error))
+    for (guint i = 0; i < plan->items->len; i++) {
+        TmItem *item = &g_array_index(plan->items, TmItem, i);
+        if (!tm_item_choose_type(item, &vfs->config->cast, progress, error))
             return false;
+        /* Its shard may not be written again, and the user may not have heard yet. */
+        const TmItem *before = tm_plan_find(vfs->published, item->name);
+        if (before && before->id == item->id && before->dtype == item->dtype)
+            item->overflows = before->overflows;
+    }
     bool needed = false;
     if (!tm_output_settle(vfs->output, error) || !needs_writing(vfs, plan, &needed, error))
         return false;

@@ -11,7 +11,9 @@
 bool tm_session_open_sources(TmVfs *vfs, const char *const *sources, GError **error)
 {
     g_clear_pointer(&vfs->source, tm_checkpoint_free);
-    vfs->source = tm_checkpoint_open(sources, vfs->config->salvage, error);
+    /* Since the first mount, the output may have appeared in the source's folder. */
+    const char *output = vfs->resumed && vfs->base.kind == TM_BASE_SOURCE ? vfs->output->path : NULL;
+    vfs->source = tm_checkpoint_open_except(sources, vfs->config->salvage, output, error);
     return vfs->source && (!vfs->output || tm_checkpoint_require_single(vfs->source, error));
 }
 
@@ -57,6 +59,10 @@ static bool choose_base(TmVfs *vfs, uint64_t stamp, GError **error)
     if (in_place && config->salvage)
         return tm_fail(error, EINVAL, "--salvage would drop the rest of %s for good; choose another output",
                        output->path);
+
+    if (exists && !config->sources[0] && !in_place)
+        tm_log(vfs, "warning: with --force and no source, the mount starts empty and will replace %s",
+               output->path);
 
     TmBaseKind kind = config->sources[0] ? TM_BASE_SOURCE : TM_BASE_NONE;
     vfs->base = (TmBase){
@@ -138,13 +144,13 @@ static bool reopen_base(TmVfs *vfs, const TmSurvey *survey, uint64_t stamp, GErr
 
 static bool resume(TmVfs *vfs, const TmSurvey *survey, uint64_t stamp, GError **error)
 {
+    vfs->resumed = true;
+    vfs->base = survey->base;
     if (!reopen_base(vfs, survey, stamp, error))
         return false;
-    vfs->base = survey->base;
     vfs->base.output_stamp = stamp;
     vfs->has_published = survey->published;
     vfs->unsynced = survey->unsynced;
-    vfs->resumed = true;
     tm_tree_build(vfs);
     return tm_resume(vfs, survey->damaged, error);
 }
@@ -188,5 +194,9 @@ bool tm_session_open(TmVfs *vfs, GError **error)
         return refuse_to_resume(vfs, cause, error);
     }
     vfs->in_sync = starts_in_sync(vfs);
-    return tm_output_follow(vfs->output, vfs->source, vfs->base.kind == TM_BASE_OUTPUT, error);
+    if (!tm_output_follow(vfs->output, vfs->source, vfs->base.kind == TM_BASE_OUTPUT, error))
+        return false;
+    if (vfs->has_published)
+        tm_output_own(vfs->output);
+    return true;
 }

@@ -21,7 +21,7 @@ def test_the_transcript_is_real(block):
     for command in re.findall(r"^\$ .*\n(?:>.*\n)*", block, re.MULTILINE):
         typed = re.sub(r"^[$>] ?", "", command, flags=re.MULTILINE)
         script += f"last=$?; cat <<'TYPED'\n{command}TYPED\n(exit $last)\n{typed}"
-    output = run("bash", "-c", script).stdout.replace(os.getcwd(), "/data")
+    output = run("bash", "-c", script, code=None).stdout.replace(os.getcwd(), "/data")
     assert re.sub(r"\(pid \d+\)", "(pid 4242)", output) == block
 
 

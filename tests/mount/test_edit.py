@@ -117,6 +117,15 @@ def test_a_tensor_renamed_to_a_scratch_name_is_kept():
     assert list(load("m")) == ["b"] and read_folder("m.left-out") == {"a.bak": npy(f32(3))}
 
 
+def test_a_failed_overwrite_never_brings_back_an_older_tensor():
+    save("m", {"w": f32(9)})
+    mount = Mount("m", "-O", "m")
+    np.save(mount / "w.npy", f32(9, start=1))
+    mount.commit()
+    sh("cd mnt; cp w.npy ../w; rm w.npy; cp ../w other.npy; head -c 130 ../w > w.npy")
+    assert "keeps" not in mount.unmount(code=3).stderr and list(load("m")) == ["other"]
+
+
 def test_rm_while_listing_skips_nothing():
     save("m", {f"t{number}": f32(1) for number in range(3000)})
     mount = Mount("m", "-O", "out")

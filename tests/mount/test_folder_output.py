@@ -81,3 +81,48 @@ def test_an_existing_folder_needs_force():
     assert "part of the source" in tm(f"out/{NAMES[0]}", "mnt", "-O", "out/", "--force", code=1).stderr
     Mount("m", "-O", "out/", "--force").unmount()
     assert sorted(os.listdir("out")) == ["mine", "model.safetensors"] and load("out") == tensors
+
+
+def test_a_lone_file_gets_the_name_that_loaders_look_for():
+    tensors = save("run/epoch3.safetensors", {"new": f32(1)})
+    Path("run/config.json").touch()
+    save("out/model.safetensors", {"old": f32(1)})
+    tm("pack", "--force", "-O", "out/", "run/epoch3.safetensors")
+    assert sorted(os.listdir("out")) == ["config.json", "model.safetensors"] and load("out") == tensors
+
+
+def test_a_resume_keeps_an_edited_config():
+    save_sharded("d", SHARDS)
+    Path("d/config.json").write_text("theirs")
+    mount = Mount("d", "-O", "out/")
+    mount.commit()
+    Path("out/config.json").write_text("mine")
+    mount.kill()
+    Mount("d", "-O", "out/").unmount()
+    assert Path("out/config.json").read_text() == "mine"
+
+
+def test_another_program_may_add_a_file_but_its_shard_is_not_overwritten():
+    save_sharded("d", SHARDS)
+    mount = Mount("d", "-O", "out/")
+    mount.commit()
+    save("out/lora.safetensors", {"x": f32(1)})
+    mount.commit()
+    save(f"out/{NAMES[0]}", {"x": f32(1)})
+    assert NAMES[0] in mount.unmount(code=1).stderr
+
+
+def test_an_overflow_in_an_untouched_shard_is_reported():
+    save("m", {"a": f32(4) + 1e9, "b": f32(4)})
+    mount = Mount("m", "-O", "out/", "--cast=F16", "--max-shard-size=8")
+    sh("sync mnt")
+    np.save(mount / "b.npy", f32(3))
+    assert "a: 4 values overflowed F16" in mount.unmount().stdout
+
+
+def test_in_place_a_hidden_twin_does_not_come_back():
+    save_sharded("d", [{"a": f32(1), "twin": f32(2)}, {"b": f32(1), "twin": f32(3)}])
+    mount = Mount("-O", "d/")
+    os.unlink(mount / "twin.npy")
+    mount.unmount()
+    assert set(load("d")) == {"a", "b"}

@@ -139,6 +139,15 @@ def test_an_existing_output():
     assert os.stat("new").st_mode == 0o100600
 
 
+def test_warnings_for_a_mount_that_starts_empty():
+    save("model/model.safetensors", {"a": f32(1)})
+    save("out", {"a": f32(1)})
+    mount = Mount("-O", "out", "--force", at="model")
+    assert "starts empty" in mount.stderr and "a source goes before" in mount.stderr and mount.names() == []
+    mount.kill()
+    assert "Nothing was discarded" in mount.unmount("--discard", code=1).stderr
+
+
 def test_a_link_is_replaced_and_never_written_through():
     tensors = save("blob", {"a": f32(1)})
     os.symlink("blob", "out")
@@ -179,7 +188,13 @@ def test_an_output_that_another_program_wrote_is_not_overwritten():
     assert "another program" in mount.unmount(code=1).stderr
     os.rename("out", "theirs")
     mount.commit()
+    save("out", {"w": f32(3, start=1)})
+    assert "another program" in mount.unmount(code=1).stderr and load("out") == all_stored(
+        {"w": f32(3, start=1)}
+    )
     os.unlink("out")
+    mount.commit()
+    os.utime("out", (5, 5))
     mount.unmount()
     assert list(load("out")) == ["w"]
 
@@ -209,6 +224,7 @@ def test_the_mount_point_is_removed_only_if_it_was_made():
 def test_a_full_disk():
     sh("mkdir disk; mount -t tmpfs -o size=8m tmpfs disk; head -c 3M /dev/zero > disk/ballast")
     tensors = save("m", {"big": f32(MIB // 2)})
+    assert "is a mount point" in tm("m", "mnt", "-O", "disk/", "--force", code=1).stderr
     mount = Mount("m", "-O", "disk/out", "--no-autosave")
     with pytest.raises(OSError) as caught:
         (mount / "huge.npy").write_bytes(npy(f32(2, MIB)))

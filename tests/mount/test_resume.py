@@ -71,6 +71,17 @@ def test_a_resume_that_would_be_wrong_is_refused(meddling, arguments, cause):
     assert read_folder(".out.tensormount/staged") == {"1-mine.npy": npy(f32(2))}
 
 
+@pytest.mark.parametrize("output", ["model/edited.safetensors", "model/edited/"])
+def test_an_output_inside_the_source_folder_resumes(output):
+    save("model/model.safetensors", {"a": f32(1)})
+    mount = Mount("model", "-O", output)
+    mount.commit()
+    np.save(mount / "w.npy", f32(2))
+    mount.kill()
+    Mount("model", "-O", output).unmount()
+    assert set(load(output)) == {"a", "w"}
+
+
 def test_after_a_power_cut_at_unmount_the_output_stands():
     """The last publish does not sync the staged files, so after a restart they must not be trusted."""
     mount = Mount("-O", "out")
