@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from harness import FAULTY, MIB, Mount, run, wait_until
+from harness import BINARY, FAULTY, MIB, Mount, run, wait_until
 from judges import all_stored, f32, load, save, save_sharded
 
 
@@ -76,6 +76,8 @@ def test_an_output_on_rclone(output, rclone):
         tensors |= all_stored({name: f32(9, 9).T})
         mount.commit()
     mount.unmount()
+    # In a folder that was renamed, rclone cannot open a file until it has uploaded it.
+    wait_until(lambda: run(BINARY, "check", output, code=None).returncode == 0)
     assert load(output) == tensors and os.listdir("remote") == ["out"]
 
 
