@@ -212,6 +212,23 @@ bool tm_json_skip(TmJson *json)
     return skip_value(json, scratch, json->at, 0);
 }
 
+/* What people and programs write that looks like JSON and is not. */
+static const char *likely_cause(const TmJson *json)
+{
+    if (json->at == json->end)
+        return json->at == json->start ? " (it is empty)" : " (it ends early)";
+    const char *before = json->at;
+    while (before > json->start && g_ascii_isspace(before[-1]))
+        before--;
+    if ((*json->at == '}' || *json->at == ']') && before > json->start && before[-1] == ',')
+        return " (JSON allows no trailing comma)";
+    if (*json->at == '/' || *json->at == '#')
+        return " (JSON allows no comments)";
+    if (*json->at == 'N' || *json->at == 'I')
+        return " (JSON has no NaN, Infinity or None)";
+    return *json->at == '`' ? " (remove the Markdown fence)" : "";
+}
+
 bool tm_json_finish(TmJson *json, GError **error)
 {
     tm_json_peek(json);
@@ -219,7 +236,8 @@ bool tm_json_finish(TmJson *json, GError **error)
         tm_json_refuse(json, "text follows the JSON object");
     if (!json->problem)
         return true;
-    return tm_fail(error, EINVAL, "%s at byte %td of the JSON text", json->problem, json->at - json->start);
+    return tm_fail(error, EINVAL, "%s at byte %td of the JSON text%s", json->problem, json->at - json->start,
+                   likely_cause(json));
 }
 
 GBytes *tm_json_decode(GBytes *file, GError **error)

@@ -80,7 +80,7 @@ static bool starts_as_header(const char *head, size_t size, uint64_t length)
     if (size < TM_LENGTH_SIZE || length == 0)
         return false;
     if (length > TM_MAX_HEADER)
-        return !by_magic(head, size) &&
+        return !by_magic(head, size) && !g_utf8_validate_len(head, TM_LENGTH_SIZE, NULL) &&
                (length >> 32 == 0 || (size > TM_LENGTH_SIZE && head[TM_LENGTH_SIZE] == '{'));
     return size == TM_LENGTH_SIZE || (head[TM_LENGTH_SIZE] && strchr("{[ \t\r\n", head[TM_LENGTH_SIZE]));
 }

@@ -86,6 +86,7 @@ REFUSED = [
     (b"GGUF\3\0\0\0" + b"{" * 40, ["GGUF"]),
     (npy(f32(2)), [".npy file"]),
     (b"", ["empty"]),
+    (b"```json\n{}\n```", ["it is text"]),
     (bytes(999), ["zeros"]),
     (b'{"error": "not found"}', ["JSON", "weight_map"]),
     (framed(TEXT[:-1] + "," + TEXT[1:], DATA), ["duplicate", "'w'"]),

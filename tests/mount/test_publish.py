@@ -59,8 +59,9 @@ def test_a_command_waits_for_the_publish_after_fusermount(after):
 
 
 def test_autosave_waits_for_writers_to_close():
-    mount = mount_with_a_change()
+    mount = Mount("-O", "out")
     with open(mount / "x.npy", "wb", 0) as file:
+        np.save(mount / "w.npy", f32(3))
         file.write(npy(f32(2)))
         time.sleep(QUIET)
         assert not Path("out").exists()

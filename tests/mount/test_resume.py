@@ -84,7 +84,7 @@ def test_an_output_inside_the_source_folder_resumes(output):
 
 def test_after_a_power_cut_at_unmount_the_output_stands():
     """The last publish does not sync the staged files, so after a restart they must not be trusted."""
-    mount = Mount("-O", "out")
+    mount = Mount("-O", "out", "--no-autosave")
     np.save(mount / "w.npy", f32(9))
     with open(mount / "w.npy", "rb"):
         mount.unmount(code=1)

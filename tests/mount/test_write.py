@@ -210,16 +210,29 @@ def test_metadata_as_editors_save_it(encoding, style):
     assert Path("out").read_bytes()[8:].startswith(b'{"__metadata__":{"b":"true","big":')
 
 
-@pytest.mark.parametrize(
-    "text", [b"", b"{", b"[]", b'{"a": {}}', b'{"a": null}', b'{"a": "\xe9"}', b'{"a": "b"} x']
-)
-def test_invalid_metadata_leaves_the_old(text):
+INVALID_METADATA = {
+    "it is empty": b"",
+    "ends early": b"{",
+    "expected a JSON object": b"[]",
+    "must be a string": b'{"a": {}}',
+    "a number or a boolean": b'{"a": null}',
+    "invalid UTF-8": b'{"a": "\xe9"}',
+    "text follows": b'{"a": "b"} x',
+    "trailing comma": b'{"a": "b",\n}',
+    "no comments": b"// note\n{}",
+    "no NaN": b'{"a": NaN}',
+    "Markdown fence": b"```json\n{}\n```",
+}
+
+
+@pytest.mark.parametrize("cause", INVALID_METADATA)
+def test_invalid_metadata_leaves_the_old(cause):
     save("m", {}, {"k": "v"})
     mount = Mount("m", "-O", "out")
     os.rename(mount / "__metadata__.json", mount / "backup~")
-    (mount / "__metadata__.json").write_bytes(text)
+    (mount / "__metadata__.json").write_bytes(INVALID_METADATA[cause])
     (mount / "backup~").unlink()
-    assert "invalid metadata" in mount.unmount(code=3).stderr
+    assert cause in mount.unmount(code=3).stderr
     assert metadata_of("out") == {"k": "v"}
 
 
