@@ -47,31 +47,26 @@ char *tm_shard_stem(const char *name, guint *total)
     return g_strdup(pieces[0]);
 }
 
-GBytes *tm_read_index(const char *path, GError **error)
+bool tm_read_index(const char *path, GBytes **text, GPtrArray **shards, GError **error)
 {
     g_autoptr(TmFile) file = tm_file_open(path, error);
-    if (!file)
-        return NULL;
-    if (file->size > TM_MAX_INDEX) {
-        tm_set_error(error, EFBIG, "%s: the index is over the limit of 256 MiB", path);
-        return NULL;
-    }
-    g_autoptr(GBytes) bytes = tm_file_read_bytes(file, file->size, 0, error);
-    GBytes *text = bytes ? tm_json_decode(bytes, error) : NULL;
-    if (bytes && !text)
-        g_prefix_error(error, "%s: ", path);
-    return text;
+    if (file && file->size > TM_MAX_INDEX)
+        return tm_fail(error, EFBIG, "%s: the index is over the limit of 256 MiB", path);
+    g_autoptr(GBytes) bytes = file ? tm_file_read_bytes(file, file->size, 0, error) : NULL;
+    if (!bytes)
+        return false;
+    *text = tm_json_decode(bytes, error);
+    *shards = *text ? tm_index_shards(*text, error) : NULL;
+    return *shards || tm_fail_prefix(error, "%s: ", path);
 }
 
 /* Adds the paths of an index's shards to `claimed`. */
 static bool claim_shards(const char *folder, const char *index, GHashTable *claimed, GError **error)
 {
-    g_autoptr(GBytes) text = tm_read_index(index, error);
-    if (!text)
+    g_autoptr(GBytes) text = NULL;
+    g_autoptr(GPtrArray) shards = NULL;
+    if (!tm_read_index(index, &text, &shards, error))
         return false;
-    g_autoptr(GPtrArray) shards = tm_index_shards(text, error);
-    if (!shards)
-        return tm_fail_prefix(error, "%s: ", index);
     for (guint i = 0; i < shards->len; i++) {
         g_autofree char *path = g_build_filename(folder, shards->pdata[i], NULL);
         g_hash_table_add(claimed, g_canonicalize_filename(path, "/"));

@@ -28,5 +28,6 @@ bool tm_is_index_name(const char *name);
 /* Splits STEM-00002-of-00005.safetensors. Returns the stem, or NULL for any other name. */
 char *tm_shard_stem(const char *name, guint *total);
 
-/* The text of an index, ready for tm_index_walk. */
-GBytes *tm_read_index(const char *path, GError **error);
+/* Gives the text of an index, ready for tm_index_walk, and its shards. The caller frees both even
+ * after a failure. */
+bool tm_read_index(const char *path, GBytes **text, GPtrArray **shards, GError **error);

@@ -160,12 +160,10 @@ static bool audit_index(const Loader *loader, guint first, GBytes *text, const c
 
 static bool load_indexed(const Loader *loader, const char *index, GError **error)
 {
-    g_autoptr(GBytes) text = tm_read_index(index, error);
-    if (!text)
+    g_autoptr(GBytes) text = NULL;
+    g_autoptr(GPtrArray) shards = NULL;
+    if (!tm_read_index(index, &text, &shards, error))
         return false;
-    g_autoptr(GPtrArray) shards = tm_index_shards(text, error);
-    if (!shards)
-        return tm_fail_prefix(error, "%s: ", index);
     /* Not through realpath: in a cache the index is a link into a folder of nameless blobs. */
     g_autofree char *folder = g_path_get_dirname(index);
     guint first = loader->checkpoint->tensors->len;
