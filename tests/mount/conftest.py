@@ -11,10 +11,10 @@ from harness import BUILD, end_process, mounts_below, run
 
 def end_our_processes(marker):
     """Ends the processes that inherited this test's marker, and no others."""
-    for environment in Path("/proc").glob("[0-9]*/environ"):
+    for pid in filter(str.isdigit, os.listdir("/proc")):
         with contextlib.suppress(OSError):
-            if marker in environment.read_bytes().split(b"\0"):
-                end_process(int(environment.parent.name))
+            if marker in Path(f"/proc/{pid}/environ").read_bytes().split(b"\0"):
+                end_process(int(pid))
 
 
 @pytest.fixture(autouse=True)

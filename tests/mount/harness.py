@@ -1,5 +1,6 @@
 """Running the programs under test."""
 
+import contextlib
 import json
 import os
 import select
@@ -49,7 +50,8 @@ def end_process(pid, number=signal.SIGKILL):
     except ProcessLookupError:
         return
     if number:
-        signal.pidfd_send_signal(descriptor, number)
+        with contextlib.suppress(ProcessLookupError):
+            signal.pidfd_send_signal(descriptor, number)
     assert select.select([descriptor], [], [], 60)[0]
     os.close(descriptor)
 

@@ -157,7 +157,7 @@ def test_ctrl_c_leaves_no_partial_file(command):
     process = subprocess.Popen(
         [BINARY, *command.split()], preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
     )
-    wait_until(lambda: any(file.is_file() and file.stat().st_size > MIB for file in Path("d").rglob("*")))
+    wait_until(lambda: sh("find d -type f -size +1M", code=None).stdout)
     process.send_signal(signal.SIGINT)
     assert process.wait() == -signal.SIGINT and os.listdir("d") == []
 
