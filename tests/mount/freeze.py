@@ -1,0 +1,68 @@
+"""Has the build in TM_BUILD leave work folders as a crash does, and stores them: freeze.py FOLDER.
+
+Run it once for each released version of the work folder, with that release's build."""
+
+import json
+import os
+import shutil
+import sys
+import tempfile
+from contextlib import chdir
+from pathlib import Path
+
+import numpy as np
+from harness import FAULTY, Mount, run, sh
+from judges import BF16, f32, npy, save, save_sharded
+
+SHARDS = [{"a": f32(3), "b": f32(4).astype(BF16)}, {"c": f32(5), "gone": f32(1)}, {"still": f32(6)}]
+
+
+def edit(mount):
+    np.save(mount / "b.npy", f32(2, start=5))
+    sh("cd mnt; mkdir d; mv a.npy d/; rm gone.npy; sed -i s/v/w/ __metadata__.json")
+    np.save(mount / "new.npy", f32(2, 3).T)
+
+
+def single_file(output):
+    save("m", SHARDS[0] | SHARDS[1] | SHARDS[2], {"k": "v"})
+    mount = Mount("m", "-O", output, "--no-autosave")
+    edit(mount)
+    mount.commit()
+    np.save(mount / "late.npy", f32(7))
+    (mount / "new.npy").write_bytes(npy(f32(9))[:140])
+    return mount
+
+
+def model_folder(**environment):
+    save_sharded("m", SHARDS, {"k": "v"})
+    Path("m/config.json").write_text("{}\n")
+    mount = Mount("m", "-O", "m/", binary=FAULTY, env=os.environ | environment)
+    edit(mount)
+    mount.commit(code=None)
+    return mount
+
+
+def mid_exchange():
+    """Dies when one new shard is in the folder and the others are not."""
+    with tempfile.TemporaryDirectory() as rehearsal, chdir(rehearsal):
+        model_folder(TM_TRACE=f"{rehearsal}/log").unmount()
+        calls = Path("log").read_text().splitlines()
+    moves = [n for n, call in enumerate(calls, 1) if call.startswith("rename") and "folder.next/" in call]
+    return model_folder(TM_FAULT=f"kill:{moves[1]}")
+
+
+def freeze(target, crash):
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):
+        crash().kill()
+        run("fusermount3", "-uz", "mnt")
+        os.rmdir("mnt")
+        times = {str(path): path.stat().st_mtime_ns for path in sorted(Path().rglob("*")) if path.is_file()}
+        Path("times.json").write_text(json.dumps(times, indent=2) + "\n")
+        shutil.copytree(".", target)
+
+
+if __name__ == "__main__":
+    root = Path(sys.argv[1]).absolute()
+    freeze(root / "new-file", lambda: single_file("out"))
+    freeze(root / "in-place", lambda: single_file("m"))
+    freeze(root / "mid-exchange", mid_exchange)

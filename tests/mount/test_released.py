@@ -1,0 +1,46 @@
+"""Work folders that released builds wrote (see freeze.py). They stand for users' disks: never edit them."""
+
+import json
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from harness import ROOT, Mount, read_folder
+from judges import BF16, all_stored, f32, load, metadata_of, npy
+
+RELEASED = ROOT / "tests/mount/released"
+EDITED = {"d/a": f32(3), "b": f32(2, start=5).astype(BF16), "c": f32(5), "still": f32(6), "new": f32(2, 3).T}
+
+pytestmark = pytest.mark.parametrize("version", sorted(os.listdir(RELEASED)))
+
+
+def thaw(version, name):
+    """Git keeps no times, and a work folder knows its source by them."""
+    shutil.copytree(RELEASED / version / name, ".", dirs_exist_ok=True)
+    for path, time in json.loads(Path("times.json").read_text()).items():
+        os.utime(path, ns=(time, time))
+    os.unlink("times.json")
+
+
+@pytest.mark.parametrize("crashes", [0, 1])
+@pytest.mark.parametrize(("name", "output"), [("new-file", "out"), ("in-place", "m")])
+def test_a_single_file_resumes(version, name, output, crashes):
+    thaw(version, name)
+    for _ in range(crashes):
+        Mount("m", "-O", output, "--no-autosave").kill()
+    mount = Mount("m", "-O", output)
+    assert "resumed" in mount.stderr and (mount / "late.npy").read_bytes() == npy(f32(7))
+    assert "new.npy: incomplete: 140 of 164 bytes; the archive keeps" in mount.unmount(code=3).stderr
+    assert load(output) == all_stored(EDITED | {"late": f32(7)}) and metadata_of(output) == {"k": "w"}
+    assert read_folder(f"{output}.left-out") == {"new.npy": npy(f32(9))[:140]}
+    assert not list(Path().glob(".*"))
+
+
+def test_a_model_folder_in_mid_exchange_resumes(version):
+    thaw(version, "mid-exchange")
+    assert list(Path(".m.tensormount/folder.next").glob("*.safetensors"))
+    Mount("m", "-O", "m/").unmount()
+    assert load("m") == all_stored(EDITED) and Path("m/config.json").read_text() == "{}\n"
+    assert [metadata_of(shard) for shard in Path("m").glob("*.safetensors")] == [{"k": "w"}] * 3
+    assert os.listdir() == ["m"]
