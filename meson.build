@@ -28,13 +28,13 @@ fuse = dependency('fuse3', version: '>= 3.14', include_type: 'system')
 
 subdir('src')
 
-executable('tensormount', cli_sources, c_args: strict, dependencies: fuse_layer, install: true)
+executable('tensormount', sources['cli'], c_args: strict, dependencies: serving, install: true)
 
 library = shared_library(
   'tensormount',
-  api_sources,
+  sources['api'],
   c_args: strict,
-  dependencies: checkpoint_layer,
+  dependencies: reading,
   gnu_symbol_visibility: 'hidden',
   version: '1.0.0',
   install: true,

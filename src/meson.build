@@ -1,122 +1,135 @@
-# One library for each layer, which links only with those before it.
-base = declare_dependency(include_directories: ['.', '../include'], dependencies: plumbing)
-
-format_lib = static_library(
-  'format',
-  files(
+# The layers, each of which uses only those before it. scripts/layers.py reads their order here.
+sources = {
+  'format': files(
     'format/arena.c',
     'format/convert.c',
-    'format/descr.c',
     'format/dtype.c',
     'format/error.c',
-    'format/index.c',
     'format/json.c',
-    'format/literal.c',
     'format/metadata.c',
     'format/names.c',
-    'format/npy_parse.c',
-    'format/npy_write.c',
-    'format/safetensors_parse.c',
-    'format/safetensors_write.c',
+    'format/npy/descr.c',
+    'format/npy/literal.c',
+    'format/npy/parse.c',
+    'format/npy/write.c',
+    'format/safetensors/index.c',
+    'format/safetensors/parse.c',
+    'format/safetensors/write.c',
     'format/sniff.c',
     'format/tensor.c',
     'format/text.c',
   ),
-  c_args: strict,
-  dependencies: base,
-  gnu_symbol_visibility: 'hidden',
-)
-format_layer = declare_dependency(link_with: format_lib, dependencies: base)
-
-checkpoint_lib = static_library(
-  'checkpoint',
-  files(
-    'checkpoint/archive.c',
-    'checkpoint/checkpoint.c',
-    'checkpoint/discover.c',
-    'checkpoint/file.c',
-    'checkpoint/folder.c',
-    'checkpoint/io.c',
-    'checkpoint/item.c',
-    'checkpoint/layout.c',
-    'checkpoint/load.c',
-    'checkpoint/npy_file.c',
-    'checkpoint/output.c',
-    'checkpoint/replace.c',
-    'checkpoint/sample.c',
-    'checkpoint/swap.c',
-    'checkpoint/transpose.c',
-    'checkpoint/values.c',
-    'checkpoint/view.c',
-    'checkpoint/workdir.c',
+  'io': files(
+    'io/file.c',
+    'io/io.c',
+    'io/sample.c',
+    'io/workdir.c',
   ),
-  c_args: strict,
-  dependencies: format_layer,
-  gnu_symbol_visibility: 'hidden',
-)
-checkpoint_layer = declare_dependency(link_with: checkpoint_lib, dependencies: format_layer)
-
-vfs_lib = static_library(
-  'vfs',
-  files(
+  'tensor': files(
+    'tensor/npy_file.c',
+    'tensor/transpose.c',
+    'tensor/values.c',
+    'tensor/view.c',
+  ),
+  'source': files(
+    'source/checkpoint.c',
+    'source/discover.c',
+    'source/load.c',
+  ),
+  'output': files(
+    'output/archive.c',
+    'output/folder.c',
+    'output/item.c',
+    'output/layout.c',
+    'output/output.c',
+    'output/replace.c',
+    'output/swap.c',
+  ),
+  'stage': files(
+    'stage/blob.c',
+    'stage/journal.c',
+    'stage/record.c',
+    'stage/replay.c',
+    'stage/rescue.c',
+  ),
+  'vfs': files(
     'vfs/attrs.c',
-    'vfs/autosave.c',
-    'vfs/blob.c',
-    'vfs/changes.c',
     'vfs/content.c',
     'vfs/entries.c',
-    'vfs/finish.c',
     'vfs/handle.c',
-    'vfs/journal.c',
-    'vfs/plan.c',
-    'vfs/publish.c',
-    'vfs/rebase.c',
-    'vfs/record.c',
-    'vfs/replay.c',
-    'vfs/rescue.c',
-    'vfs/resume.c',
-    'vfs/session.c',
     'vfs/state.c',
-    'vfs/status.c',
     'vfs/tree.c',
     'vfs/vfs.c',
     'vfs/write.c',
   ),
-  c_args: strict,
-  dependencies: [checkpoint_layer, cjson],
-  gnu_symbol_visibility: 'hidden',
-)
-vfs_layer = declare_dependency(link_with: vfs_lib, dependencies: [checkpoint_layer, cjson])
-
-# libfuse's operations have fixed signatures, with parameters that we do not need.
-fuse_lib = static_library(
-  'fuse',
-  files(
-    'fuse/channel.c',
+  'publish': files(
+    'publish/autosave.c',
+    'publish/changes.c',
+    'publish/finish.c',
+    'publish/plan.c',
+    'publish/publish.c',
+    'publish/rebase.c',
+    'publish/resume.c',
+    'publish/session.c',
+    'publish/status.c',
+  ),
+  'control': files(
+    'control/channel.c',
+    'control/mounts.c',
+  ),
+  'fuse': files(
     'fuse/control.c',
     'fuse/daemon.c',
-    'fuse/mounts.c',
     'fuse/operations.c',
     'fuse/server.c',
   ),
-  c_args: strict + ['-Wno-unused-parameter'],
-  dependencies: [vfs_layer, fuse],
+  'api': files(
+    'api/api.c',
+  ),
+  'cli': files(
+    'cli/check.c',
+    'cli/diff.c',
+    'cli/extract.c',
+    'cli/inputs.c',
+    'cli/ls.c',
+    'cli/main.c',
+    'cli/mount.c',
+    'cli/options.c',
+    'cli/pack.c',
+    'cli/remote.c',
+    'cli/source.c',
+    'cli/terminal.c',
+  ),
+}
+
+base = declare_dependency(include_directories: ['.', '../include'], dependencies: plumbing)
+
+# All that the C library needs.
+reading_lib = static_library(
+  'reading',
+  sources['format'] + sources['io'] + sources['tensor'] + sources['source'],
+  c_args: strict,
+  dependencies: base,
   gnu_symbol_visibility: 'hidden',
 )
-fuse_layer = declare_dependency(link_with: fuse_lib, dependencies: [vfs_layer, fuse])
+reading = declare_dependency(link_with: reading_lib, dependencies: base)
 
-cli_sources = files(
-  'cli/check.c',
-  'cli/diff.c',
-  'cli/extract.c',
-  'cli/inputs.c',
-  'cli/ls.c',
-  'cli/main.c',
-  'cli/mount.c',
-  'cli/options.c',
-  'cli/pack.c',
-  'cli/remote.c',
-  'cli/source.c',
-  'cli/terminal.c',
+# A mount without FUSE.
+writing_lib = static_library(
+  'writing',
+  sources['output'] + sources['stage'] + sources['vfs'] + sources['publish'],
+  c_args: strict,
+  dependencies: [reading, cjson],
+  gnu_symbol_visibility: 'hidden',
 )
-api_sources = files('checkpoint/api.c')
+writing = declare_dependency(link_with: writing_lib, dependencies: [reading, cjson])
+
+# libfuse's operations have fixed signatures, with parameters that we do not need.
+serving_lib = static_library(
+  'serving',
+  sources['control'] + sources['fuse'],
+  c_args: strict + ['-Wno-unused-parameter'],
+  dependencies: [writing, fuse],
+  gnu_symbol_visibility: 'hidden',
+)
+serving = declare_dependency(link_with: serving_lib, dependencies: [writing, fuse])

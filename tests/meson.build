@@ -5,7 +5,7 @@ foreach name : ['api', 'convert', 'header', 'names', 'npy', 'transpose']
     executable(
       'test_' + name,
       ['unit/test_@0@.c'.format(name), 'unit/main.c'],
-      dependencies: [checkpoint_layer, check],
+      dependencies: [writing, check],
       link_with: library,
     ),
     timeout: 120,
@@ -20,11 +20,11 @@ foreach call : [
 ]
   wrapped += '-Wl,--wrap=' + call
 endforeach
-executable('driver', 'harness/driver.c', 'harness/faults.c', dependencies: vfs_layer, link_args: wrapped)
-executable('tensormount-faulty', cli_sources, 'harness/faults.c', dependencies: fuse_layer, link_args: wrapped)
+executable('driver', 'harness/driver.c', 'harness/faults.c', dependencies: writing, link_args: wrapped)
+executable('tensormount-faulty', sources['cli'], 'harness/faults.c', dependencies: serving, link_args: wrapped)
 
 if get_option('fuzz')
   foreach name : ['header', 'index', 'journal', 'names', 'npy']
-    executable('fuzz_' + name, 'fuzz/@0@.c'.format(name), dependencies: vfs_layer, link_args: '-fsanitize=fuzzer')
+    executable('fuzz_' + name, 'fuzz/@0@.c'.format(name), dependencies: writing, link_args: '-fsanitize=fuzzer')
   endforeach
 endif

@@ -1,9 +1,9 @@
 /* tensormount check */
-#include "checkpoint/values.h"
 #include "cli/commands.h"
 #include "cli/source.h"
 #include "cli/terminal.h"
 #include "format/text.h"
+#include "tensor/values.h"
 
 #include <inttypes.h>
 

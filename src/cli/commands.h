@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cli/options.h"
-#include "fuse/channel.h"
+#include "control/channel.h"
 
 typedef int TmRun(TmOptions *options, GError **error);
 

@@ -1,10 +1,10 @@
 /* tensormount diff */
-#include "checkpoint/values.h"
 #include "cli/commands.h"
 #include "cli/source.h"
 #include "cli/terminal.h"
 #include "format/metadata.h"
 #include "format/text.h"
+#include "tensor/values.h"
 
 #include <inttypes.h>
 #include <math.h>

@@ -1,9 +1,9 @@
 #include "cli/inputs.h"
 
-#include "checkpoint/discover.h"
-#include "checkpoint/npy_file.h"
 #include "format/metadata.h"
-#include "format/safetensors.h"
+#include "format/safetensors/header.h"
+#include "source/discover.h"
+#include "tensor/npy_file.h"
 
 #include <string.h>
 

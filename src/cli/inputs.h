@@ -1,8 +1,8 @@
 /* Sorting out what `pack` is given: .npy files, folders of them, metadata files and checkpoints. */
 #pragma once
 
-#include "checkpoint/item.h"
 #include "format/names.h"
+#include "output/item.h"
 
 typedef struct {
     TmNpy npy;

@@ -1,12 +1,12 @@
 /* tensormount pack */
-#include "checkpoint/output.h"
 #include "cli/commands.h"
 #include "cli/inputs.h"
 #include "cli/source.h"
 #include "cli/terminal.h"
 #include "format/metadata.h"
 #include "format/text.h"
-#include "vfs/record.h"
+#include "output/output.h"
+#include "stage/record.h"
 
 static GArray *make_items(const TmCheckpoint *source, const TmInputs *inputs, GError **error)
 {

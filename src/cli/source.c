@@ -1,7 +1,7 @@
 #include "cli/source.h"
 
-#include "checkpoint/workdir.h"
-#include "fuse/channel.h"
+#include "control/channel.h"
+#include "io/workdir.h"
 
 #include <fnmatch.h>
 #include <stdlib.h>

@@ -1,8 +1,8 @@
 /* Opening what a command names. */
 #pragma once
 
-#include "checkpoint/checkpoint.h"
 #include "cli/options.h"
+#include "source/checkpoint.h"
 
 /* Waits while another tensormount is publishing to `path`, or is about to. */
 void tm_wait_for_writer(const char *path);

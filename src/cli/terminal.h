@@ -1,7 +1,7 @@
 /* What commands print, and how they are interrupted. main checks stdout for errors at the end. */
 #pragma once
 
-#include "checkpoint/progress.h"
+#include "io/progress.h"
 
 #include <cJSON.h>
 

@@ -1,7 +1,7 @@
 #include "format/sniff.h"
 
 #include "format/error.h"
-#include "format/safetensors.h"
+#include "format/safetensors/header.h"
 
 #include <inttypes.h>
 #include <string.h>

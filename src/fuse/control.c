@@ -1,5 +1,5 @@
 /* The daemon's end of the control channel, and its signals. */
-#include "fuse/channel.h"
+#include "control/channel.h"
 #include "fuse/server.h"
 
 #include <poll.h>

@@ -1,5 +1,5 @@
+#include "control/channel.h"
 #include "format/text.h"
-#include "fuse/channel.h"
 #include "fuse/server.h"
 
 #include <signal.h>

@@ -1,9 +1,9 @@
 /* Attributes: stat, chmod and their kin, extended attributes and statfs. */
 #include "format/text.h"
-#include "vfs/blob.h"
+#include "stage/blob.h"
+#include "stage/record.h"
 #include "vfs/content.h"
 #include "vfs/handle.h"
-#include "vfs/record.h"
 
 #include <limits.h>
 #include <string.h>

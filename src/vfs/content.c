@@ -1,8 +1,8 @@
 #include "vfs/content.h"
 
 #include "format/metadata.h"
-#include "vfs/blob.h"
-#include "vfs/record.h"
+#include "stage/blob.h"
+#include "stage/record.h"
 
 #include <string.h>
 

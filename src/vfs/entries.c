@@ -1,8 +1,8 @@
 /* Operations on names: lookup, listing, make, remove and rename. */
 #include "format/text.h"
-#include "vfs/blob.h"
+#include "stage/blob.h"
+#include "stage/record.h"
 #include "vfs/content.h"
-#include "vfs/record.h"
 
 #include <limits.h>
 #include <string.h>

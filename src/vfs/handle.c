@@ -1,9 +1,9 @@
 /* Opening, reading and closing. */
 #include "vfs/handle.h"
 
-#include "vfs/blob.h"
+#include "stage/blob.h"
+#include "stage/record.h"
 #include "vfs/content.h"
-#include "vfs/record.h"
 
 #include <fcntl.h>
 #include <string.h>

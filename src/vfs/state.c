@@ -1,6 +1,6 @@
 #include "vfs/state.h"
 
-#include "vfs/record.h"
+#include "stage/record.h"
 #include "vfs/tree.h"
 
 #include <unistd.h>

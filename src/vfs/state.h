@@ -4,8 +4,8 @@
  * is never held while a payload moves. Functions of this layer's inner headers expect it held. */
 #pragma once
 
-#include "checkpoint/output.h"
-#include "vfs/journal.h"
+#include "output/output.h"
+#include "stage/journal.h"
 #include "vfs/vfs.h"
 
 #include <pthread.h>

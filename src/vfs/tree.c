@@ -1,7 +1,7 @@
 #include "vfs/tree.h"
 
 #include "format/metadata.h"
-#include "vfs/blob.h"
+#include "stage/blob.h"
 
 #include <string.h>
 #include <unistd.h>

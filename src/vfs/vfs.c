@@ -1,8 +1,8 @@
 /* The making and freeing of the whole. */
+#include "publish/publish.h"
+#include "publish/session.h"
 #include "vfs/content.h"
 #include "vfs/handle.h"
-#include "vfs/publish.h"
-#include "vfs/session.h"
 
 static bool open_read_only(TmVfs *vfs, GError **error)
 {

@@ -5,8 +5,8 @@
  * never used twice. */
 #pragma once
 
-#include "checkpoint/item.h"
-#include "checkpoint/view.h"
+#include "output/item.h"
+#include "tensor/view.h"
 
 #include <cJSON.h>
 #include <sys/statvfs.h>

@@ -1,8 +1,8 @@
 /* Changing a file's bytes. One change at a time holds a file, and moves its bytes unlocked. */
-#include "vfs/blob.h"
+#include "stage/blob.h"
+#include "stage/record.h"
 #include "vfs/content.h"
 #include "vfs/handle.h"
-#include "vfs/record.h"
 
 #include <fcntl.h>
 #include <string.h>

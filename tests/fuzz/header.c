@@ -1,7 +1,7 @@
 /* A header that parses lies within its file, and parses to the same after we write it. */
+#include "format/safetensors/header.h"
 #include "format/metadata.h"
-#include "format/npy.h"
-#include "format/safetensors.h"
+#include "format/npy/npy.h"
 #include "format/sniff.h"
 #include "fuzz.h"
 

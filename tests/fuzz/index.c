@@ -1,5 +1,5 @@
 /* No index names a shard outside its folder, and metadata survives being written and read. */
-#include "format/index.h"
+#include "format/safetensors/index.h"
 #include "format/metadata.h"
 #include "fuzz.h"
 

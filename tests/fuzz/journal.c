@@ -1,8 +1,8 @@
 /* Whatever a journal says, replaying it leaves a sound tree. Each line of the input gets a true
  * checksum, unless it starts with '!'. */
 #include "fuzz.h"
-#include "vfs/blob.h"
-#include "vfs/replay.h"
+#include "stage/blob.h"
+#include "stage/replay.h"
 
 #include <sys/mman.h>
 

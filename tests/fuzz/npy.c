@@ -1,5 +1,5 @@
 /* A .npy header that parses describes the same tensor as the header that we write for it. */
-#include "format/npy.h"
+#include "format/npy/npy.h"
 #include "fuzz.h"
 
 static void check(const char *data, size_t size)

@@ -1,4 +1,4 @@
-#include "checkpoint/io.h"
+#include "io/io.h"
 #include "unit.h"
 
 #include <string.h>

@@ -1,5 +1,5 @@
 #include "format/metadata.h"
-#include "format/safetensors.h"
+#include "format/safetensors/header.h"
 #include "format/text.h"
 #include "unit.h"
 

@@ -1,4 +1,4 @@
-#include "format/npy.h"
+#include "format/npy/npy.h"
 #include "unit.h"
 
 #include <string.h>

@@ -1,4 +1,4 @@
-#include "checkpoint/transpose.h"
+#include "tensor/transpose.h"
 #include "unit.h"
 
 #include <string.h>

@@ -1,8 +1,0 @@
-/* Reading the headers of one checkpoint's files. */
-#pragma once
-
-#include "checkpoint/checkpoint.h"
-#include "checkpoint/discover.h"
-
-/* Appends the files, tensors, metadata and warnings of `found`. */
-bool tm_load(TmCheckpoint *checkpoint, TmPart *part, const TmFound *found, bool salvage, GError **error);

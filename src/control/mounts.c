@@ -1,0 +1,87 @@
+#include "control/mounts.h"
+
+#include "io/io.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mount.h>
+#include <sys/statvfs.h>
+#include <unistd.h>
+
+char *tm_mount_path(const char *given, GError **error)
+{
+    char *real = realpath(given, NULL);
+    return real ? real : tm_absolute(given, error);
+}
+
+bool tm_mount_find(const char *path, TmMountInfo *info, GError **error)
+{
+    enum { DEVICE = 2, MOUNT_POINT = 4, OPTIONS = 5 };
+    g_autofree char *table = NULL;
+    if (!g_file_get_contents("/proc/self/mountinfo", &table, NULL, NULL))
+        return tm_fail(error, EIO, "cannot read /proc/self/mountinfo; is /proc mounted?");
+    bool ours = false;
+    g_auto(GStrv) lines = g_strsplit(table, "\n", 0);
+    for (char **line = lines; *line; line++) {
+        g_auto(GStrv) fields = g_strsplit(*line, " ", OPTIONS + 2);
+        g_autofree char *point =
+            g_strv_length(fields) == OPTIONS + 2 ? g_strcompress(fields[MOUNT_POINT]) : NULL;
+        if (g_strcmp0(point, path) != 0)
+            continue;
+        const char *owner = g_strrstr(*line, "user_id=");
+        ours = owner && strstr(*line, " - fuse." TM_SUBTYPE " ");
+        if (ours) {
+            g_strlcpy(info->device, fields[DEVICE], sizeof info->device);
+            info->owner = (uid_t)g_ascii_strtoull(owner + strlen("user_id="), NULL, 10);
+            info->writable = g_str_has_prefix(fields[OPTIONS], "rw");
+        }
+    }
+    return ours || tm_fail(error, ENOENT, "%s is not a tensormount mount point", path);
+}
+
+bool tm_mount_is_dead(const char *path)
+{
+    /* stat could be answered from the kernel's cache. */
+    struct statvfs st;
+    return statvfs(path, &st) != 0 && (errno == ENOTCONN || errno == ECONNABORTED);
+}
+
+bool tm_mount_detach(const char *path, bool lazy, GError **error)
+{
+    if (umount2(path, UMOUNT_NOFOLLOW | (lazy ? MNT_DETACH : 0)) == 0)
+        return true;
+    if (errno != EPERM)
+        return tm_fail_errno(error, "cannot unmount %s", path);
+
+    const char *argv[] = {"fusermount3", lazy ? "-uz" : "-u", "--", path, NULL};
+    g_autofree char *said = NULL;
+    g_autoptr(GError) failure = NULL;
+    int status = 0;
+    if (!g_spawn_sync("/", (char **)argv, NULL, G_SPAWN_SEARCH_PATH, NULL, NULL, NULL, &said, &status,
+                      &failure))
+        return tm_fail(error, ENOENT, "cannot unmount %s: %s; install the package fuse3", path,
+                       failure->message);
+    return status == 0 ||
+           tm_fail(error, strstr(said, g_strerror(EBUSY)) ? EBUSY : EPERM, "%s", g_strstrip(said));
+}
+
+#define ADVICE \
+    ". In Docker, run the container with '--device /dev/fuse --cap-add SYS_ADMIN --security-opt " \
+    "apparmor=unconfined'. Where FUSE is not allowed, 'tensormount extract' and 'tensormount pack' need " \
+    "none"
+
+void tm_mount_explain_failure(const char *path, GError **error)
+{
+    g_auto(TmFd) fd = open("/dev/fuse", O_RDWR | O_CLOEXEC);
+    int cause = errno;
+    g_autofree char *helper = g_find_program_in_path("fusermount3");
+    if (fd < 0)
+        tm_set_error(error, cause, "cannot open /dev/fuse: %s. As root, run '%s'" ADVICE, g_strerror(cause),
+                     cause == EACCES ? "chmod 666 /dev/fuse" : "modprobe fuse");
+    else if (!helper)
+        tm_set_error(error, ENOENT,
+                     "cannot mount %s: fusermount3 is missing. Install the package fuse3" ADVICE, path);
+    else
+        tm_set_error(error, EPERM, "cannot mount %s: the system refused" ADVICE, path);
+}

@@ -1,0 +1,165 @@
+#include "io/file.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+enum { COPY_BUFFER = 1 << 20 };
+
+static const char *kind_of(mode_t mode)
+{
+    if (S_ISDIR(mode))
+        return "a folder";
+    if (S_ISFIFO(mode))
+        return "a FIFO";
+    return S_ISSOCK(mode) ? "a socket" : "a device";
+}
+
+/* Opening a device can have effects, so the type is tested before as well as after. */
+static int open_regular(const char *path, struct stat *st, GError **error)
+{
+    g_auto(TmFd) fd = -1;
+    if (stat(path, st) != 0 ||
+        (S_ISREG(st->st_mode) &&
+         ((fd = open(path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC)) < 0 || fstat(fd, st) != 0)))
+        tm_set_errno(error, "%s", path);
+    else if (!S_ISREG(st->st_mode))
+        tm_set_error(error, EINVAL, "%s: not a regular file: it is %s", path, kind_of(st->st_mode));
+    else
+        return g_steal_fd(&fd);
+    return -1;
+}
+
+TmFile *tm_file_new_unwatched(const char *path)
+{
+    TmFile *file = g_new0(TmFile, 1);
+    file->path = g_strdup(path);
+    file->fd = -1;
+    return file;
+}
+
+TmFile *tm_file_open(const char *path, GError **error)
+{
+    struct stat st;
+    int fd = open_regular(path, &st, error);
+    if (fd < 0)
+        return NULL;
+    TmFile *file = tm_file_new_unwatched(path);
+    file->fd = fd;
+    file->watched = true;
+    file->size = (uint64_t)st.st_size;
+    file->stamp = tm_stamp(&st);
+    file->inode = st.st_ino;
+    file->mtime = st.st_mtim;
+    return file;
+}
+
+void tm_file_let_go(TmFile *file)
+{
+    if (file->fd >= 0)
+        tm_close(g_steal_fd(&file->fd));
+}
+
+void tm_file_free(TmFile *file)
+{
+    tm_file_let_go(file);
+    g_free(file->path);
+    g_free(file->shard);
+    g_free(file);
+}
+
+static bool fail_changed(TmFile *file, GError **error)
+{
+    return tm_fail(error, EIO, "%s was truncated or rewritten while in use", file->path);
+}
+
+bool tm_file_borrow(TmFile *file, TmLoan *loan, GError **error)
+{
+    *loan = (TmLoan){.file = file, .fd = file->fd};
+    if (loan->fd >= 0)
+        return true;
+    struct stat st;
+    loan->fd = open_regular(file->path, &st, error);
+    if (loan->fd < 0)
+        return false;
+    return !file->watched || st.st_ino == file->inode || fail_changed(file, error);
+}
+
+void tm_loan_end(TmLoan *loan)
+{
+    if (loan->file && loan->fd >= 0 && loan->fd != loan->file->fd)
+        tm_close(loan->fd);
+    *loan = (TmLoan){0};
+}
+
+bool tm_loan_check(const TmLoan *loan, GError **error)
+{
+    TmFile *file = loan->file;
+    if (!file->watched)
+        return true;
+    struct stat st;
+    if (fstat(loan->fd, &st) != 0)
+        return tm_fail_errno(error, "%s", file->path);
+    if (tm_stamp(&st) != file->stamp)
+        file->changed = true;
+    return !file->changed || fail_changed(file, error);
+}
+
+bool tm_loan_read(const TmLoan *loan, void *data, size_t size, uint64_t offset, GError **error)
+{
+    ssize_t count = tm_pread(loan->fd, data, size, offset);
+    if (count < 0)
+        return tm_fail_errno(error, "cannot read %s", loan->file->path);
+    return (size_t)count == size || fail_changed(loan->file, error);
+}
+
+bool tm_file_check(TmFile *file, GError **error)
+{
+    g_auto(TmLoan) loan = {0};
+    return tm_file_borrow(file, &loan, error) && tm_loan_check(&loan, error);
+}
+
+bool tm_file_read(TmFile *file, void *data, size_t size, uint64_t offset, GError **error)
+{
+    g_auto(TmLoan) loan = {0};
+    return tm_file_borrow(file, &loan, error) && tm_loan_read(&loan, data, size, offset, error) &&
+           tm_loan_check(&loan, error);
+}
+
+GBytes *tm_file_read_bytes(TmFile *file, size_t size, uint64_t offset, GError **error)
+{
+    g_autofree char *data = g_try_malloc(size + 1);
+    if (!data) {
+        tm_set_error(error, ENOMEM, "no memory to read %zu bytes of %s", size, file->path);
+        return NULL;
+    }
+    if (!tm_file_read(file, data, size, offset, error))
+        return NULL;
+    return g_bytes_new_take(g_steal_pointer(&data), size);
+}
+
+bool tm_file_copy(TmFile *file, uint64_t offset, uint64_t size, int fd, uint64_t to, GError **error)
+{
+    g_auto(TmLoan) loan = {0};
+    if (!tm_file_borrow(file, &loan, error))
+        return false;
+    uint64_t done = 0;
+    /* Whatever stops the kernel's copy, the plain one below either works or tells which side failed. */
+    while (done < size) {
+        off_t in = (off_t)(offset + done);
+        off_t out = (off_t)(to + done);
+        ssize_t count = copy_file_range(loan.fd, &in, fd, &out, size - done, 0);
+        if (count <= 0)
+            break;
+        done += (uint64_t)count;
+    }
+    g_autofree char *buffer = g_malloc(MIN(size - done, COPY_BUFFER));
+    while (done < size) {
+        size_t count = MIN(size - done, COPY_BUFFER);
+        if (!tm_loan_read(&loan, buffer, count, offset + done, error))
+            return false;
+        if (!tm_pwrite(fd, buffer, count, to + done))
+            return tm_fail_errno(error, "cannot write");
+        done += count;
+    }
+    return tm_loan_check(&loan, error);
+}

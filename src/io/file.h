@@ -1,0 +1,63 @@
+/* A file that tensors are read from. A read gives the bytes that were there at opening, or EIO. */
+#pragma once
+
+#include "format/tensor.h"
+#include "io/io.h"
+
+#include <stdatomic.h>
+
+typedef struct TmPart TmPart;
+
+struct TmFile {
+    char *path;
+    int fd; /* -1: opened by path for each use */
+    bool watched;
+    atomic_bool changed;
+    uint64_t size;
+    uint64_t stamp;
+    ino_t inode;
+    struct timespec mtime;
+    char *shard;  /* its name among the shards of a checkpoint, or NULL */
+    TmPart *part; /* the checkpoint that it belongs to */
+};
+
+/* Opens a regular file, through links. Anything else is refused without blocking. */
+TmFile *tm_file_open(const char *path, GError **error);
+
+/* A file of our own that is known not to change while it is read. It holds no descriptor. */
+TmFile *tm_file_new_unwatched(const char *path);
+
+void tm_file_free(TmFile *file);
+
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(TmFile, tm_file_free)
+
+/* Gives up the descriptor. From then on the file must also stay at its path. */
+void tm_file_let_go(TmFile *file);
+
+/* A descriptor on loan, for g_auto. */
+typedef struct {
+    TmFile *file;
+    int fd;
+} TmLoan;
+
+bool tm_file_borrow(TmFile *file, TmLoan *loan, GError **error);
+void tm_loan_end(TmLoan *loan);
+
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(TmLoan, tm_loan_end)
+
+/* Fails if the file was truncated or rewritten. A writer sets the time before the data, so a
+ * check that passes after a read vouches for that read. */
+bool tm_loan_check(const TmLoan *loan, GError **error);
+
+/* Reads exactly `size` bytes, without the check. */
+bool tm_loan_read(const TmLoan *loan, void *data, size_t size, uint64_t offset, GError **error);
+
+bool tm_file_check(TmFile *file, GError **error);
+
+/* Reads exactly `size` bytes, and checks. */
+bool tm_file_read(TmFile *file, void *data, size_t size, uint64_t offset, GError **error);
+
+GBytes *tm_file_read_bytes(TmFile *file, size_t size, uint64_t offset, GError **error);
+
+/* Copies a range into `fd`, inside the kernel where it can, and checks. */
+bool tm_file_copy(TmFile *file, uint64_t offset, uint64_t size, int fd, uint64_t to, GError **error);

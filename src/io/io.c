@@ -1,0 +1,181 @@
+#include "io/io.h"
+
+#include "format/text.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <ftw.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+void tm_close(int fd)
+{
+    int saved = errno;
+    close(fd);
+    errno = saved;
+}
+
+ssize_t tm_pread(int fd, void *data, size_t size, uint64_t offset)
+{
+    size_t done = 0;
+    while (done < size) {
+        ssize_t count = pread(fd, (char *)data + done, size - done, (off_t)(offset + done));
+        if (count == 0)
+            break;
+        if (count > 0)
+            done += (size_t)count;
+        else if (errno != EINTR)
+            return -1;
+    }
+    return (ssize_t)done;
+}
+
+/* A negative offset means the descriptor's own. */
+static bool write_all(int fd, const char *data, size_t size, off_t offset)
+{
+    for (size_t done = 0; done < size;) {
+        ssize_t count = offset < 0 ? write(fd, data + done, size - done)
+                                   : pwrite(fd, data + done, size - done, offset + (off_t)done);
+        if (count > 0) {
+            done += (size_t)count;
+        } else if (count == 0 || errno != EINTR) {
+            errno = count == 0 ? EIO : errno;
+            return false;
+        }
+    }
+    return true;
+}
+
+bool tm_pwrite(int fd, const void *data, size_t size, uint64_t offset)
+{
+    return write_all(fd, data, size, (off_t)offset);
+}
+
+bool tm_write(int fd, const void *data, size_t size)
+{
+    return write_all(fd, data, size, -1);
+}
+
+bool tm_reserve(int fd, uint64_t offset, uint64_t size)
+{
+    return fallocate(fd, FALLOC_FL_KEEP_SIZE, (off_t)offset, (off_t)size) == 0 ||
+           (errno != ENOSPC && errno != EDQUOT);
+}
+
+int tm_create(const char *path, mode_t mode, GError **error)
+{
+    int fd = open(path, O_RDWR | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, mode);
+    if (fd < 0)
+        tm_set_errno(error, "cannot create %s", path);
+    return fd;
+}
+
+bool tm_sync_and_close(int *fd, const char *path, GError **error)
+{
+    int closing = g_steal_fd(fd);
+    if (fsync(closing) != 0) {
+        tm_close(closing);
+        return tm_fail_errno(error, "cannot sync %s", path);
+    }
+    return close(closing) == 0 || tm_fail_errno(error, "cannot close %s", path);
+}
+
+bool tm_write_file(const char *path, const void *data, size_t size, GError **error)
+{
+    g_auto(TmFd) fd = tm_create(path, 0666, error);
+    if (fd < 0)
+        return false;
+    if (!tm_pwrite(fd, data, size, 0))
+        return tm_fail_errno(error, "cannot write %s", path);
+    return tm_sync_and_close(&fd, path, error);
+}
+
+bool tm_sync_folder(const char *path, GError **error)
+{
+    g_auto(TmFd) fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    /* Some network filesystems have no such operation. */
+    if (fd >= 0 && (fsync(fd) == 0 || errno == EINVAL || errno == EOPNOTSUPP))
+        return true;
+    return tm_fail_errno(error, "cannot sync the folder %s", path);
+}
+
+bool tm_sync_parent(const char *path, GError **error)
+{
+    g_autofree char *parent = g_path_get_dirname(path);
+    return tm_sync_folder(parent, error);
+}
+
+bool tm_rename(const char *from, const char *to, GError **error)
+{
+    return rename(from, to) == 0 || tm_fail_errno(error, "cannot rename %s to %s", from, to);
+}
+
+static int remove_entry(const char *path, const struct stat *st, int type, struct FTW *where)
+{
+    (void)st;
+    (void)where;
+    return type == FTW_DP ? rmdir(path) : unlink(path);
+}
+
+bool tm_remove_all(const char *path, GError **error)
+{
+    enum { OPEN_FOLDERS = 8 };
+    return nftw(path, remove_entry, OPEN_FOLDERS, FTW_DEPTH | FTW_PHYS) == 0 || errno == ENOENT ||
+           tm_fail_errno(error, "cannot remove %s", path);
+}
+
+/* GDir would take a failed read for the end of the folder. */
+GPtrArray *tm_list_folder(const char *path, GError **error)
+{
+    struct dirent **entries = NULL;
+    int count = scandir(path, &entries, NULL, NULL);
+    if (count < 0) {
+        tm_set_errno(error, "cannot list %s", path);
+        return NULL;
+    }
+    GPtrArray *names = g_ptr_array_new_with_free_func(g_free);
+    for (int i = 0; i < count; i++) {
+        if (strcmp(entries[i]->d_name, ".") != 0 && strcmp(entries[i]->d_name, "..") != 0)
+            g_ptr_array_add(names, g_strdup(entries[i]->d_name));
+        free(entries[i]);
+    }
+    free((void *)entries);
+    g_ptr_array_sort(names, tm_compare_natural_indirect);
+    return names;
+}
+
+char *tm_absolute(const char *path, GError **error)
+{
+    g_autofree char *trimmed = g_strdup(path);
+    for (size_t end = strlen(trimmed); end > 1 && trimmed[end - 1] == '/'; end--)
+        trimmed[end - 1] = '\0';
+    g_autofree char *name = g_path_get_basename(trimmed);
+    bool named = strcmp(name, ".") != 0 && strcmp(name, "..") != 0 && strcmp(name, "/") != 0;
+    g_autofree char *folder = named ? g_path_get_dirname(trimmed) : g_strdup(trimmed);
+    g_autofree char *real = realpath(folder, NULL);
+    if (!real) {
+        tm_set_errno(error, "%s", path);
+        return NULL;
+    }
+    return g_build_filename(real, named ? name : NULL, NULL);
+}
+
+bool tm_same_file(const char *a, const char *b)
+{
+    struct stat x;
+    struct stat y;
+    return stat(a, &x) == 0 && stat(b, &y) == 0 && x.st_dev == y.st_dev && x.st_ino == y.st_ino;
+}
+
+uint64_t tm_stamp(const struct stat *st)
+{
+    const int64_t fields[] = {st->st_size, st->st_mtim.tv_sec, st->st_mtim.tv_nsec};
+    uint64_t hash = 0;
+    for (size_t i = 0; i < G_N_ELEMENTS(fields); i++) {
+        hash = (hash + (uint64_t)fields[i] + 1) * UINT64_C(0x9E3779B97F4A7C15);
+        hash ^= hash >> 29;
+    }
+    return hash;
+}

@@ -1,0 +1,59 @@
+/* An output, file or model folder, that is always absent, old or new.
+ *
+ * Publishing has two steps: tm_output_prepare writes and syncs everything inside the work folder,
+ * and tm_output_install renames it into place. */
+#pragma once
+
+#include "io/workdir.h"
+#include "output/item.h"
+#include "source/checkpoint.h"
+
+typedef struct TmFolder TmFolder;
+
+typedef struct {
+    char *path; /* absolute */
+    TmWorkdir work;
+    TmFolder *folder; /* NULL for a single file */
+    bool updating;    /* a folder stood there when tm_output_settle last looked */
+    GHashTable *ours; /* path -> a sample of each file that we put there; NULL before that */
+} TmOutput;
+
+#define TM_OUTPUT_MEDDLED "another program has written %s; move it away and try again"
+
+/* Takes the writer's lock, and completes an installation that a crash cut short. The output is a
+ * folder if `path` ends in a slash or `max_shard_size` is not 0. */
+TmOutput *tm_output_open(const char *path, uint64_t max_shard_size, GError **error);
+
+void tm_output_free(TmOutput *output);
+
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(TmOutput, tm_output_free)
+
+/* Whether there is something to lose: a file, a link, or a folder that is not empty. */
+bool tm_output_exists(const TmOutput *output);
+
+/* The sum of the stamps of the checkpoint's files there; 0 if there are none. */
+bool tm_output_stamp(const TmOutput *output, uint64_t *stamp, GError **error);
+
+/* Tells whether the output is this source. Fails if it is only a part of it, or holds it. */
+bool tm_output_is_source(const TmOutput *output, const TmCheckpoint *source, bool *same, GError **error);
+
+/* Lets a folder take its layout, config and tokenizer from `source`, which must outlive it. */
+bool tm_output_follow(TmOutput *output, const TmCheckpoint *source, bool in_place, GError **error);
+
+/* `items` is an array of TmItem in the order of their names. Gives the stamp that the output will
+ * have, which differs from its present one. */
+bool tm_output_prepare(TmOutput *output, GArray *items, GTree *metadata, TmProgress *progress,
+                       uint64_t *stamp, GError **error);
+
+/* Sets *installed once there is no way back, which can be so even when it fails. */
+bool tm_output_install(TmOutput *output, bool *installed, GError **error);
+
+/* Notes that what the output holds now is our own work. A file that cannot be read is not noted. */
+void tm_output_own(TmOutput *output);
+
+/* Fails if another program has since put something else in the place of one of those files. */
+bool tm_output_check_owned(const TmOutput *output, GError **error);
+
+/* Removes what was prepared and not installed, or completes what is half installed. Call it
+ * before each tm_output_prepare but the first. */
+bool tm_output_settle(TmOutput *output, GError **error);

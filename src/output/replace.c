@@ -1,0 +1,45 @@
+#include "output/replace.h"
+
+#include "output/archive.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+bool tm_stamp_path(const char *path, uint64_t *stamp, GError **error)
+{
+    struct stat st;
+    *stamp = 0;
+    if (stat(path, &st) != 0)
+        return errno == ENOENT || tm_fail_errno(error, "%s", path);
+    *stamp = tm_stamp(&st);
+    return true;
+}
+
+static bool take_after(int fd, const char *replaced, GError **error)
+{
+    struct stat old;
+    struct stat new;
+    if (stat(replaced, &old) != 0)
+        return errno == ENOENT || tm_fail_errno(error, "%s", replaced);
+    if (fstat(fd, &new) != 0)
+        return tm_fail_errno(error, "cannot write");
+    /* Only root can give a file away, and some filesystems have neither owners nor modes. */
+    bool owned = (old.st_uid == new.st_uid && old.st_gid == new.st_gid) ||
+                 fchown(fd, old.st_uid, old.st_gid) == 0 || fchown(fd, new.st_uid, old.st_gid) == 0;
+    if (old.st_mode != new.st_mode && fchmod(fd, old.st_mode & (owned ? ALLPERMS : ACCESSPERMS)) != 0 &&
+        errno != EPERM && errno != EOPNOTSUPP)
+        return tm_fail_errno(error, "cannot set the mode");
+
+    /* After a crash the stamp tells old from new, even where the clock is coarse. */
+    const struct timespec later[2] = {{.tv_nsec = UTIME_OMIT}, {.tv_sec = new.st_mtim.tv_sec + 2}};
+    return tm_stamp(&old) != tm_stamp(&new) || futimens(fd, later) == 0 ||
+           tm_fail_errno(error, "cannot set the time");
+}
+
+bool tm_write_replacement(const char *path, const char *replaced, GPtrArray *items, GTree *metadata,
+                          TmProgress *progress, GError **error)
+{
+    g_auto(TmFd) fd = tm_create(path, 0666, error);
+    return fd >= 0 && tm_archive_write(fd, items, metadata, progress, error) &&
+           take_after(fd, replaced, error) && tm_sync_and_close(&fd, path, error);
+}

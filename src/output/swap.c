@@ -1,0 +1,79 @@
+#include "output/swap.h"
+
+#include <string.h>
+#include <unistd.h>
+
+#define HELD "folder.held"
+
+static bool move_in_new(const TmOutput *output, const char *held, GError **error)
+{
+    g_autofree char *next = tm_workdir_entry(&output->work, TM_SWAP_NEXT);
+    g_autoptr(GPtrArray) names = tm_list_folder(next, error);
+    for (guint i = 0; names && i < names->len; i++) {
+        g_autofree char *from = g_build_filename(next, names->pdata[i], NULL);
+        g_autofree char *to = g_build_filename(held, names->pdata[i], NULL);
+        if (!tm_rename(from, to, error))
+            return false;
+    }
+    return names != NULL;
+}
+
+static bool delete_stale(const TmOutput *output, const char *held, GError **error)
+{
+    g_autofree char *list = tm_workdir_entry(&output->work, TM_SWAP_STALE);
+    g_autoptr(TmFile) file = tm_file_open(list, error);
+    g_autofree char *names = file ? g_malloc0(file->size + 1) : NULL;
+    if (!file || !tm_file_read(file, names, file->size, 0, error))
+        return false;
+    for (const char *name = names; name < names + file->size; name += strlen(name) + 1) {
+        g_autofree char *path = g_build_filename(held, name, NULL);
+        if (!strchr(name, '/') && unlink(path) != 0 && errno != ENOENT)
+            return tm_fail_errno(error, "cannot remove %s", path);
+    }
+    return true;
+}
+
+/* Every step can be repeated. */
+static bool update_held(const TmOutput *output, const char *held, GError **error)
+{
+    return (tm_sync_folder(output->work.path, error) && move_in_new(output, held, error) &&
+            delete_stale(output, held, error) && tm_sync_folder(held, error) &&
+            tm_rename(held, output->path, error) && tm_sync_parent(output->path, error)) ||
+           tm_fail_prefix(
+               error,
+               "the update of %s is unfinished, and the next publish or mount completes it: ", output->path);
+}
+
+bool tm_swap_install(const TmOutput *output, bool *installed, GError **error)
+{
+    if (output->updating) {
+        g_autofree char *held = tm_workdir_entry(&output->work, HELD);
+        *installed = tm_rename(output->path, held, error);
+        return *installed && update_held(output, held, error);
+    }
+    /* A folder cannot be renamed over a link. */
+    if (g_file_test(output->path, G_FILE_TEST_IS_SYMLINK) && unlink(output->path) != 0)
+        return tm_fail_errno(error, "cannot replace the link %s", output->path);
+    g_autofree char *next = tm_workdir_entry(&output->work, TM_SWAP_NEXT);
+    *installed = tm_rename(next, output->path, error);
+    return *installed && tm_sync_parent(output->path, error);
+}
+
+bool tm_swap_settle(TmOutput *output, GError **error)
+{
+    g_autofree char *held = tm_workdir_entry(&output->work, HELD);
+    g_autofree char *next = tm_workdir_entry(&output->work, TM_SWAP_NEXT);
+    g_autofree char *stale = tm_workdir_entry(&output->work, TM_SWAP_STALE);
+    struct stat st;
+    if (lstat(held, &st) == 0) {
+        if (!update_held(output, held, error))
+            return false;
+    } else if (errno != ENOENT) {
+        return tm_fail_errno(error, "%s", held);
+    }
+    bool exists = lstat(output->path, &st) == 0;
+    if (!exists && errno != ENOENT)
+        return tm_fail_errno(error, "%s", output->path);
+    output->updating = exists && S_ISDIR(st.st_mode);
+    return tm_remove_all(next, error) && tm_remove_all(stale, error);
+}

@@ -1,0 +1,140 @@
+#include "publish/changes.h"
+
+#include "format/metadata.h"
+#include "format/text.h"
+
+enum { EXAMPLES = 3 };
+
+static const char *const kind_names[TM_CHANGE_KINDS] = {"added", "replaced", "renamed", "removed",
+                                                        "changed in type"};
+
+/* Counts a change, and returns where to describe it if it is among the first. */
+static GString *count(TmChanges *changes, TmChangeKind kind)
+{
+    if (++changes->counts[kind] > EXAMPLES)
+        return NULL;
+    if (!changes->examples[kind])
+        return changes->examples[kind] = g_string_new(NULL);
+    return g_string_append(changes->examples[kind], ", ");
+}
+
+static void count_name(TmChanges *changes, TmChangeKind kind, const char *name)
+{
+    GString *example = count(changes, kind);
+    if (example)
+        g_string_append_printf(example, "%.200s", name);
+}
+
+static GHashTable *index_by_id(const TmPlan *plan)
+{
+    GHashTable *table = g_hash_table_new(g_int64_hash, g_int64_equal);
+    for (guint i = 0; i < plan->items->len; i++) {
+        TmItem *item = &g_array_index(plan->items, TmItem, i);
+        g_hash_table_insert(table, &item->id, item);
+    }
+    return table;
+}
+
+static void compare_types(TmChanges *changes, const TmItem *before, const TmItem *item)
+{
+    GString *example = before && before->dtype != item->dtype ? count(changes, TM_RETYPED) : NULL;
+    if (example)
+        g_string_append_printf(example, "%.200s (%s to %s)", item->name, before->dtype->name,
+                               item->dtype->name);
+    char *note = before && before->id == item->id && before->dtype == item->dtype ? NULL : tm_item_note(item);
+    if (note)
+        g_ptr_array_add(changes->notes, note);
+}
+
+void tm_changes_find(const TmPlan *old, const TmPlan *new, bool typed, TmChanges *changes)
+{
+    *changes = (TmChanges){.notes = g_ptr_array_new_with_free_func(g_free)};
+    changes->metadata = !tm_metadata_equal(old->metadata, new->metadata);
+    g_autoptr(GHashTable) old_ids = index_by_id(old);
+    g_autoptr(GHashTable) new_ids = index_by_id(new);
+    g_autofree bool *lives_on = g_new0(bool, old->items->len + 1);
+
+    for (guint i = 0; i < new->items->len; i++) {
+        const TmItem *item = &g_array_index(new->items, TmItem, i);
+        const TmItem *namesake = tm_plan_find(old, item->name);
+        const TmItem *before =
+            namesake && namesake->id == item->id ? namesake : g_hash_table_lookup(old_ids, &item->id);
+        if (before && before != namesake) {
+            GString *example = count(changes, TM_RENAMED);
+            if (example)
+                g_string_append_printf(example, "%.200s to %.200s", before->name, item->name);
+        } else if (!before) {
+            before = namesake && !g_hash_table_contains(new_ids, &namesake->id) ? namesake : NULL;
+            count_name(changes, before ? TM_REPLACED : TM_ADDED, item->name);
+        }
+        if (before)
+            lives_on[before - &g_array_index(old->items, TmItem, 0)] = true;
+        if (typed)
+            compare_types(changes, before, item);
+    }
+    for (guint i = 0; i < old->items->len; i++)
+        if (!lives_on[i])
+            count_name(changes, TM_REMOVED, g_array_index(old->items, TmItem, i).name);
+}
+
+void tm_changes_clear(TmChanges *changes)
+{
+    for (int kind = 0; kind < TM_CHANGE_KINDS; kind++)
+        if (changes->examples[kind])
+            g_string_free(changes->examples[kind], TRUE);
+    g_clear_pointer(&changes->notes, g_ptr_array_unref);
+}
+
+bool tm_changes_destroy(const TmChanges *changes)
+{
+    const unsigned *counts = changes->counts;
+    return changes->metadata || counts[TM_REPLACED] || counts[TM_RENAMED] || counts[TM_REMOVED] ||
+           counts[TM_RETYPED];
+}
+
+bool tm_changes_any(const TmChanges *changes)
+{
+    return changes->counts[TM_ADDED] || tm_changes_destroy(changes);
+}
+
+void tm_report_line(GString *out, const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    g_autofree char *line = g_strdup_vprintf(format, args);
+    va_end(args);
+    g_autofree char *safe = tm_printable(line);
+    g_string_append_c(g_string_append(out, safe), '\n');
+}
+
+void tm_changes_report(const TmChanges *changes, const char *output, bool written, const TmPlan *plan,
+                       TmReport *report)
+{
+    *report = (TmReport){g_string_new(NULL), g_string_new(NULL)};
+    guint tensors = plan->items->len;
+    tm_report_line(report->summary, "%s %s: %u tensor%s", written ? "published" : "nothing changed in",
+                   output, tensors, tm_plural(tensors));
+    for (int kind = 0; kind < TM_CHANGE_KINDS; kind++)
+        if (changes->counts[kind])
+            tm_report_line(report->summary, "  %u %s: %s%s", changes->counts[kind], kind_names[kind],
+                           changes->examples[kind]->str, changes->counts[kind] > EXAMPLES ? ", ..." : "");
+    if (changes->metadata)
+        tm_report_line(report->summary, "  metadata changed");
+    for (guint i = 0; i < changes->notes->len; i++)
+        tm_report_line(report->summary, "  %s", (char *)changes->notes->pdata[i]);
+    if (plan->left_out->len)
+        tm_report_line(report->summary, "  %u left out", plan->left_out->len);
+    for (guint i = 0; i < plan->left_out->len; i++) {
+        const TmLeftOut *entry = &g_array_index(plan->left_out, TmLeftOut, i);
+        tm_report_line(report->left_out, "left out %s: %s", entry->path, entry->reason);
+    }
+}
+
+void tm_report_clear(TmReport *report)
+{
+    if (report->summary) {
+        g_string_free(report->summary, TRUE);
+        g_string_free(report->left_out, TRUE);
+    }
+    *report = (TmReport){0};
+}

@@ -1,0 +1,31 @@
+/* The difference between two plans, and the words for it. Needs no lock. */
+#pragma once
+
+#include "publish/plan.h"
+
+typedef enum { TM_ADDED, TM_REPLACED, TM_RENAMED, TM_REMOVED, TM_RETYPED, TM_CHANGE_KINDS } TmChangeKind;
+
+typedef struct {
+    unsigned counts[TM_CHANGE_KINDS];
+    GString *examples[TM_CHANGE_KINDS]; /* the first few of each kind */
+    bool metadata;
+    GPtrArray *notes; /* from tm_item_note */
+} TmChanges;
+
+/* Compares types only if `typed`, which says that those of `new` have been chosen. */
+void tm_changes_find(const TmPlan *old, const TmPlan *new, bool typed, TmChanges *changes);
+
+void tm_changes_clear(TmChanges *changes);
+
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(TmChanges, tm_changes_clear)
+
+/* Whether there is any change, or any but an addition. */
+bool tm_changes_any(const TmChanges *changes);
+bool tm_changes_destroy(const TmChanges *changes);
+
+/* `written` tells whether the output was written since `old`. */
+void tm_changes_report(const TmChanges *changes, const char *output, bool written, const TmPlan *plan,
+                       TmReport *report);
+
+/* Appends one line that is safe to print. */
+void tm_report_line(GString *out, const char *format, ...) G_GNUC_PRINTF(2, 3);

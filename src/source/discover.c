@@ -1,0 +1,204 @@
+#include "source/discover.h"
+
+#include "format/json.h"
+#include "format/safetensors/index.h"
+#include "format/sniff.h"
+#include "format/text.h"
+
+#include <string.h>
+
+/* Enough for models--name/snapshots/revision/unet. */
+enum { MAX_DEPTH = 4 };
+
+static void found_free(gpointer data)
+{
+    TmFound *found = data;
+    g_free(found->prefix);
+    g_free(found->index);
+    g_ptr_array_unref(found->files);
+    g_free(found);
+}
+
+static TmFound *add_found(GPtrArray *all, const char *prefix)
+{
+    TmFound *found = g_new0(TmFound, 1);
+    found->prefix = g_strdup(prefix);
+    found->files = g_ptr_array_new_with_free_func(g_free);
+    g_ptr_array_add(all, found);
+    return found;
+}
+
+bool tm_is_index_name(const char *name)
+{
+    if (!g_str_has_suffix(name, ".json"))
+        return false;
+    return strstr(name, TM_ARCHIVE_SUFFIX ".index.") ||
+           (g_str_has_suffix(name, TM_INDEX_SUFFIX) &&
+            !g_regex_match_simple("\\.(bin|pt|pth|h5|msgpack|ckpt)\\.index\\.json$", name, G_REGEX_RAW, 0));
+}
+
+char *tm_shard_stem(const char *name, guint *total)
+{
+    g_auto(GStrv) pieces =
+        g_regex_split_simple("-[0-9]+-of-([0-9]{1,6})\\.safetensors$", name, G_REGEX_RAW, 0);
+    if (g_strv_length(pieces) < 2)
+        return NULL;
+    *total = (guint)g_ascii_strtoull(pieces[1], NULL, 10);
+    return g_strdup(pieces[0]);
+}
+
+bool tm_read_index(const char *path, GBytes **text, GPtrArray **shards, GError **error)
+{
+    g_autoptr(TmFile) file = tm_file_open(path, error);
+    if (file && file->size > TM_MAX_INDEX)
+        return tm_fail(error, EFBIG, "%s: the index is over the limit of 256 MiB", path);
+    g_autoptr(GBytes) bytes = file ? tm_file_read_bytes(file, file->size, 0, error) : NULL;
+    if (!bytes)
+        return false;
+    *text = tm_json_decode(bytes, error);
+    *shards = *text ? tm_index_shards(*text, error) : NULL;
+    return *shards || tm_fail_prefix(error, "%s: ", path);
+}
+
+/* Adds the paths of an index's shards to `claimed`. */
+static bool claim_shards(const char *folder, const char *index, GHashTable *claimed, GError **error)
+{
+    g_autoptr(GBytes) text = NULL;
+    g_autoptr(GPtrArray) shards = NULL;
+    if (!tm_read_index(index, &text, &shards, error))
+        return false;
+    for (guint i = 0; i < shards->len; i++) {
+        g_autofree char *path = g_build_filename(folder, shards->pdata[i], NULL);
+        g_hash_table_add(claimed, g_canonicalize_filename(path, "/"));
+    }
+    return true;
+}
+
+static void add_archive(GPtrArray *here, const char *name, const char *path)
+{
+    guint total = 0;
+    g_autofree char *stem = tm_shard_stem(name, &total);
+    TmFound *found = here->len ? here->pdata[here->len - 1] : NULL;
+    if (!stem || !found || found->expected != total || strcmp(found->prefix, stem) != 0) {
+        if (!stem)
+            stem = g_strndup(name, (gsize)(strrchr(name, '.') - name));
+        found = add_found(here, stem);
+        found->expected = total;
+    }
+    g_ptr_array_add(found->files, g_strdup(path));
+}
+
+/* model.safetensors.index.fp16.json is the checkpoint model.fp16. */
+static char *index_stem(const char *name)
+{
+    GString *stem = g_string_new_len(name, (gssize)(strlen(name) - strlen(".json")));
+    g_string_replace(stem, TM_ARCHIVE_SUFFIX, "", 1);
+    g_string_replace(stem, ".index", "", 1);
+    return g_string_free(stem, FALSE);
+}
+
+/* The checkpoints directly in a folder, each with its stem for a prefix. */
+static GPtrArray *scan_files(const char *folder, const GPtrArray *names, GHashTable *claimed, GError **error)
+{
+    g_autoptr(GPtrArray) here = g_ptr_array_new_with_free_func(found_free);
+    for (guint i = 0; i < names->len; i++) {
+        const char *name = names->pdata[i];
+        if (name[0] == '.' || !tm_is_index_name(name))
+            continue;
+        g_autofree char *stem = index_stem(name);
+        TmFound *found = add_found(here, stem);
+        found->index = g_build_filename(folder, name, NULL);
+        if (!claim_shards(folder, found->index, claimed, error))
+            return NULL;
+    }
+    for (guint i = 0; i < names->len; i++) {
+        const char *name = names->pdata[i];
+        if (name[0] == '.' || !(g_str_has_suffix(name, TM_ARCHIVE_SUFFIX) || g_str_has_suffix(name, ".sft")))
+            continue;
+        g_autofree char *path = g_build_filename(folder, name, NULL);
+        g_autofree char *key = g_canonicalize_filename(path, "/");
+        if (!g_hash_table_contains(claimed, key) && !g_file_test(path, G_FILE_TEST_IS_DIR))
+            add_archive(here, name, path);
+    }
+    return g_steal_pointer(&here);
+}
+
+/* Turns each stem into a subfolder that nothing else in this folder has. */
+static void name_subfolders(GPtrArray *here, const GPtrArray *names, const char *prefix, bool alone)
+{
+    g_autoptr(GHashTable) taken = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    for (guint i = 0; i < names->len; i++)
+        g_hash_table_add(taken, g_strdup(names->pdata[i]));
+    for (guint i = 0; i < here->len; i++) {
+        TmFound *found = here->pdata[i];
+        g_autofree char *stem = found->prefix;
+        if (stem[0] == '\0' || stem[0] == '.' || !g_hash_table_add(taken, g_strdup(stem))) {
+            g_free(stem);
+            stem = g_path_get_basename(tm_found_entry(found));
+        }
+        found->prefix = alone ? g_strdup(prefix) : g_strconcat(prefix, stem, "/", NULL);
+    }
+}
+
+static bool scan(const char *folder, const char *prefix, int depth, GHashTable *claimed, GPtrArray *all,
+                 GError **error)
+{
+    g_autoptr(GPtrArray) names = tm_list_folder(folder, depth == 0 ? error : NULL);
+    if (!names)
+        return depth > 0;
+    g_autoptr(GPtrArray) here = scan_files(folder, names, claimed, error);
+    if (!here)
+        return false;
+    guint before = all->len;
+    for (guint i = 0; i < names->len && depth < MAX_DEPTH; i++) {
+        const char *name = names->pdata[i];
+        g_autofree char *path = g_build_filename(folder, name, NULL);
+        g_autofree char *below = g_strconcat(prefix, name, "/", NULL);
+        if (name[0] != '.' && g_utf8_validate(name, -1, NULL) && g_file_test(path, G_FILE_TEST_IS_DIR) &&
+            !scan(path, below, depth + 1, claimed, all, error))
+            return false;
+    }
+    name_subfolders(here, names, prefix, here->len == 1 && all->len == before);
+    g_ptr_array_extend_and_steal(all, g_steal_pointer(&here));
+    return true;
+}
+
+static bool discover_folder(const char *folder, const char *output, GPtrArray *all, GError **error)
+{
+    g_autoptr(GHashTable) claimed = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    if (!scan(folder, "", 0, claimed, all, error))
+        return false;
+    if (all->len == 0)
+        return tm_fail(error, ENOENT,
+                       "%s: no checkpoint in this folder: it has no *.safetensors file or index", folder);
+    for (guint i = all->len; output && all->len > 1 && i-- > 0;) {
+        g_autofree char *place = g_path_get_dirname(tm_found_entry(all->pdata[i]));
+        if (tm_same_file(tm_found_entry(all->pdata[i]), output) || tm_same_file(place, output))
+            g_ptr_array_remove_index(all, i);
+    }
+    if (all->len == 1)
+        ((TmFound *)all->pdata[0])->prefix[0] = '\0';
+    return true;
+}
+
+static bool discover_file(const char *path, GPtrArray *all, GError **error)
+{
+    char head[TM_SNIFF_SIZE];
+    g_autoptr(TmFile) file = tm_file_open(path, error);
+    if (!file || !tm_file_read(file, head, MIN(file->size, sizeof head), 0, error))
+        return false;
+    TmFound *found = add_found(all, "");
+    if (tm_sniff_index(head, file->size))
+        found->index = g_strdup(path);
+    else
+        g_ptr_array_add(found->files, g_strdup(path));
+    return true;
+}
+
+GPtrArray *tm_discover(const char *source, const char *output, GError **error)
+{
+    g_autoptr(GPtrArray) all = g_ptr_array_new_with_free_func(found_free);
+    bool ok = g_file_test(source, G_FILE_TEST_IS_DIR) ? discover_folder(source, output, all, error)
+                                                      : discover_file(source, all, error);
+    return ok ? g_steal_pointer(&all) : NULL;
+}

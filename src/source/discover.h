@@ -1,0 +1,33 @@
+/* Finding the checkpoints that a source stands for. */
+#pragma once
+
+#include "io/file.h"
+
+#define TM_ARCHIVE_SUFFIX ".safetensors"
+#define TM_INDEX_SUFFIX ".index.json"
+
+typedef struct {
+    char *prefix;     /* "" unless the source holds several */
+    char *index;      /* the path of an index, or NULL */
+    GPtrArray *files; /* without an index: the path of a file, or of numbered shards */
+    guint expected;   /* how many numbered shards their names announce */
+} TmFound;
+
+/* The path of its index, or else of its first file. */
+static inline const char *tm_found_entry(const TmFound *found)
+{
+    return found->index ? found->index : found->files->pdata[0];
+}
+
+/* An array of at least one TmFound. Of several, it leaves out `output` unless that is NULL. */
+GPtrArray *tm_discover(const char *source, const char *output, GError **error);
+
+/* Whether a file name is that of an index of SafeTensors shards. */
+bool tm_is_index_name(const char *name);
+
+/* Splits STEM-00002-of-00005.safetensors. Returns the stem, or NULL for any other name. */
+char *tm_shard_stem(const char *name, guint *total);
+
+/* Gives the text of an index, ready for tm_index_walk, and its shards. The caller frees both even
+ * after a failure. */
+bool tm_read_index(const char *path, GBytes **text, GPtrArray **shards, GError **error);

@@ -1,0 +1,213 @@
+#include "source/load.h"
+
+#include "format/metadata.h"
+#include "format/safetensors/header.h"
+#include "format/safetensors/index.h"
+#include "format/sniff.h"
+#include "format/text.h"
+
+#include <string.h>
+#include <unistd.h>
+
+typedef struct {
+    TmCheckpoint *checkpoint;
+    TmPart *part;
+    bool salvage;
+} Loader;
+
+#define WARN(loader, ...) g_ptr_array_add((loader)->checkpoint->warnings, g_strdup_printf(__VA_ARGS__))
+
+static TmTensor *tensor_at(const Loader *loader, guint index)
+{
+    return &g_array_index(loader->checkpoint->tensors, TmTensor, index);
+}
+
+static bool read_header(TmFile *file, TmHeaderSink *sink, GError **error)
+{
+    char head[TM_SNIFF_SIZE];
+    uint64_t length = 0;
+    if (!tm_file_read(file, head, MIN(file->size, sizeof head), 0, error))
+        return false;
+    if (!tm_sniff_safetensors(head, file->size, &length, error))
+        return tm_fail_prefix(error, "%s: ", file->path);
+    g_autoptr(GBytes) text = tm_file_read_bytes(file, length, TM_LENGTH_SIZE, error);
+    if (!text)
+        return false;
+    return tm_header_parse(g_bytes_get_data(text, NULL), length, file->size, sink, error) ||
+           tm_fail_prefix(error, "%s: ", file->path);
+}
+
+static bool load_file(const Loader *loader, const char *path, const char *shard, GError **error)
+{
+    TmCheckpoint *checkpoint = loader->checkpoint;
+    g_autoptr(TmFile) file = tm_file_open(path, error);
+    g_autoptr(GTree) metadata = tm_metadata_new();
+    g_autoptr(GPtrArray) warnings = g_ptr_array_new_with_free_func(g_free);
+    TmHeaderSink sink = {checkpoint->tensors, &checkpoint->arena, metadata, warnings, loader->salvage};
+    guint first = checkpoint->tensors->len;
+    if (!file || !read_header(file, &sink, error)) {
+        g_array_set_size(checkpoint->tensors, first);
+        return false;
+    }
+    for (guint i = first; i < checkpoint->tensors->len; i++)
+        tensor_at(loader, i)->file = file;
+    for (guint i = 0; i < warnings->len; i++)
+        WARN(loader, "%s: %s", path, (char *)warnings->pdata[i]);
+    const char *conflict = tm_metadata_merge(loader->part->metadata, metadata);
+    if (conflict)
+        WARN(loader, "%s: metadata '%.200s' differs from an earlier file's, which is kept", path, conflict);
+
+    file->shard = g_strdup(shard);
+    file->part = loader->part;
+    /* Half of the descriptors stay free for the rest of the process. */
+    if (file->fd >= sysconf(_SC_OPEN_MAX) / 2)
+        tm_file_let_go(file);
+    g_ptr_array_add(checkpoint->files, g_steal_pointer(&file));
+    return true;
+}
+
+static bool load_shard(const Loader *loader, const char *path, const char *shard, GError **error)
+{
+    g_autoptr(GError) failure = NULL;
+    if (load_file(loader, path, shard, &failure))
+        return true;
+    if (loader->salvage && failure->code != EFBIG) {
+        WARN(loader, "%s; this shard is skipped", failure->message);
+        return true;
+    }
+    if (failure->code == ENOENT)
+        return tm_fail(error, ENOENT, "the shard %s is missing; download it, or use --salvage for the others",
+                       path);
+    g_propagate_error(error, g_steal_pointer(&failure));
+    return false;
+}
+
+/* The comparison of an index with the headers of its shards. */
+typedef struct {
+    GHashTable *unlisted; /* tensors, by name and shard, that the index has not named so far */
+    guint absent;
+    char *first_absent;
+} Audit;
+
+static guint hash_placed(gconstpointer tensor)
+{
+    return g_str_hash(((const TmTensor *)tensor)->name);
+}
+
+static gboolean same_place(gconstpointer a, gconstpointer b)
+{
+    const TmTensor *x = a;
+    const TmTensor *y = b;
+    return strcmp(x->name, y->name) == 0 && strcmp(x->file->shard, y->file->shard) == 0;
+}
+
+static void tick_off(const char *tensor, const char *shard, void *data)
+{
+    Audit *audit = data;
+    TmFile file = {.shard = (char *)shard};
+    if (!g_hash_table_remove(audit->unlisted, &(TmTensor){.name = tensor, .file = &file}) && !audit->absent++)
+        audit->first_absent = g_strdup(tensor);
+}
+
+/* Of tensors with one name, keeps the one in the shard that the index names. */
+static void drop_rivals(const Loader *loader, guint first, GHashTable *unlisted, const char *index)
+{
+    GArray *tensors = loader->checkpoint->tensors;
+    g_autoptr(GHashTable) listed = g_hash_table_new(g_str_hash, g_str_equal);
+    for (guint i = first; i < tensors->len; i++)
+        if (!g_hash_table_contains(unlisted, tensor_at(loader, i)))
+            g_hash_table_add(listed, (gpointer)tensor_at(loader, i)->name);
+
+    g_autofree bool *rival = g_new0(bool, tensors->len);
+    const TmTensor *example = NULL;
+    for (guint i = first; i < tensors->len; i++) {
+        if (g_hash_table_contains(unlisted, tensor_at(loader, i))) {
+            example = example ? example : tensor_at(loader, i);
+            rival[i] = g_hash_table_contains(listed, tensor_at(loader, i)->name);
+        }
+    }
+    guint count = g_hash_table_size(unlisted);
+    if (example)
+        WARN(loader,
+             "%s: the shards hold %u tensor%s that the index does not put there, such as '%.200s' in %s",
+             index, count, tm_plural(count), example->name, example->file->shard);
+    guint kept = first;
+    for (guint i = first; i < tensors->len; i++)
+        if (!rival[i])
+            *tensor_at(loader, kept++) = *tensor_at(loader, i);
+    g_array_set_size(tensors, kept);
+}
+
+static bool audit_index(const Loader *loader, guint first, GBytes *text, const char *index, GError **error)
+{
+    g_autoptr(GHashTable) unlisted = g_hash_table_new(hash_placed, same_place);
+    for (guint i = first; i < loader->checkpoint->tensors->len; i++) {
+        TmTensor *tensor = tensor_at(loader, i);
+        if (!g_hash_table_add(unlisted, tensor))
+            return tm_fail(error, EINVAL, "%s: duplicate tensor name '%.200s'", tensor->file->path,
+                           tensor->name);
+    }
+    Audit audit = {.unlisted = unlisted};
+    bool ok = tm_index_walk(text, tick_off, &audit, error);
+    if (audit.absent)
+        WARN(loader, "%s: the index names %u tensor%s that their shards lack, such as '%.200s'", index,
+             audit.absent, tm_plural(audit.absent), audit.first_absent);
+    g_free(audit.first_absent);
+    if (g_hash_table_size(unlisted) > 0)
+        drop_rivals(loader, first, unlisted, index);
+    return ok;
+}
+
+static bool load_indexed(const Loader *loader, const char *index, GError **error)
+{
+    g_autoptr(GBytes) text = NULL;
+    g_autoptr(GPtrArray) shards = NULL;
+    if (!tm_read_index(index, &text, &shards, error))
+        return false;
+    /* Not through realpath: in a cache the index is a link into a folder of nameless blobs. */
+    g_autofree char *folder = g_path_get_dirname(index);
+    guint first = loader->checkpoint->tensors->len;
+    for (guint i = 0; i < shards->len; i++) {
+        g_autofree char *path = g_build_filename(folder, shards->pdata[i], NULL);
+        if (!load_shard(loader, path, shards->pdata[i], error))
+            return false;
+    }
+    return audit_index(loader, first, text, index, error);
+}
+
+static bool load_numbered(const Loader *loader, const TmFound *found, GError **error)
+{
+    if (found->files->len < found->expected) {
+        g_autofree char *damage =
+            g_strdup_printf("%s: only %u of its %u shards are there", (char *)found->files->pdata[0],
+                            found->files->len, found->expected);
+        if (!loader->salvage)
+            return tm_fail(error, ENOENT, "%s; download the missing ones, or use --salvage", damage);
+        WARN(loader, "%s", damage);
+    }
+    for (guint i = 0; i < found->files->len; i++) {
+        g_autofree char *shard = g_path_get_basename(found->files->pdata[i]);
+        if (!load_shard(loader, found->files->pdata[i], shard, error))
+            return false;
+    }
+    return true;
+}
+
+bool tm_load(TmCheckpoint *checkpoint, TmPart *part, const TmFound *found, bool salvage, GError **error)
+{
+    Loader loader = {checkpoint, part, salvage};
+    guint first = checkpoint->tensors->len;
+    bool ok = false;
+    if (found->index)
+        ok = load_indexed(&loader, found->index, error);
+    else if (found->expected)
+        ok = load_numbered(&loader, found, error);
+    else
+        ok = load_file(&loader, found->files->pdata[0], NULL, error);
+
+    for (guint i = first; *part->prefix && i < checkpoint->tensors->len; i++) {
+        g_autofree char *name = g_strconcat(part->prefix, tensor_at(&loader, i)->name, NULL);
+        tensor_at(&loader, i)->name = tm_arena_copy(&checkpoint->arena, name, strlen(name) + 1);
+    }
+    return ok;
+}

@@ -1,0 +1,31 @@
+/* An append-only file of checksummed lines, each a list of fields. It knows nothing of their
+ * meaning. docs/work-folder.md gives the format. */
+#pragma once
+
+#include "io/io.h"
+
+typedef struct {
+    int fd; /* -1 when closed */
+    uint64_t end;
+    uint64_t reserved;
+} TmJournal;
+
+/* A line is its first word, then calls of these, then tm_line_end. */
+void tm_line_text(GString *line, const char *text);
+void tm_line_number(GString *line, uint64_t number);
+void tm_line_end(GString *line);
+
+/* Splits a line, without its newline, into fields. NULL if it is damaged. */
+GStrv tm_line_parse(const char *line, size_t length);
+
+/* Appends finished lines. After a failure the journal is as it was. */
+bool tm_journal_append(TmJournal *journal, const GString *lines, GError **error);
+
+typedef bool TmLineVisit(GStrv fields, void *data, GError **error);
+
+/* Visits the lines before the first damaged one, and sets `end` behind them. */
+bool tm_journal_read(TmJournal *journal, TmLineVisit *visit, void *data, bool *damaged, GError **error);
+
+void tm_journal_close(TmJournal *journal);
+
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(TmJournal, tm_journal_close)

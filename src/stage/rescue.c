@@ -1,0 +1,44 @@
+#include "stage/rescue.h"
+
+#include <fcntl.h>
+#include <string.h>
+
+char *tm_rescue_folder(const TmVfs *vfs)
+{
+    return g_strconcat(vfs->output->path, ".left-out", NULL);
+}
+
+/* Appends `name` to `path`, with a number if an earlier rescue has it. A folder may be shared. */
+static bool append_free_name(GString *path, const char *name, bool folder, GError **error)
+{
+    size_t length = path->len;
+    g_string_append(path, name);
+    struct stat st;
+    for (unsigned number = 1; lstat(path->str, &st) == 0; number++) {
+        if (folder && S_ISDIR(st.st_mode))
+            return true;
+        g_string_append_printf(g_string_truncate(path, length), "%.240s.%u", name, number);
+    }
+    if (errno != ENOENT || (folder && mkdir(path->str, 0777) != 0))
+        return tm_fail_errno(error, "cannot make %s", path->str);
+    return !folder || tm_sync_parent(path->str, error);
+}
+
+bool tm_rescue(const TmVfs *vfs, const char *file, const char *path, GError **error)
+{
+    g_autofree char *root = tm_rescue_folder(vfs);
+    g_autofree char *root_name = g_path_get_basename(root);
+    g_autoptr(GString) target = g_string_new_len(root, (gssize)(strlen(root) - strlen(root_name)));
+    if (!append_free_name(target, root_name, true, error))
+        return false;
+    g_auto(GStrv) names = g_strsplit(path, "/", 0);
+    for (char **name = names; *name; name++)
+        if (!append_free_name(g_string_append_c(target, '/'), *name, name[1] != NULL, error))
+            return false;
+
+    int fd = open(file, O_RDONLY | O_NOFOLLOW | O_CLOEXEC);
+    if (fd < 0)
+        return tm_fail_errno(error, "cannot open %s", file);
+    return tm_sync_and_close(&fd, file, error) && tm_rename(file, target->str, error) &&
+           tm_sync_parent(target->str, error);
+}

@@ -1,0 +1,24 @@
+#include "tensor/npy_file.h"
+
+#include <inttypes.h>
+
+enum { USUAL_HEADER = 1024 };
+
+bool tm_npy_file_parse(TmFile *file, uint64_t size, TmNpy *npy, TmNpyResult *result, GError **problem,
+                       GError **error)
+{
+    static const size_t attempts[] = {USUAL_HEADER, TM_NPY_MAX_HEADER};
+    *result = TM_NPY_SHORT;
+    for (size_t i = 0; i < G_N_ELEMENTS(attempts) && *result == TM_NPY_SHORT && size > 0; i++) {
+        size_t length = MIN(size, attempts[i]);
+        g_autoptr(GBytes) head = tm_file_read_bytes(file, length, 0, error);
+        if (!head)
+            return false;
+        *result = tm_npy_parse(g_bytes_get_data(head, NULL), length, npy, problem);
+    }
+    if (*result == TM_NPY_SHORT)
+        tm_set_error(problem, EINVAL, "incomplete: %" PRIu64 " bytes, which is less than a .npy header",
+                     size);
+    npy->tensor.file = file;
+    return true;
+}
