@@ -38,9 +38,9 @@ sources = {
   ),
   'output': files(
     'output/archive.c',
-    'output/folder.c',
     'output/item.c',
     'output/layout.c',
+    'output/model_folder.c',
     'output/output.c',
     'output/replace.c',
     'output/swap.c',

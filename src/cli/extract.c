@@ -8,7 +8,7 @@
 #include <string.h>
 #include <unistd.h>
 
-/* A file that a mount would show: a tensor, or else a part's metadata. */
+/* A file that a mount would show: a tensor, or else a component's metadata. */
 typedef struct {
     char *path;
     const TmTensor *tensor;
@@ -33,12 +33,12 @@ static GArray *list_shown(const TmOptions *options, const TmCheckpoint *checkpoi
         tm_checkpoint_path(tensors->pdata[i], &names, path);
         g_array_append_vals(all, &(Shown){.path = g_strdup(path->str), .tensor = tensors->pdata[i]}, 1);
     }
-    for (guint i = 0; metadata && i < checkpoint->parts->len; i++) {
-        const TmPart *part = checkpoint->parts->pdata[i];
-        if (g_tree_nnodes(part->metadata) > 0)
+    for (guint i = 0; metadata && i < checkpoint->components->len; i++) {
+        const TmComponent *component = checkpoint->components->pdata[i];
+        if (g_tree_nnodes(component->metadata) > 0)
             g_array_append_vals(all,
-                                &(Shown){.path = g_strconcat(part->prefix, TM_METADATA_FILE, NULL),
-                                         .metadata = part->metadata},
+                                &(Shown){.path = g_strconcat(component->prefix, TM_METADATA_FILE, NULL),
+                                         .metadata = component->metadata},
                                 1);
     }
     *shortened = g_hash_table_size(names.shortened);

@@ -37,7 +37,7 @@ static GArray *make_items(const TmCheckpoint *source, const TmInputs *inputs, GE
 static bool claim_output(TmOutput *output, const TmVfsConfig *config, const TmCheckpoint *source,
                          GError **error)
 {
-    g_autofree char *journal = tm_workdir_entry(&output->work, TM_JOURNAL);
+    g_autofree char *journal = tm_workdir_path(&output->work, TM_JOURNAL);
     if (g_file_test(journal, G_FILE_TEST_EXISTS))
         return tm_fail(error, EBUSY, "a mount left unpublished work for %s; mount it again, or remove %s",
                        output->path, output->work.path);

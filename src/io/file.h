@@ -6,7 +6,7 @@
 
 #include <stdatomic.h>
 
-typedef struct TmPart TmPart;
+typedef struct TmComponent TmComponent;
 
 struct TmFile {
     char *path;
@@ -17,8 +17,8 @@ struct TmFile {
     uint64_t stamp;
     ino_t inode;
     struct timespec mtime;
-    char *shard;  /* its name among the shards of a checkpoint, or NULL */
-    TmPart *part; /* the checkpoint that it belongs to */
+    char *shard;            /* its name among the shards of a checkpoint, or NULL */
+    TmComponent *component; /* the checkpoint that it belongs to */
 };
 
 /* Opens a regular file, through links. Anything else is refused without blocking. */

@@ -16,7 +16,7 @@ static char *folder_for(const char *output)
     return g_build_filename(parent, hidden, NULL);
 }
 
-char *tm_workdir_entry(const TmWorkdir *work, const char *name)
+char *tm_workdir_path(const TmWorkdir *work, const char *name)
 {
     return g_build_filename(work->path, name, NULL);
 }
@@ -30,7 +30,7 @@ static bool try_lock(TmWorkdir *work, const char *output, GError **error)
     if (lstat(work->path, &st) == 0 && !S_ISDIR(st.st_mode))
         return tm_fail(error, ENOTDIR, "%s is in the way of the work folder; remove it", work->path);
 
-    g_autofree char *path = tm_workdir_entry(work, LOCK_NAME);
+    g_autofree char *path = tm_workdir_path(work, LOCK_NAME);
     g_auto(TmFd) fd = open(path, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
     if (fd < 0)
         return errno == ENOENT || tm_fail_errno(error, "cannot write %s: cannot open %s", output, path);
@@ -80,7 +80,7 @@ bool tm_workdir_empty(const TmWorkdir *work, GError **error)
 {
     g_autoptr(GPtrArray) names = tm_list_folder(work->path, error);
     for (guint i = 0; names && i < names->len; i++) {
-        g_autofree char *path = tm_workdir_entry(work, names->pdata[i]);
+        g_autofree char *path = tm_workdir_path(work, names->pdata[i]);
         if (strcmp(names->pdata[i], LOCK_NAME) != 0 && !tm_remove_all(path, error))
             return false;
     }
@@ -91,7 +91,7 @@ void tm_workdir_close(TmWorkdir *work)
 {
     if (work->path && work->lock >= 0) {
         /* A folder that stays for any reason is harmless: the next writer takes it over. */
-        g_autofree char *path = tm_workdir_entry(work, LOCK_NAME);
+        g_autofree char *path = tm_workdir_path(work, LOCK_NAME);
         (void)unlink(path);
         tm_close(work->lock);
         (void)rmdir(work->path);

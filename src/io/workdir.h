@@ -11,8 +11,8 @@ typedef struct {
 /* Makes or reopens the folder for the absolute path `output`. EBUSY if another writer has it. */
 bool tm_workdir_open(TmWorkdir *work, const char *output, GError **error);
 
-/* The path of an entry in it. */
-char *tm_workdir_entry(const TmWorkdir *work, const char *name);
+/* The path of a name in it. */
+char *tm_workdir_path(const TmWorkdir *work, const char *name);
 
 /* Leaves a word in the lock file for tm_workdir_holder. */
 bool tm_workdir_announce(const TmWorkdir *work, const char *word, GError **error);

@@ -8,16 +8,16 @@
 
 static void shard_free(gpointer data)
 {
-    TmShard *shard = data;
+    TmNewShard *shard = data;
     g_free(shard->name);
     g_ptr_array_unref(shard->items);
     g_free(shard);
 }
 
-static TmShard *add_shard(GPtrArray *shards, const char *name)
+static TmNewShard *add_shard(GPtrArray *shards, const char *name)
 {
-    TmShard *shard = g_new(TmShard, 1);
-    *shard = (TmShard){.name = g_strdup(name), .items = g_ptr_array_new()};
+    TmNewShard *shard = g_new(TmNewShard, 1);
+    *shard = (TmNewShard){.name = g_strdup(name), .items = g_ptr_array_new()};
     g_ptr_array_add(shards, shard);
     return shard;
 }
@@ -28,17 +28,17 @@ void tm_layout_follow(TmLayout *layout, const TmCheckpoint *source, bool in_plac
 {
     tm_layout_clear(layout);
     layout->source = source;
-    const char *entry = source->entry ? source->entry : "";
-    const char *suffix = strstr(entry, TM_ARCHIVE_SUFFIX);
+    const char *lead = source->lead ? source->lead : "";
+    const char *suffix = strstr(lead, TM_ARCHIVE_SUFFIX);
     guint total = 0;
-    layout->stem = tm_shard_stem(entry, &total);
+    layout->stem = tm_shard_stem(lead, &total);
     bool named =
-        in_place || tm_is_index_name(entry) || g_regex_match_simple(LOADERS_STEMS, entry, G_REGEX_RAW, 0);
+        in_place || tm_is_index_name(lead) || g_regex_match_simple(LOADERS_STEMS, lead, G_REGEX_RAW, 0);
     if (!layout->stem)
         layout->stem =
-            named && suffix && suffix > entry ? g_strndup(entry, (gsize)(suffix - entry)) : g_strdup("model");
-    layout->index = suffix && tm_is_index_name(entry)
-                        ? g_strdup(entry)
+            named && suffix && suffix > lead ? g_strndup(lead, (gsize)(suffix - lead)) : g_strdup("model");
+    layout->index = suffix && tm_is_index_name(lead)
+                        ? g_strdup(lead)
                         : g_strconcat(layout->stem, TM_ARCHIVE_SUFFIX TM_INDEX_SUFFIX, NULL);
 }
 
@@ -63,7 +63,7 @@ static void split_by_size(uint64_t limit, const GPtrArray *items, GPtrArray *sha
 {
     g_autoptr(GPtrArray) sorted = g_ptr_array_copy((GPtrArray *)items, NULL, NULL);
     g_ptr_array_sort(sorted, by_natural_name);
-    TmShard *shard = add_shard(shards, NULL);
+    TmNewShard *shard = add_shard(shards, NULL);
     uint64_t used = 0;
     for (guint i = 0; i < sorted->len; i++) {
         uint64_t size = tm_item_size(sorted->pdata[i]);
@@ -75,7 +75,7 @@ static void split_by_size(uint64_t limit, const GPtrArray *items, GPtrArray *sha
         used += size;
     }
     for (guint i = 0; i < shards->len; i++)
-        g_ptr_array_sort(((TmShard *)shards->pdata[i])->items, by_name);
+        g_ptr_array_sort(((TmNewShard *)shards->pdata[i])->items, by_name);
 }
 
 /* New tensors, and those of sources without shards, join the last shard. */
@@ -87,13 +87,13 @@ static void split_as_source(const TmCheckpoint *source, const GPtrArray *items, 
         if (file->shard)
             g_hash_table_insert(by_file, file, add_shard(shards, file->shard));
     }
-    TmShard *last = shards->len ? shards->pdata[shards->len - 1] : add_shard(shards, NULL);
+    TmNewShard *last = shards->len ? shards->pdata[shards->len - 1] : add_shard(shards, NULL);
     for (guint i = 0; i < items->len; i++) {
-        TmShard *shard = g_hash_table_lookup(by_file, ((const TmItem *)items->pdata[i])->home);
+        TmNewShard *shard = g_hash_table_lookup(by_file, ((const TmItem *)items->pdata[i])->home);
         g_ptr_array_add((shard ? shard : last)->items, items->pdata[i]);
     }
     for (guint i = shards->len; i-- > 0 && shards->len > 1;)
-        if (((TmShard *)shards->pdata[i])->items->len == 0)
+        if (((TmNewShard *)shards->pdata[i])->items->len == 0)
             g_ptr_array_remove_index(shards, i);
 }
 
@@ -101,7 +101,7 @@ static bool names_are_usable(const GPtrArray *shards)
 {
     g_autoptr(GHashTable) seen = g_hash_table_new(g_str_hash, g_str_equal);
     for (guint i = 0; i < shards->len; i++) {
-        const TmShard *shard = shards->pdata[i];
+        const TmNewShard *shard = shards->pdata[i];
         if (!shard->name || strchr(shard->name, '/') || !g_str_has_suffix(shard->name, TM_ARCHIVE_SUFFIX) ||
             shard->items->len == 0 || !g_hash_table_add(seen, shard->name))
             return false;
@@ -119,7 +119,7 @@ GPtrArray *tm_layout_split(const TmLayout *layout, const GPtrArray *items)
     if (names_are_usable(shards))
         return shards;
     for (guint i = 0; i < shards->len; i++) {
-        TmShard *shard = shards->pdata[i];
+        TmNewShard *shard = shards->pdata[i];
         g_free(shard->name);
         shard->name = shards->len == 1 ? g_strconcat(layout->stem, TM_ARCHIVE_SUFFIX, NULL)
                                        : g_strdup_printf("%s-%05u-of-%05u" TM_ARCHIVE_SUFFIX, layout->stem,
@@ -136,12 +136,12 @@ static bool is_lone_name(const TmLayout *layout, const char *name)
 
 GString *tm_layout_index(const TmLayout *layout, const GPtrArray *shards, const GPtrArray *items)
 {
-    if (shards->len == 1 && is_lone_name(layout, ((const TmShard *)shards->pdata[0])->name))
+    if (shards->len == 1 && is_lone_name(layout, ((const TmNewShard *)shards->pdata[0])->name))
         return NULL;
     g_autoptr(GHashTable) places = g_hash_table_new(NULL, NULL);
     uint64_t total = 0;
     for (guint i = 0; i < shards->len; i++) {
-        const TmShard *shard = shards->pdata[i];
+        const TmNewShard *shard = shards->pdata[i];
         for (guint j = 0; j < shard->items->len; j++) {
             g_hash_table_insert(places, shard->items->pdata[j], shard->name);
             total += tm_item_size(shard->items->pdata[j]);

@@ -7,7 +7,7 @@
 typedef struct {
     char *name;
     GPtrArray *items; /* of TmItem *, in the order of their names */
-} TmShard;
+} TmNewShard;
 
 typedef struct {
     uint64_t max_shard_size; /* 0: the source's shards, or else one file */
@@ -20,7 +20,7 @@ typedef struct {
 void tm_layout_follow(TmLayout *layout, const TmCheckpoint *source, bool in_place);
 void tm_layout_clear(TmLayout *layout);
 
-/* Splits `items` (of TmItem *, in the order of their names) into at least one TmShard. */
+/* Splits `items` (of TmItem *, in the order of their names) into at least one TmNewShard. */
 GPtrArray *tm_layout_split(const TmLayout *layout, const GPtrArray *items);
 
 /* The text of the index; NULL for a lone STEM.safetensors, which has none. */

@@ -2,7 +2,7 @@
 
 #include "format/safetensors/header.h"
 #include "io/sample.h"
-#include "output/folder.h"
+#include "output/model_folder.h"
 #include "output/replace.h"
 #include "output/swap.h"
 
@@ -33,7 +33,7 @@ TmOutput *tm_output_open(const char *path, uint64_t max_shard_size, GError **err
 {
     g_autoptr(TmOutput) output = g_new0(TmOutput, 1);
     if (max_shard_size || g_str_has_suffix(path, "/"))
-        output->folder = tm_folder_new(max_shard_size);
+        output->folder = tm_model_folder_new(max_shard_size);
     output->path = tm_absolute(path, error);
     if (!output->path || !check_kind(output->path, output->folder != NULL, error) ||
         !tm_workdir_open(&output->work, output->path, error) || !tm_output_settle(output, error))
@@ -44,7 +44,7 @@ TmOutput *tm_output_open(const char *path, uint64_t max_shard_size, GError **err
 void tm_output_free(TmOutput *output)
 {
     tm_workdir_close(&output->work);
-    g_clear_pointer(&output->folder, tm_folder_free);
+    g_clear_pointer(&output->folder, tm_model_folder_free);
     g_clear_pointer(&output->ours, g_hash_table_unref);
     g_free(output->path);
     g_free(output);
@@ -61,7 +61,7 @@ bool tm_output_exists(const TmOutput *output)
 
 bool tm_output_stamp(const TmOutput *output, uint64_t *stamp, GError **error)
 {
-    return output->folder ? tm_folder_stamp(output->path, NULL, stamp, error)
+    return output->folder ? tm_model_folder_stamp(output->path, NULL, stamp, error)
                           : tm_stamp_path(output->path, stamp, error);
 }
 
@@ -75,8 +75,7 @@ bool tm_output_is_source(const TmOutput *output, const TmCheckpoint *source, boo
         shared += tm_same_file(place, output->path);
         held_open &= file->fd >= 0;
     }
-    g_autofree char *entry =
-        source->entry ? g_build_filename(source->model_folder, source->entry, NULL) : NULL;
+    g_autofree char *lead = source->lead ? g_build_filename(source->model_folder, source->lead, NULL) : NULL;
     if (output->folder) {
         /* The folder must be nothing more than this source, or publishing would replace too much. */
         g_autoptr(TmCheckpoint) there =
@@ -85,7 +84,7 @@ bool tm_output_is_source(const TmOutput *output, const TmCheckpoint *source, boo
     } else {
         *same = shared == 1 && source->files->len == 1;
     }
-    if (!*same && (shared || (entry && tm_same_file(entry, output->path))))
+    if (!*same && (shared || (lead && tm_same_file(lead, output->path))))
         return tm_fail(error, EINVAL,
                        "the output %s holds a part of the source, or the source and other checkpoints; "
                        "choose another, or name one file to edit in place",
@@ -98,7 +97,7 @@ bool tm_output_is_source(const TmOutput *output, const TmCheckpoint *source, boo
 
 bool tm_output_follow(TmOutput *output, const TmCheckpoint *source, bool in_place, GError **error)
 {
-    return !output->folder || tm_folder_follow(output, source, in_place, error);
+    return !output->folder || tm_model_folder_follow(output, source, in_place, error);
 }
 
 bool tm_output_prepare(TmOutput *output, GArray *items, GTree *metadata, TmProgress *progress,
@@ -112,8 +111,8 @@ bool tm_output_prepare(TmOutput *output, GArray *items, GTree *metadata, TmProgr
         progress->total += tm_item_size(all->pdata[i]);
     }
     if (output->folder)
-        return tm_folder_prepare(output, all, metadata, progress, stamp, error);
-    g_autofree char *path = tm_workdir_entry(&output->work, PREPARED);
+        return tm_model_folder_prepare(output, all, metadata, progress, stamp, error);
+    g_autofree char *path = tm_workdir_path(&output->work, PREPARED);
     return tm_write_replacement(path, output->path, all, metadata, progress, error) &&
            tm_stamp_path(path, stamp, error);
 }
@@ -123,10 +122,10 @@ bool tm_output_install(TmOutput *output, bool *installed, GError **error)
     if (output->folder) {
         bool ok = tm_swap_install(output, installed, error);
         if (*installed)
-            tm_folder_installed(output->folder);
+            tm_model_folder_installed(output->folder);
         return ok;
     }
-    g_autofree char *path = tm_workdir_entry(&output->work, PREPARED);
+    g_autofree char *path = tm_workdir_path(&output->work, PREPARED);
     *installed = tm_rename(path, output->path, error);
     return *installed && tm_sync_parent(output->path, error);
 }
@@ -135,7 +134,8 @@ void tm_output_own(TmOutput *output)
 {
     g_clear_pointer(&output->ours, g_hash_table_unref);
     output->ours = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
-    g_autoptr(GList) names = output->folder ? tm_folder_files(output->folder) : g_list_prepend(NULL, NULL);
+    g_autoptr(GList) names =
+        output->folder ? tm_model_folder_files(output->folder) : g_list_prepend(NULL, NULL);
     for (const GList *name = names; name; name = name->next) {
         g_autofree char *path = g_build_filename(output->path, name->data, NULL);
         char *sample = tm_sample_file(path, NULL);
@@ -161,6 +161,6 @@ bool tm_output_check_owned(const TmOutput *output, GError **error)
 
 bool tm_output_settle(TmOutput *output, GError **error)
 {
-    g_autofree char *path = tm_workdir_entry(&output->work, PREPARED);
+    g_autofree char *path = tm_workdir_path(&output->work, PREPARED);
     return tm_remove_all(path, error) && tm_swap_settle(output, error);
 }

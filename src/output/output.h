@@ -8,14 +8,14 @@
 #include "output/item.h"
 #include "source/checkpoint.h"
 
-typedef struct TmFolder TmFolder;
+typedef struct TmModelFolder TmModelFolder;
 
 typedef struct {
     char *path; /* absolute */
     TmWorkdir work;
-    TmFolder *folder; /* NULL for a single file */
-    bool updating;    /* a folder stood there when tm_output_settle last looked */
-    GHashTable *ours; /* path -> a sample of each file that we put there; NULL before that */
+    TmModelFolder *folder; /* NULL for a single file */
+    bool updating;         /* a folder stood there when tm_output_settle last looked */
+    GHashTable *ours;      /* path -> a sample of each file that we put there; NULL before that */
 } TmOutput;
 
 #define TM_OUTPUT_MEDDLED "another program has written %s; move it away and try again"

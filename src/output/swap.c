@@ -7,7 +7,7 @@
 
 static bool move_in_new(const TmOutput *output, const char *held, GError **error)
 {
-    g_autofree char *next = tm_workdir_entry(&output->work, TM_SWAP_NEXT);
+    g_autofree char *next = tm_workdir_path(&output->work, TM_SWAP_NEXT);
     g_autoptr(GPtrArray) names = tm_list_folder(next, error);
     for (guint i = 0; names && i < names->len; i++) {
         g_autofree char *from = g_build_filename(next, names->pdata[i], NULL);
@@ -20,7 +20,7 @@ static bool move_in_new(const TmOutput *output, const char *held, GError **error
 
 static bool delete_stale(const TmOutput *output, const char *held, GError **error)
 {
-    g_autofree char *list = tm_workdir_entry(&output->work, TM_SWAP_STALE);
+    g_autofree char *list = tm_workdir_path(&output->work, TM_SWAP_STALE);
     g_autoptr(TmFile) file = tm_file_open(list, error);
     g_autofree char *names = file ? g_malloc0(file->size + 1) : NULL;
     if (!file || !tm_file_read(file, names, file->size, 0, error))
@@ -47,23 +47,23 @@ static bool update_held(const TmOutput *output, const char *held, GError **error
 bool tm_swap_install(const TmOutput *output, bool *installed, GError **error)
 {
     if (output->updating) {
-        g_autofree char *held = tm_workdir_entry(&output->work, HELD);
+        g_autofree char *held = tm_workdir_path(&output->work, HELD);
         *installed = tm_rename(output->path, held, error);
         return *installed && update_held(output, held, error);
     }
     /* A folder cannot be renamed over a link. */
     if (g_file_test(output->path, G_FILE_TEST_IS_SYMLINK) && unlink(output->path) != 0)
         return tm_fail_errno(error, "cannot replace the link %s", output->path);
-    g_autofree char *next = tm_workdir_entry(&output->work, TM_SWAP_NEXT);
+    g_autofree char *next = tm_workdir_path(&output->work, TM_SWAP_NEXT);
     *installed = tm_rename(next, output->path, error);
     return *installed && tm_sync_parent(output->path, error);
 }
 
 bool tm_swap_settle(TmOutput *output, GError **error)
 {
-    g_autofree char *held = tm_workdir_entry(&output->work, HELD);
-    g_autofree char *next = tm_workdir_entry(&output->work, TM_SWAP_NEXT);
-    g_autofree char *stale = tm_workdir_entry(&output->work, TM_SWAP_STALE);
+    g_autofree char *held = tm_workdir_path(&output->work, HELD);
+    g_autofree char *next = tm_workdir_path(&output->work, TM_SWAP_NEXT);
+    g_autofree char *stale = tm_workdir_path(&output->work, TM_SWAP_STALE);
     struct stat st;
     if (lstat(held, &st) == 0) {
         if (!update_held(output, held, error))

@@ -85,7 +85,7 @@ void tm_changes_clear(TmChanges *changes)
     g_clear_pointer(&changes->notes, g_ptr_array_unref);
 }
 
-bool tm_changes_destroy(const TmChanges *changes)
+bool tm_changes_beyond_adding(const TmChanges *changes)
 {
     const unsigned *counts = changes->counts;
     return changes->metadata || counts[TM_REPLACED] || counts[TM_RENAMED] || counts[TM_REMOVED] ||
@@ -94,7 +94,7 @@ bool tm_changes_destroy(const TmChanges *changes)
 
 bool tm_changes_any(const TmChanges *changes)
 {
-    return changes->counts[TM_ADDED] || tm_changes_destroy(changes);
+    return changes->counts[TM_ADDED] || tm_changes_beyond_adding(changes);
 }
 
 void tm_report_line(GString *out, const char *format, ...)

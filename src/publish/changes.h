@@ -21,7 +21,7 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(TmChanges, tm_changes_clear)
 
 /* Whether there is any change, or any but an addition. */
 bool tm_changes_any(const TmChanges *changes);
-bool tm_changes_destroy(const TmChanges *changes);
+bool tm_changes_beyond_adding(const TmChanges *changes);
 
 /* `written` tells whether the output was written since `old`. */
 void tm_changes_report(const TmChanges *changes, const char *output, bool written, const TmPlan *plan,

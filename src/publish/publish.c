@@ -21,7 +21,7 @@ static bool may_autosave(TmVfs *vfs, const TmPlan *plan)
     g_auto(TmChanges) changes = {0};
     tm_changes_find(tm_published_plan(vfs), plan, false, &changes);
     return tm_changes_any(&changes) &&
-           (!vfs->base.existed || (vfs->in_sync && !tm_changes_destroy(&changes)));
+           (!vfs->base.existed || (vfs->in_sync && !tm_changes_beyond_adding(&changes)));
 }
 
 /* Leaves *plan NULL if there is to be no publish. */

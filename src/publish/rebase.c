@@ -12,7 +12,7 @@ static const char **names_in(const TmVfs *vfs, const TmPlan *plan)
     const char **names = g_new0(const char *, vfs->source->tensors->len + 1);
     for (guint i = 0; i < plan->items->len; i++) {
         const TmItem *item = &g_array_index(plan->items, TmItem, i);
-        if (item->from->file->part)
+        if (item->from->file->component)
             names[tm_checkpoint_index(vfs->source, item->from)] = item->name;
     }
     return names;
@@ -39,7 +39,7 @@ static bool stage_orphans(TmVfs *vfs, const TmPlan *plan, const char *const *nam
 /* The last rebase may have failed to rename the journal that is in use. */
 static bool free_next_name(TmVfs *vfs, GError **error)
 {
-    g_autofree char *next = tm_workdir_entry(&vfs->output->work, TM_JOURNAL_NEXT);
+    g_autofree char *next = tm_workdir_path(&vfs->output->work, TM_JOURNAL_NEXT);
     struct stat named;
     struct stat in_use;
     if (stat(next, &named) != 0)

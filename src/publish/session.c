@@ -20,8 +20,8 @@ bool tm_session_open_sources(TmVfs *vfs, const char *const *sources, GError **er
 bool tm_session_erase(TmVfs *vfs, GError **error)
 {
     const TmWorkdir *work = &vfs->output->work;
-    g_autofree char *current = tm_workdir_entry(work, TM_JOURNAL);
-    g_autofree char *next = tm_workdir_entry(work, TM_JOURNAL_NEXT);
+    g_autofree char *current = tm_workdir_path(work, TM_JOURNAL);
+    g_autofree char *next = tm_workdir_path(work, TM_JOURNAL_NEXT);
     /* Closing it first would have a caching filesystem start to upload it. */
     bool removed = tm_remove_all(current, error) && tm_remove_all(next, error);
     tm_journal_close(&vfs->journal);
@@ -94,7 +94,7 @@ static bool start_afresh(TmVfs *vfs, uint64_t stamp, GError **error)
 /* Leaves the journal closed if there is none. */
 static bool open_journal(TmVfs *vfs, const char *name, uint64_t stamp, TmSurvey *survey, GError **error)
 {
-    g_autofree char *path = tm_workdir_entry(&vfs->output->work, name);
+    g_autofree char *path = tm_workdir_path(&vfs->output->work, name);
     tm_journal_close(&vfs->journal);
     vfs->journal = (TmJournal){.fd = open(path, O_RDWR | O_NOFOLLOW | O_CLOEXEC)};
     if (vfs->journal.fd < 0)
@@ -181,7 +181,7 @@ bool tm_session_open(TmVfs *vfs, GError **error)
     uint64_t stamp = 0;
     if (!vfs->output || !tm_output_stamp(vfs->output, &stamp, error))
         return false;
-    vfs->staged = tm_workdir_entry(&vfs->output->work, TM_STAGED);
+    vfs->staged = tm_workdir_path(&vfs->output->work, TM_STAGED);
 
     g_autoptr(GError) cause = NULL;
     TmSurvey survey = {0};

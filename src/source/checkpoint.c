@@ -7,20 +7,20 @@
 
 #include <string.h>
 
-static void part_free(gpointer data)
+static void component_free(gpointer data)
 {
-    TmPart *part = data;
-    g_free(part->prefix);
-    g_tree_unref(part->metadata);
-    g_free(part);
+    TmComponent *component = data;
+    g_free(component->prefix);
+    g_tree_unref(component->metadata);
+    g_free(component);
 }
 
-static TmPart *add_part(TmCheckpoint *checkpoint, const char *prefix)
+static TmComponent *add_component(TmCheckpoint *checkpoint, const char *prefix)
 {
-    TmPart *part = g_new(TmPart, 1);
-    *part = (TmPart){.prefix = g_strdup(prefix), .metadata = tm_metadata_new()};
-    g_ptr_array_add(checkpoint->parts, part);
-    return part;
+    TmComponent *component = g_new(TmComponent, 1);
+    *component = (TmComponent){.prefix = g_strdup(prefix), .metadata = tm_metadata_new()};
+    g_ptr_array_add(checkpoint->components, component);
+    return component;
 }
 
 static guint hash_name(gconstpointer tensor)
@@ -53,14 +53,14 @@ static bool index_names(TmCheckpoint *checkpoint, GError **error)
 
 static void note_model_folder(TmCheckpoint *checkpoint, const char *source, const TmFound *found)
 {
-    const char *entry = tm_found_entry(found);
-    g_autofree char *folder = g_path_get_dirname(entry);
+    const char *lead = tm_found_lead(found);
+    g_autofree char *folder = g_path_get_dirname(lead);
     g_autofree char *config = g_build_filename(folder, "config.json", NULL);
     /* A lone file may lie among anything at all. */
-    if (!found->index && strcmp(entry, source) == 0 && !g_file_test(config, G_FILE_TEST_IS_REGULAR))
+    if (!found->index && strcmp(lead, source) == 0 && !g_file_test(config, G_FILE_TEST_IS_REGULAR))
         return;
     checkpoint->model_folder = g_steal_pointer(&folder);
-    checkpoint->entry = g_path_get_basename(entry);
+    checkpoint->lead = g_path_get_basename(lead);
 }
 
 static bool add_source(TmCheckpoint *checkpoint, const char *source, bool alone, bool salvage,
@@ -72,13 +72,14 @@ static bool add_source(TmCheckpoint *checkpoint, const char *source, bool alone,
     if (all->len > 1 && !alone)
         return tm_fail(error, EINVAL, "%s holds %u checkpoints and cannot be merged with other sources",
                        source, all->len);
-    if (all->len == 1 && checkpoint->parts->len == 0)
+    if (all->len == 1 && checkpoint->components->len == 0)
         note_model_folder(checkpoint, source, all->pdata[0]);
     for (guint i = 0; i < all->len; i++) {
         const TmFound *found = all->pdata[i];
-        TmPart *part = checkpoint->parts->len && all->len == 1 ? checkpoint->parts->pdata[0]
-                                                               : add_part(checkpoint, found->prefix);
-        if (!tm_load(checkpoint, part, found, salvage, error))
+        TmComponent *component = checkpoint->components->len && all->len == 1
+                                     ? checkpoint->components->pdata[0]
+                                     : add_component(checkpoint, found->prefix);
+        if (!tm_load(checkpoint, component, found, salvage, error))
             return false;
     }
     return true;
@@ -95,15 +96,15 @@ TmCheckpoint *tm_checkpoint_open_except(const char *const *sources, bool salvage
     g_autoptr(TmCheckpoint) checkpoint = g_new0(TmCheckpoint, 1);
     checkpoint->tensors = g_array_sized_new(FALSE, FALSE, sizeof(TmTensor), 1);
     checkpoint->files = g_ptr_array_new_with_free_func((GDestroyNotify)tm_file_free);
-    checkpoint->parts = g_ptr_array_new_with_free_func(part_free);
+    checkpoint->components = g_ptr_array_new_with_free_func(component_free);
     checkpoint->warnings = g_ptr_array_new_with_free_func(g_free);
     checkpoint->by_name = g_hash_table_new(hash_name, same_name);
 
     for (const char *const *source = sources; *source; source++)
         if (!add_source(checkpoint, *source, !sources[1], salvage, output, error))
             return NULL;
-    if (checkpoint->parts->len == 0)
-        add_part(checkpoint, "");
+    if (checkpoint->components->len == 0)
+        add_component(checkpoint, "");
     return index_names(checkpoint, error) ? g_steal_pointer(&checkpoint) : NULL;
 }
 
@@ -112,10 +113,10 @@ void tm_checkpoint_free(TmCheckpoint *checkpoint)
     g_hash_table_unref(checkpoint->by_name);
     g_array_unref(checkpoint->tensors);
     g_ptr_array_unref(checkpoint->files);
-    g_ptr_array_unref(checkpoint->parts);
+    g_ptr_array_unref(checkpoint->components);
     g_ptr_array_unref(checkpoint->warnings);
     g_free(checkpoint->model_folder);
-    g_free(checkpoint->entry);
+    g_free(checkpoint->lead);
     tm_arena_clear(&checkpoint->arena);
     g_free(checkpoint);
 }
@@ -142,28 +143,28 @@ GPtrArray *tm_checkpoint_sorted(const TmCheckpoint *checkpoint)
 GTree *tm_checkpoint_all_metadata(const TmCheckpoint *checkpoint)
 {
     GTree *all = tm_metadata_new();
-    for (guint i = 0; i < checkpoint->parts->len; i++) {
-        const TmPart *part = checkpoint->parts->pdata[i];
-        TM_METADATA_FOREACH (entry, part->metadata)
-            g_tree_replace(all, g_strconcat(part->prefix, g_tree_node_key(entry), NULL),
-                           g_strdup(g_tree_node_value(entry)));
+    for (guint i = 0; i < checkpoint->components->len; i++) {
+        const TmComponent *component = checkpoint->components->pdata[i];
+        TM_METADATA_FOREACH (pair, component->metadata)
+            g_tree_replace(all, g_strconcat(component->prefix, g_tree_node_key(pair), NULL),
+                           g_strdup(g_tree_node_value(pair)));
     }
     return all;
 }
 
 void tm_checkpoint_path(const TmTensor *tensor, TmNames *names, GString *path)
 {
-    g_string_assign(path, tensor->file->part->prefix);
+    g_string_assign(path, tensor->file->component->prefix);
     tm_names_append_path(names, tensor->name + path->len, path);
 }
 
 bool tm_checkpoint_require_single(const TmCheckpoint *checkpoint, GError **error)
 {
-    if (checkpoint->parts->len == 1)
+    if (checkpoint->components->len == 1)
         return true;
     return tm_fail(
         error, EINVAL, "the folder holds %u checkpoints, so it is read-only; name one of them, such as %s",
-        checkpoint->parts->len,
+        checkpoint->components->len,
         checkpoint->files->len ? ((const TmFile *)checkpoint->files->pdata[0])->path : "its index");
 }
 

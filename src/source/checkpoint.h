@@ -6,18 +6,18 @@
 #include "io/file.h"
 
 /* One checkpoint. There are several only when a folder holds several. */
-struct TmPart {
+struct TmComponent {
     char *prefix; /* "unet/", with which the names of its tensors then begin; or "" */
     GTree *metadata;
 };
 
 typedef struct {
-    GArray *tensors;     /* of TmTensor, in the order of files and offsets */
-    GPtrArray *files;    /* of TmFile */
-    GPtrArray *parts;    /* of TmPart; never empty */
-    GPtrArray *warnings; /* of strings */
-    char *model_folder;  /* where the first source's config and tokenizer would be, or NULL */
-    char *entry;         /* the index or the file that stands for the first source there */
+    GArray *tensors;       /* of TmTensor, in the order of files and offsets */
+    GPtrArray *files;      /* of TmFile */
+    GPtrArray *components; /* of TmComponent; never empty */
+    GPtrArray *warnings;   /* of strings */
+    char *model_folder;    /* where the first source's config and tokenizer would be, or NULL */
+    char *lead;            /* the index or the file that stands for the first source there */
     GHashTable *by_name;
     TmArena arena;
 } TmCheckpoint;
@@ -44,10 +44,10 @@ static inline size_t tm_checkpoint_index(const TmCheckpoint *checkpoint, const T
     return (size_t)(tensor - tm_checkpoint_tensor(checkpoint, 0));
 }
 
-/* The metadata of the first part. */
+/* The metadata of the first component. */
 static inline GTree *tm_checkpoint_metadata(const TmCheckpoint *checkpoint)
 {
-    return ((const TmPart *)checkpoint->parts->pdata[0])->metadata;
+    return ((const TmComponent *)checkpoint->components->pdata[0])->metadata;
 }
 
 const TmTensor *tm_checkpoint_find(const TmCheckpoint *checkpoint, const char *name);
@@ -55,13 +55,13 @@ const TmTensor *tm_checkpoint_find(const TmCheckpoint *checkpoint, const char *n
 /* The tensors in the natural order of their names. */
 GPtrArray *tm_checkpoint_sorted(const TmCheckpoint *checkpoint);
 
-/* The metadata of all parts, each key behind its part's prefix. */
+/* The metadata of all components, each key behind its component's prefix. */
 GTree *tm_checkpoint_all_metadata(const TmCheckpoint *checkpoint);
 
 /* Replaces `path` with where the tensor is shown. */
 void tm_checkpoint_path(const TmTensor *tensor, TmNames *names, GString *path);
 
-/* Fails if there are several parts, which cannot go into one output. */
+/* Fails if there are several components, which cannot go into one output. */
 bool tm_checkpoint_require_single(const TmCheckpoint *checkpoint, GError **error);
 
 /* The sum of the files' stamps. */

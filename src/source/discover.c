@@ -134,7 +134,7 @@ static void name_subfolders(GPtrArray *here, const GPtrArray *names, const char 
         g_autofree char *stem = found->prefix;
         if (stem[0] == '\0' || stem[0] == '.' || !g_hash_table_add(taken, g_strdup(stem))) {
             g_free(stem);
-            stem = g_path_get_basename(tm_found_entry(found));
+            stem = g_path_get_basename(tm_found_lead(found));
         }
         found->prefix = alone ? g_strdup(prefix) : g_strconcat(prefix, stem, "/", NULL);
     }
@@ -172,8 +172,8 @@ static bool discover_folder(const char *folder, const char *output, GPtrArray *a
         return tm_fail(error, ENOENT,
                        "%s: no checkpoint in this folder: it has no *.safetensors file or index", folder);
     for (guint i = all->len; output && all->len > 1 && i-- > 0;) {
-        g_autofree char *place = g_path_get_dirname(tm_found_entry(all->pdata[i]));
-        if (tm_same_file(tm_found_entry(all->pdata[i]), output) || tm_same_file(place, output))
+        g_autofree char *place = g_path_get_dirname(tm_found_lead(all->pdata[i]));
+        if (tm_same_file(tm_found_lead(all->pdata[i]), output) || tm_same_file(place, output))
             g_ptr_array_remove_index(all, i);
     }
     if (all->len == 1)

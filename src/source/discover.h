@@ -14,7 +14,7 @@ typedef struct {
 } TmFound;
 
 /* The path of its index, or else of its first file. */
-static inline const char *tm_found_entry(const TmFound *found)
+static inline const char *tm_found_lead(const TmFound *found)
 {
     return found->index ? found->index : found->files->pdata[0];
 }

@@ -11,7 +11,7 @@
 
 typedef struct {
     TmCheckpoint *checkpoint;
-    TmPart *part;
+    TmComponent *component;
     bool salvage;
 } Loader;
 
@@ -53,12 +53,12 @@ static bool load_file(const Loader *loader, const char *path, const char *shard,
         tensor_at(loader, i)->file = file;
     for (guint i = 0; i < warnings->len; i++)
         WARN(loader, "%s: %s", path, (char *)warnings->pdata[i]);
-    const char *conflict = tm_metadata_merge(loader->part->metadata, metadata);
+    const char *conflict = tm_metadata_merge(loader->component->metadata, metadata);
     if (conflict)
         WARN(loader, "%s: metadata '%.200s' differs from an earlier file's, which is kept", path, conflict);
 
     file->shard = g_strdup(shard);
-    file->part = loader->part;
+    file->component = loader->component;
     /* Half of the descriptors stay free for the rest of the process. */
     if (file->fd >= sysconf(_SC_OPEN_MAX) / 2)
         tm_file_let_go(file);
@@ -193,9 +193,10 @@ static bool load_numbered(const Loader *loader, const TmFound *found, GError **e
     return true;
 }
 
-bool tm_load(TmCheckpoint *checkpoint, TmPart *part, const TmFound *found, bool salvage, GError **error)
+bool tm_load(TmCheckpoint *checkpoint, TmComponent *component, const TmFound *found, bool salvage,
+             GError **error)
 {
-    Loader loader = {checkpoint, part, salvage};
+    Loader loader = {checkpoint, component, salvage};
     guint first = checkpoint->tensors->len;
     bool ok = false;
     if (found->index)
@@ -205,8 +206,8 @@ bool tm_load(TmCheckpoint *checkpoint, TmPart *part, const TmFound *found, bool 
     else
         ok = load_file(&loader, found->files->pdata[0], NULL, error);
 
-    for (guint i = first; *part->prefix && i < checkpoint->tensors->len; i++) {
-        g_autofree char *name = g_strconcat(part->prefix, tensor_at(&loader, i)->name, NULL);
+    for (guint i = first; *component->prefix && i < checkpoint->tensors->len; i++) {
+        g_autofree char *name = g_strconcat(component->prefix, tensor_at(&loader, i)->name, NULL);
         tensor_at(&loader, i)->name = tm_arena_copy(&checkpoint->arena, name, strlen(name) + 1);
     }
     return ok;

@@ -5,4 +5,5 @@
 #include "source/discover.h"
 
 /* Appends the files, tensors, metadata and warnings of `found`. */
-bool tm_load(TmCheckpoint *checkpoint, TmPart *part, const TmFound *found, bool salvage, GError **error);
+bool tm_load(TmCheckpoint *checkpoint, TmComponent *component, const TmFound *found, bool salvage,
+             GError **error);

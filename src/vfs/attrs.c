@@ -81,7 +81,7 @@ static GPtrArray *describe(const TmVfs *vfs, const TmNode *node)
         content.blob ? tm_npy_type(&content.blob->npy, content.replaces, NULL) : tensor->dtype;
     g_autofree char *path = tm_node_path(node, NULL);
     char *name = vfs->output ? tm_names_from_path(&vfs->names, path, NULL)
-                             : g_strdup(tensor->name + strlen(tensor->file->part->prefix));
+                             : g_strdup(tensor->name + strlen(tensor->file->component->prefix));
     if (name)
         add_attribute(pairs, "name", name);
     add_attribute(pairs, "dtype", g_strdup(type->name));

@@ -229,18 +229,18 @@ static void add_origin(TmVfs *vfs, char *path, const TmTensor *origin)
 
 static void add_metadata(TmVfs *vfs)
 {
-    const GPtrArray *parts = vfs->source->parts;
+    const GPtrArray *components = vfs->source->components;
     /* Nodes point into the array, so it must never move. */
-    vfs->metadata_origins = g_array_sized_new(FALSE, FALSE, sizeof(TmMetadataOrigin), parts->len);
-    for (guint i = 0; i < parts->len; i++) {
-        const TmPart *part = parts->pdata[i];
-        if (g_tree_nnodes(part->metadata) == 0)
+    vfs->metadata_origins = g_array_sized_new(FALSE, FALSE, sizeof(TmMetadataOrigin), components->len);
+    for (guint i = 0; i < components->len; i++) {
+        const TmComponent *component = components->pdata[i];
+        if (g_tree_nnodes(component->metadata) == 0)
             continue;
         TmMetadataOrigin origin = {.tensor.name = TM_METADATA_KEY,
-                                   .text = tm_metadata_format(part->metadata)};
+                                   .text = tm_metadata_format(component->metadata)};
         origin.tensor.size = g_bytes_get_size(origin.text);
         g_array_append_val(vfs->metadata_origins, origin);
-        g_autofree char *path = g_strconcat(part->prefix, TM_METADATA_FILE, NULL);
+        g_autofree char *path = g_strconcat(component->prefix, TM_METADATA_FILE, NULL);
         add_origin(
             vfs, path,
             &g_array_index(vfs->metadata_origins, TmMetadataOrigin, vfs->metadata_origins->len - 1).tensor);

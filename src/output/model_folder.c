@@ -1,4 +1,4 @@
-#include "output/folder.h"
+#include "output/model_folder.h"
 
 #include "format/metadata.h"
 #include "output/layout.h"
@@ -13,7 +13,7 @@
     "\\.(json|txt|model|spm|bpe|vocab|codes|tiktoken|jinja|py|ya?ml|md)$|^(LICENSE|NOTICE)|^tokenizer\\." \
     "model\\."
 
-struct TmFolder {
+struct TmModelFolder {
     TmLayout layout;
     GPtrArray *companions; /* of TmFile: config, tokenizer and the like */
     /* File name -> a signature of its contents and its stamp, in the output and as prepared. */
@@ -26,9 +26,9 @@ static GHashTable *new_table(void)
     return g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
 }
 
-TmFolder *tm_folder_new(uint64_t max_shard_size)
+TmModelFolder *tm_model_folder_new(uint64_t max_shard_size)
 {
-    TmFolder *folder = g_new0(TmFolder, 1);
+    TmModelFolder *folder = g_new0(TmModelFolder, 1);
     folder->layout.max_shard_size = max_shard_size;
     folder->companions = g_ptr_array_new_with_free_func((GDestroyNotify)tm_file_free);
     folder->installed = new_table();
@@ -36,7 +36,7 @@ TmFolder *tm_folder_new(uint64_t max_shard_size)
     return folder;
 }
 
-void tm_folder_free(TmFolder *folder)
+void tm_model_folder_free(TmModelFolder *folder)
 {
     tm_layout_clear(&folder->layout);
     g_ptr_array_unref(folder->companions);
@@ -63,7 +63,7 @@ static char *signature(const GPtrArray *items, GTree *metadata, uint64_t stamp)
 
 /* In place, the source's own files count as installed, so that untouched ones stay. After a
  * warning none does, as a shard may then hold more than we show of it. */
-static void adopt_source(TmFolder *folder, const TmCheckpoint *source)
+static void adopt_source(TmModelFolder *folder, const TmCheckpoint *source)
 {
     guint next = 0;
     for (guint i = 0; i < source->files->len; i++) {
@@ -82,12 +82,12 @@ static void adopt_source(TmFolder *folder, const TmCheckpoint *source)
                                  ? g_strdup("")
                                  : signature(sorted, tm_checkpoint_metadata(source), file->stamp));
     }
-    if (source->entry && tm_is_index_name(source->entry))
-        g_hash_table_replace(folder->installed, g_strdup(source->entry), g_strdup(""));
+    if (source->lead && tm_is_index_name(source->lead))
+        g_hash_table_replace(folder->installed, g_strdup(source->lead), g_strdup(""));
 }
 
 /* They are opened now, as the mount may come to cover their folder. */
-static bool open_companions(TmFolder *folder, const char *from, GError **error)
+static bool open_companions(TmModelFolder *folder, const char *from, GError **error)
 {
     g_autoptr(GPtrArray) names = tm_list_folder(from, error);
     for (guint i = 0; names && i < names->len; i++) {
@@ -105,7 +105,7 @@ static bool open_companions(TmFolder *folder, const char *from, GError **error)
     return names != NULL;
 }
 
-bool tm_folder_follow(TmOutput *output, const TmCheckpoint *source, bool in_place, GError **error)
+bool tm_model_folder_follow(TmOutput *output, const TmCheckpoint *source, bool in_place, GError **error)
 {
     tm_layout_follow(&output->folder->layout, source, in_place);
     if (in_place && output->updating) {
@@ -115,7 +115,7 @@ bool tm_folder_follow(TmOutput *output, const TmCheckpoint *source, bool in_plac
     return !source->model_folder || open_companions(output->folder, source->model_folder, error);
 }
 
-bool tm_folder_stamp(const char *path, GHashTable *except, uint64_t *stamp, GError **error)
+bool tm_model_folder_stamp(const char *path, GHashTable *except, uint64_t *stamp, GError **error)
 {
     *stamp = 0;
     if (!g_file_test(path, G_FILE_TEST_IS_DIR))
@@ -143,9 +143,9 @@ typedef struct {
     TmProgress *progress;
 } Job;
 
-static bool prepare_shard(const Job *job, const TmShard *shard, GError **error)
+static bool prepare_shard(const Job *job, const TmNewShard *shard, GError **error)
 {
-    TmFolder *folder = job->output->folder;
+    TmModelFolder *folder = job->output->folder;
     g_autofree char *present = g_build_filename(job->output->path, shard->name, NULL);
     uint64_t stamp = 0;
     if (!tm_stamp_path(present, &stamp, error))
@@ -170,7 +170,7 @@ static bool prepare_shard(const Job *job, const TmShard *shard, GError **error)
 
 static bool prepare_index(const Job *job, const GPtrArray *shards, const GPtrArray *items, GError **error)
 {
-    TmFolder *folder = job->output->folder;
+    TmModelFolder *folder = job->output->folder;
     g_autoptr(GString) index = tm_layout_index(&folder->layout, shards, items);
     if (!index)
         return true;
@@ -183,7 +183,7 @@ static bool prepare_index(const Job *job, const GPtrArray *shards, const GPtrArr
 /* After the first publish the copies are the user's to edit. */
 static bool prepare_companions(const Job *job, GError **error)
 {
-    const TmFolder *folder = job->output->folder;
+    const TmModelFolder *folder = job->output->folder;
     if (job->output->ours && job->output->updating)
         return true;
     for (guint i = 0; i < folder->companions->len; i++) {
@@ -207,7 +207,7 @@ static bool prepare_companions(const Job *job, GError **error)
 static bool prepare_stale(const Job *job, uint64_t *stamp, GError **error)
 {
     const TmOutput *output = job->output;
-    const TmFolder *folder = output->folder;
+    const TmModelFolder *folder = output->folder;
     if (!output->updating)
         return true;
     g_autoptr(GPtrArray) names = tm_list_folder(output->path, error);
@@ -222,19 +222,19 @@ static bool prepare_stale(const Job *job, uint64_t *stamp, GError **error)
             g_hash_table_add(job->superseded, g_strdup(name));
         }
     }
-    g_autofree char *list = tm_workdir_entry(&output->work, TM_SWAP_STALE);
+    g_autofree char *list = tm_workdir_path(&output->work, TM_SWAP_STALE);
     uint64_t staying = 0;
     if (!tm_write_file(list, stale->str, stale->len, error) || !tm_sync_folder(output->work.path, error) ||
-        !tm_folder_stamp(output->path, job->superseded, &staying, error))
+        !tm_model_folder_stamp(output->path, job->superseded, &staying, error))
         return false;
     *stamp += staying;
     return true;
 }
 
-bool tm_folder_prepare(TmOutput *output, const GPtrArray *items, GTree *metadata, TmProgress *progress,
-                       uint64_t *stamp, GError **error)
+bool tm_model_folder_prepare(TmOutput *output, const GPtrArray *items, GTree *metadata, TmProgress *progress,
+                             uint64_t *stamp, GError **error)
 {
-    g_autofree char *next = tm_workdir_entry(&output->work, TM_SWAP_NEXT);
+    g_autofree char *next = tm_workdir_path(&output->work, TM_SWAP_NEXT);
     if (mkdir(next, 0777) != 0)
         return tm_fail_errno(error, "cannot make %s", next);
     g_autoptr(GHashTable) superseded = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
@@ -246,18 +246,18 @@ bool tm_folder_prepare(TmOutput *output, const GPtrArray *items, GTree *metadata
         if (!prepare_shard(&job, shards->pdata[i], error))
             return false;
     return prepare_index(&job, shards, items, error) && prepare_companions(&job, error) &&
-           tm_sync_folder(next, error) && tm_folder_stamp(next, NULL, stamp, error) &&
+           tm_sync_folder(next, error) && tm_model_folder_stamp(next, NULL, stamp, error) &&
            prepare_stale(&job, stamp, error);
 }
 
-void tm_folder_installed(TmFolder *folder)
+void tm_model_folder_installed(TmModelFolder *folder)
 {
     g_hash_table_unref(folder->installed);
     folder->installed = folder->prepared;
     folder->prepared = new_table();
 }
 
-GList *tm_folder_files(const TmFolder *folder)
+GList *tm_model_folder_files(const TmModelFolder *folder)
 {
     return g_hash_table_get_keys(folder->installed);
 }

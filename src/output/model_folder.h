@@ -1,0 +1,22 @@
+/* Preparing a model folder: the shards that changed, the index, and the source's small files. */
+#pragma once
+
+#include "output/output.h"
+
+TmModelFolder *tm_model_folder_new(uint64_t max_shard_size);
+void tm_model_folder_free(TmModelFolder *folder);
+
+bool tm_model_folder_follow(TmOutput *output, const TmCheckpoint *source, bool in_place, GError **error);
+
+/* `items` is an array of TmItem *, in the order of their names. */
+bool tm_model_folder_prepare(TmOutput *output, const GPtrArray *items, GTree *metadata, TmProgress *progress,
+                             uint64_t *stamp, GError **error);
+
+/* What was prepared is now what the output holds. */
+void tm_model_folder_installed(TmModelFolder *folder);
+
+/* The names of the shards and the index that it holds. */
+GList *tm_model_folder_files(const TmModelFolder *folder);
+
+/* Sums the stamps of a folder's archives and indexes, but for the names in `except` (or NULL). */
+bool tm_model_folder_stamp(const char *path, GHashTable *except, uint64_t *stamp, GError **error);
