@@ -23,6 +23,7 @@ sources = {
     'io/file.c',
     'io/io.c',
     'io/sample.c',
+    'io/say.c',
     'io/workdir.c',
   ),
   'tensor': files(

@@ -1,6 +1,7 @@
 /* tensormount [SOURCE...] MOUNTPOINT */
 #include "cli/commands.h"
 #include "cli/source.h"
+#include "io/say.h"
 
 #include <string.h>
 

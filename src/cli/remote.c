@@ -51,9 +51,7 @@ static cJSON *ask(Remote *remote, const char *word, GError **error)
         tm_print_raw(text_of(reply, "summary"));
         (void)fflush(stdout);
     }
-    g_auto(GStrv) lines = g_strsplit(text_of(reply, "left_out") ? text_of(reply, "left_out") : "", "\n", 0);
-    for (char **line = lines; *line && **line; line++)
-        tm_say("%s", *line);
+    tm_say_lines(text_of(reply, "left_out"));
     if (!reply)
         tm_set_error(error, EIO,
                      "%s: the daemon ended without an answer; the same mount command resumes its work",

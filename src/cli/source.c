@@ -1,6 +1,7 @@
 #include "cli/source.h"
 
 #include "control/channel.h"
+#include "io/say.h"
 #include "io/workdir.h"
 
 #include <fnmatch.h>

@@ -30,10 +30,9 @@ void tm_print(const char *format, ...)
 {
     va_list args;
     va_start(args, format);
-    g_autofree char *line = g_strdup_vprintf(format, args);
+    g_autofree char *line = tm_printable_vformat(format, args);
     va_end(args);
-    g_autofree char *safe = tm_printable(line);
-    tm_print_raw(safe);
+    tm_print_raw(line);
     tm_print_raw("\n");
 }
 

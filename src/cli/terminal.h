@@ -2,6 +2,7 @@
 #pragma once
 
 #include "io/progress.h"
+#include "io/say.h"
 
 #include <cJSON.h>
 

@@ -100,6 +100,21 @@ char *tm_printable(const char *text)
     return g_string_free(out, FALSE);
 }
 
+char *tm_printable_vformat(const char *format, va_list args)
+{
+    g_autofree char *text = g_strdup_vprintf(format, args);
+    return tm_printable(text);
+}
+
+void tm_append_line(GString *out, const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    g_autofree char *line = tm_printable_vformat(format, args);
+    va_end(args);
+    g_string_append_c(g_string_append(out, line), '\n');
+}
+
 /* Every stat of a tensor formats its shape, and printf would be most of that cost. */
 void tm_append_uint(GString *out, uint64_t value)
 {

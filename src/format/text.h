@@ -33,6 +33,12 @@ bool tm_drives_terminal(gunichar c);
 /* A copy in which such characters and stray bytes are \xNN. */
 char *tm_printable(const char *text);
 
+/* Formats a text, and gives tm_printable of it. */
+char *tm_printable_vformat(const char *format, va_list args) G_GNUC_PRINTF(1, 0);
+
+/* Appends one line that is safe to print. */
+void tm_append_line(GString *out, const char *format, ...) G_GNUC_PRINTF(2, 3);
+
 /* Appends the dimensions with `separator` between them. */
 void tm_append_dims(GString *out, const uint64_t *dims, size_t rank, const char *separator);
 

@@ -1,31 +1,15 @@
 #include "control/channel.h"
-#include "format/text.h"
 #include "fuse/server.h"
+#include "io/say.h"
 
 #include <signal.h>
 #include <string.h>
 #include <sys/eventfd.h>
 #include <sys/signalfd.h>
-#include <syslog.h>
 #include <unistd.h>
 
 /* Each worker may hold two buffers of a MiB. */
 enum { MAX_WORKERS = 16 };
-
-static bool use_syslog;
-
-void tm_say(const char *format, ...)
-{
-    va_list args;
-    va_start(args, format);
-    g_autofree char *message = g_strdup_vprintf(format, args);
-    va_end(args);
-    g_autofree char *safe = tm_printable(message);
-    if (use_syslog)
-        syslog(LOG_WARNING, "%s", safe);
-    else
-        (void)fprintf(stderr, "tensormount: %s\n", safe);
-}
 
 static void say_message(const char *message)
 {
@@ -113,8 +97,8 @@ static bool start(TmServer *server, GError **error)
         return false;
     if (fuse_daemonize(config->foreground) != 0)
         return tm_fail_errno(error, "cannot start the daemon");
-    use_syslog = !config->foreground;
-    openlog(TM_SUBTYPE, LOG_PID, LOG_DAEMON);
+    if (!config->foreground)
+        tm_say_to_syslog();
     server->main_thread = pthread_self();
     /* Listening again puts this process, not its parent, into what clients see of their peer. */
     if (listen(server->listener, SOMAXCONN) != 0)
@@ -137,21 +121,16 @@ static void serve(TmServer *server)
     tm_server_wait_for_jobs(server);
 }
 
-static void say_lines(const GString *text)
-{
-    g_auto(GStrv) lines = g_strsplit(text ? text->str : "", "\n", 0);
-    for (char **line = lines; *line && **line; line++)
-        tm_say("%s", *line);
-}
-
 static int finish(TmServer *server)
 {
     g_auto(TmReport) report = {0};
     g_autoptr(GError) error = NULL;
     tm_vfs_finish(server->vfs, server->discard, &report, &error);
     g_clear_pointer(&server->vfs, tm_vfs_free);
-    say_lines(report.summary);
-    say_lines(report.left_out);
+    if (report.summary) {
+        tm_say_lines(report.summary->str);
+        tm_say_lines(report.left_out->str);
+    }
     if (error)
         tm_say("%s", error->message);
     tm_control_conclude(server, &report, error);

@@ -17,7 +17,4 @@ typedef struct {
  * exits with 0 once the mount serves, and this returns in the daemon. */
 int tm_daemon_run(TmMountConfig *config);
 
-/* Prints a message safely: on stderr or, in the daemon, to syslog. */
-void tm_say(const char *format, ...) G_GNUC_PRINTF(1, 2);
-
 const char *tm_fuse_version(void);

@@ -97,36 +97,26 @@ bool tm_changes_any(const TmChanges *changes)
     return changes->counts[TM_ADDED] || tm_changes_beyond_adding(changes);
 }
 
-void tm_report_line(GString *out, const char *format, ...)
-{
-    va_list args;
-    va_start(args, format);
-    g_autofree char *line = g_strdup_vprintf(format, args);
-    va_end(args);
-    g_autofree char *safe = tm_printable(line);
-    g_string_append_c(g_string_append(out, safe), '\n');
-}
-
 void tm_changes_report(const TmChanges *changes, const char *output, bool written, const TmPlan *plan,
                        TmReport *report)
 {
     *report = (TmReport){g_string_new(NULL), g_string_new(NULL)};
     guint tensors = plan->items->len;
-    tm_report_line(report->summary, "%s %s: %u tensor%s", written ? "published" : "nothing changed in",
+    tm_append_line(report->summary, "%s %s: %u tensor%s", written ? "published" : "nothing changed in",
                    output, tensors, tm_plural(tensors));
     for (int kind = 0; kind < TM_CHANGE_KINDS; kind++)
         if (changes->counts[kind])
-            tm_report_line(report->summary, "  %u %s: %s%s", changes->counts[kind], kind_names[kind],
+            tm_append_line(report->summary, "  %u %s: %s%s", changes->counts[kind], kind_names[kind],
                            changes->examples[kind]->str, changes->counts[kind] > EXAMPLES ? ", ..." : "");
     if (changes->metadata)
-        tm_report_line(report->summary, "  metadata changed");
+        tm_append_line(report->summary, "  metadata changed");
     for (guint i = 0; i < changes->notes->len; i++)
-        tm_report_line(report->summary, "  %s", (char *)changes->notes->pdata[i]);
+        tm_append_line(report->summary, "  %s", (char *)changes->notes->pdata[i]);
     if (plan->left_out->len)
-        tm_report_line(report->summary, "  %u left out", plan->left_out->len);
+        tm_append_line(report->summary, "  %u left out", plan->left_out->len);
     for (guint i = 0; i < plan->left_out->len; i++) {
         const TmLeftOut *entry = &g_array_index(plan->left_out, TmLeftOut, i);
-        tm_report_line(report->left_out, "left out %s: %s", entry->path, entry->reason);
+        tm_append_line(report->left_out, "left out %s: %s", entry->path, entry->reason);
     }
 }
 

@@ -26,6 +26,3 @@ bool tm_changes_beyond_adding(const TmChanges *changes);
 /* `written` tells whether the output was written since `old`. */
 void tm_changes_report(const TmChanges *changes, const char *output, bool written, const TmPlan *plan,
                        TmReport *report);
-
-/* Appends one line that is safe to print. */
-void tm_report_line(GString *out, const char *format, ...) G_GNUC_PRINTF(2, 3);

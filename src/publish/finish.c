@@ -1,4 +1,5 @@
 /* The end of a mount. */
+#include "format/text.h"
 #include "publish/changes.h"
 #include "publish/publish.h"
 #include "publish/session.h"
@@ -26,7 +27,7 @@ static bool keep_left_out(TmVfs *vfs, const TmPlan *plan, TmReport *report, GErr
     }
     g_autofree char *folder = tm_rescue_folder(vfs);
     if (kept)
-        tm_report_line(report->left_out, "the files that were left out are kept in %s/", folder);
+        tm_append_line(report->left_out, "the files that were left out are kept in %s/", folder);
     return true;
 }
 
