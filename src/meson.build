@@ -36,6 +36,7 @@ sources = {
     'source/checkpoint.c',
     'source/discover.c',
     'source/load.c',
+    'source/open.c',
   ),
   'output': files(
     'output/archive.c',

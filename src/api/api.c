@@ -1,7 +1,7 @@
 /* The public C API. A tensormount_tensor is a TmTensor. */
 #include "format/metadata.h"
 #include "format/text.h"
-#include "source/checkpoint.h"
+#include "source/open.h"
 #include "tensor/view.h"
 
 #include <pthread.h>
@@ -69,7 +69,7 @@ tensormount_checkpoint *tensormount_open(const char *source, unsigned flags)
 static void unmap(gpointer file, gpointer mapping, gpointer unused)
 {
     (void)unused;
-    munmap(mapping, ((const TmFile *)file)->size);
+    munmap(mapping, tm_file_size(file));
 }
 
 void tensormount_close(tensormount_checkpoint *checkpoint)
@@ -151,9 +151,9 @@ static const char *map_file(tensormount_checkpoint *checkpoint, TmFile *file, GE
         return NULL;
     void *mapping = g_hash_table_lookup(checkpoint->mappings, file);
     if (!mapping)
-        mapping = mmap(NULL, file->size, PROT_READ, MAP_SHARED, loan.fd, 0);
+        mapping = mmap(NULL, tm_file_size(file), PROT_READ, MAP_SHARED, loan.fd, 0);
     if (mapping == MAP_FAILED) {
-        tm_set_errno(error, "cannot map %s", file->path);
+        tm_set_errno(error, "cannot map %s", tm_file_path(file));
         return NULL;
     }
     g_hash_table_insert(checkpoint->mappings, file, mapping);

@@ -26,23 +26,20 @@ static bool add_array(TmInputs *inputs, const char *path, const char *relative, 
     g_ptr_array_add(inputs->arrays, array);
     g_autoptr(GError) problem = NULL;
     TmNpyResult result = TM_NPY_BAD;
-    bool read = tm_npy_file_parse(file, file->size, &array->npy, &result, &problem, error);
+    bool read = tm_npy_file_parse(file, tm_file_size(file), &array->npy, &result, &problem, error);
     array->npy.tensor.file = file;
     tm_file_let_go(file);
     if (!read)
         return false;
     if (result == TM_NPY_OK && tm_npy_type(&array->npy, NULL, &problem) &&
-        tm_npy_check_size(&array->npy, file->size, &problem))
+        tm_npy_check_size(&array->npy, tm_file_size(file), &problem))
         array->name = tm_names_from_path(&inputs->names, relative, &problem);
     return array->name || tm_fail(error, EINVAL, "%s: %s", path, problem->message);
 }
 
 static bool add_metadata(TmInputs *inputs, const char *path, GError **error)
 {
-    g_autoptr(TmFile) file = tm_file_open(path, error);
-    if (file && file->size > TM_MAX_HEADER)
-        return tm_fail(error, EFBIG, "%s: over the limit of 100,000,000 bytes", path);
-    g_autoptr(GBytes) text = file ? tm_file_read_bytes(file, file->size, 0, error) : NULL;
+    g_autoptr(GBytes) text = tm_read_whole(path, TM_MAX_HEADER, "over the limit of 100,000,000 bytes", error);
     if (!text)
         return false;
     g_autoptr(GTree) metadata = tm_metadata_parse(text, error);

@@ -27,7 +27,7 @@ static GArray *make_items(const TmCheckpoint *source, const TmInputs *inputs, GE
         const TmItem *item = &g_array_index(items, TmItem, i);
         if (tm_item_by_name(item - 1, item) == 0) {
             tm_set_error(error, EINVAL, "tensor '%.200s' is in both %s and %s", item->name,
-                         item[-1].from->file->path, item->from->file->path);
+                         tm_file_path(item[-1].from->file), tm_file_path(item->from->file));
             return NULL;
         }
     }

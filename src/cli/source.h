@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cli/options.h"
-#include "source/checkpoint.h"
+#include "source/open.h"
 
 /* Waits while another tensormount is publishing to `path`, or is about to. */
 void tm_wait_for_writer(const char *path);

@@ -1,9 +1,21 @@
 #include "io/file.h"
 
 #include <fcntl.h>
+#include <stdatomic.h>
 #include <unistd.h>
 
 enum { COPY_BUFFER = 1 << 20 };
+
+struct TmFile {
+    char *path;
+    int fd; /* -1: opened by path for each use */
+    bool watched;
+    atomic_bool changed;
+    uint64_t size;
+    uint64_t stamp;
+    ino_t inode;
+    struct timespec mtime;
+};
 
 static const char *kind_of(mode_t mode)
 {
@@ -53,6 +65,41 @@ TmFile *tm_file_open(const char *path, GError **error)
     return file;
 }
 
+const char *tm_file_path(const TmFile *file)
+{
+    return file->path;
+}
+
+uint64_t tm_file_size(const TmFile *file)
+{
+    return file->size;
+}
+
+uint64_t tm_file_stamp(const TmFile *file)
+{
+    return file->stamp;
+}
+
+struct timespec tm_file_mtime(const TmFile *file)
+{
+    return file->mtime;
+}
+
+bool tm_file_accept_changes(TmFile *file, GError **error)
+{
+    struct stat st;
+    if (fstat(file->fd, &st) != 0)
+        return tm_fail_errno(error, "%s", file->path);
+    file->watched = false;
+    file->size = (uint64_t)st.st_size;
+    return true;
+}
+
+int tm_file_descriptor(const TmFile *file)
+{
+    return file->fd;
+}
+
 void tm_file_let_go(TmFile *file)
 {
     if (file->fd >= 0)
@@ -63,7 +110,6 @@ void tm_file_free(TmFile *file)
 {
     tm_file_let_go(file);
     g_free(file->path);
-    g_free(file->shard);
     g_free(file);
 }
 
@@ -135,6 +181,16 @@ GBytes *tm_file_read_bytes(TmFile *file, size_t size, uint64_t offset, GError **
     if (!tm_file_read(file, data, size, offset, error))
         return NULL;
     return g_bytes_new_take(g_steal_pointer(&data), size);
+}
+
+GBytes *tm_read_whole(const char *path, size_t limit, const char *too_large, GError **error)
+{
+    g_autoptr(TmFile) file = tm_file_open(path, error);
+    if (file && file->size > limit) {
+        tm_set_error(error, EFBIG, "%s: %s", path, too_large);
+        return NULL;
+    }
+    return file ? tm_file_read_bytes(file, file->size, 0, error) : NULL;
 }
 
 bool tm_file_copy(TmFile *file, uint64_t offset, uint64_t size, int fd, uint64_t to, GError **error)

@@ -4,23 +4,6 @@
 #include "format/tensor.h"
 #include "io/io.h"
 
-#include <stdatomic.h>
-
-typedef struct TmComponent TmComponent;
-
-struct TmFile {
-    char *path;
-    int fd; /* -1: opened by path for each use */
-    bool watched;
-    atomic_bool changed;
-    uint64_t size;
-    uint64_t stamp;
-    ino_t inode;
-    struct timespec mtime;
-    char *shard;            /* its name among the shards of a checkpoint, or NULL */
-    TmComponent *component; /* the checkpoint that it belongs to */
-};
-
 /* Opens a regular file, through links. Anything else is refused without blocking. */
 TmFile *tm_file_open(const char *path, GError **error);
 
@@ -30,6 +13,19 @@ TmFile *tm_file_new_unwatched(const char *path);
 void tm_file_free(TmFile *file);
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(TmFile, tm_file_free)
+
+const char *tm_file_path(const TmFile *file);
+
+/* These three are as of opening. */
+uint64_t tm_file_size(const TmFile *file);
+uint64_t tm_file_stamp(const TmFile *file);
+struct timespec tm_file_mtime(const TmFile *file);
+
+/* Takes an open file as it is now, edits included, and stops watching it. */
+bool tm_file_accept_changes(TmFile *file, GError **error);
+
+/* The descriptor that it holds, or -1. */
+int tm_file_descriptor(const TmFile *file);
 
 /* Gives up the descriptor. From then on the file must also stay at its path. */
 void tm_file_let_go(TmFile *file);
@@ -58,6 +54,9 @@ bool tm_file_check(TmFile *file, GError **error);
 bool tm_file_read(TmFile *file, void *data, size_t size, uint64_t offset, GError **error);
 
 GBytes *tm_file_read_bytes(TmFile *file, size_t size, uint64_t offset, GError **error);
+
+/* A whole file. One of over `limit` bytes fails with EFBIG, its path and `too_large`. */
+GBytes *tm_read_whole(const char *path, size_t limit, const char *too_large, GError **error);
 
 /* Copies a range into `fd`, inside the kernel where it can, and checks. */
 bool tm_file_copy(TmFile *file, uint64_t offset, uint64_t size, int fd, uint64_t to, GError **error);

@@ -15,11 +15,11 @@ char *tm_sample_file(const char *path, GError **error)
         return NULL;
     }
     g_autoptr(GChecksum) sum = g_checksum_new(G_CHECKSUM_MD5);
-    g_checksum_update(sum, (const guchar *)&file->size, sizeof file->size);
-    uint64_t step = MAX(file->size / BLOCKS, BLOCK_SIZE);
-    for (uint64_t offset = 0; offset < file->size; offset += step) {
+    g_checksum_update(sum, (const guchar *)&(uint64_t){tm_file_size(file)}, sizeof(uint64_t));
+    uint64_t step = MAX(tm_file_size(file) / BLOCKS, BLOCK_SIZE);
+    for (uint64_t offset = 0; offset < tm_file_size(file); offset += step) {
         guchar block[BLOCK_SIZE];
-        size_t size = MIN(file->size - offset, sizeof block);
+        size_t size = MIN(tm_file_size(file) - offset, sizeof block);
         if (!tm_file_read(file, block, size, offset, error))
             return NULL;
         g_checksum_update(sum, block, (gssize)size);

@@ -82,10 +82,10 @@ static void split_by_size(uint64_t limit, const GPtrArray *items, GPtrArray *sha
 static void split_as_source(const TmCheckpoint *source, const GPtrArray *items, GPtrArray *shards)
 {
     g_autoptr(GHashTable) by_file = g_hash_table_new(NULL, NULL);
-    for (guint i = 0; i < source->files->len; i++) {
-        TmFile *file = source->files->pdata[i];
-        if (file->shard)
-            g_hash_table_insert(by_file, file, add_shard(shards, file->shard));
+    for (guint i = 0; i < source->shards->len; i++) {
+        const TmShard *shard = tm_checkpoint_shard(source, i);
+        if (shard->name)
+            g_hash_table_insert(by_file, shard->file, add_shard(shards, shard->name));
     }
     TmNewShard *last = shards->len ? shards->pdata[shards->len - 1] : add_shard(shards, NULL);
     for (guint i = 0; i < items->len; i++) {

@@ -66,8 +66,8 @@ static char *signature(const GPtrArray *items, GTree *metadata, uint64_t stamp)
 static void adopt_source(TmModelFolder *folder, const TmCheckpoint *source)
 {
     guint next = 0;
-    for (guint i = 0; i < source->files->len; i++) {
-        const TmFile *file = source->files->pdata[i];
+    for (guint i = 0; i < source->shards->len; i++) {
+        const TmFile *file = tm_checkpoint_file(source, i);
         g_autoptr(GArray) items = g_array_new(FALSE, FALSE, sizeof(TmItem));
         for (; next < source->tensors->len && tm_checkpoint_tensor(source, next)->file == file; next++) {
             TmItem item = tm_item_from_source(tm_checkpoint_tensor(source, next), next);
@@ -77,10 +77,10 @@ static void adopt_source(TmModelFolder *folder, const TmCheckpoint *source)
         g_autoptr(GPtrArray) sorted = g_ptr_array_new();
         for (guint j = 0; j < items->len; j++)
             g_ptr_array_add(sorted, &g_array_index(items, TmItem, j));
-        g_hash_table_replace(folder->installed, g_path_get_basename(file->path),
+        g_hash_table_replace(folder->installed, g_path_get_basename(tm_file_path(file)),
                              source->warnings->len
                                  ? g_strdup("")
-                                 : signature(sorted, tm_checkpoint_metadata(source), file->stamp));
+                                 : signature(sorted, tm_checkpoint_metadata(source), tm_file_stamp(file)));
     }
     if (source->lead && tm_is_index_name(source->lead))
         g_hash_table_replace(folder->installed, g_strdup(source->lead), g_strdup(""));
@@ -188,16 +188,12 @@ static bool prepare_companions(const Job *job, GError **error)
         return true;
     for (guint i = 0; i < folder->companions->len; i++) {
         TmFile *file = folder->companions->pdata[i];
-        g_autofree char *name = g_path_get_basename(file->path);
+        g_autofree char *name = g_path_get_basename(tm_file_path(file));
         g_autofree char *path = g_build_filename(job->next, name, NULL);
         g_auto(TmFd) fd = tm_create(path, 0666, error);
         /* An edit since mounting is welcome here. */
-        struct stat st;
-        file->watched = false;
-        if (fd >= 0 && fstat(file->fd, &st) != 0)
-            return tm_fail_errno(error, "%s", file->path);
-        if (fd < 0 || !tm_file_copy(file, 0, (uint64_t)st.st_size, fd, 0, error) ||
-            !tm_sync_and_close(&fd, path, error))
+        if (fd < 0 || !tm_file_accept_changes(file, error) ||
+            !tm_file_copy(file, 0, tm_file_size(file), fd, 0, error) || !tm_sync_and_close(&fd, path, error))
             return false;
     }
     return true;

@@ -5,6 +5,7 @@
 #include "output/model_folder.h"
 #include "output/replace.h"
 #include "output/swap.h"
+#include "source/open.h"
 
 #include <fcntl.h>
 #include <string.h>
@@ -69,20 +70,21 @@ bool tm_output_is_source(const TmOutput *output, const TmCheckpoint *source, boo
 {
     guint shared = 0;
     bool held_open = true;
-    for (guint i = 0; i < source->files->len; i++) {
-        const TmFile *file = source->files->pdata[i];
-        g_autofree char *place = output->folder ? g_path_get_dirname(file->path) : g_strdup(file->path);
+    for (guint i = 0; i < source->shards->len; i++) {
+        const TmFile *file = tm_checkpoint_file(source, i);
+        g_autofree char *place =
+            output->folder ? g_path_get_dirname(tm_file_path(file)) : g_strdup(tm_file_path(file));
         shared += tm_same_file(place, output->path);
-        held_open &= file->fd >= 0;
+        held_open &= tm_file_descriptor(file) >= 0;
     }
     g_autofree char *lead = source->lead ? g_build_filename(source->model_folder, source->lead, NULL) : NULL;
     if (output->folder) {
         /* The folder must be nothing more than this source, or publishing would replace too much. */
         g_autoptr(TmCheckpoint) there =
             shared ? tm_checkpoint_open((const char *[]){output->path, NULL}, false, NULL) : NULL;
-        *same = there && shared == source->files->len && there->files->len == shared;
+        *same = there && shared == source->shards->len && there->shards->len == shared;
     } else {
-        *same = shared == 1 && source->files->len == 1;
+        *same = shared == 1 && source->shards->len == 1;
     }
     if (!*same && (shared || (lead && tm_same_file(lead, output->path))))
         return tm_fail(error, EINVAL,

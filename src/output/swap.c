@@ -22,10 +22,10 @@ static bool delete_stale(const TmOutput *output, const char *held, GError **erro
 {
     g_autofree char *list = tm_workdir_path(&output->work, TM_SWAP_STALE);
     g_autoptr(TmFile) file = tm_file_open(list, error);
-    g_autofree char *names = file ? g_malloc0(file->size + 1) : NULL;
-    if (!file || !tm_file_read(file, names, file->size, 0, error))
+    g_autofree char *names = file ? g_malloc0(tm_file_size(file) + 1) : NULL;
+    if (!file || !tm_file_read(file, names, tm_file_size(file), 0, error))
         return false;
-    for (const char *name = names; name < names + file->size; name += strlen(name) + 1) {
+    for (const char *name = names; name < names + tm_file_size(file); name += strlen(name) + 1) {
         g_autofree char *path = g_build_filename(held, name, NULL);
         if (!strchr(name, '/') && unlink(path) != 0 && errno != ENOENT)
             return tm_fail_errno(error, "cannot remove %s", path);

@@ -20,7 +20,7 @@ static bool keep_left_out(TmVfs *vfs, const TmPlan *plan, TmReport *report, GErr
         if (entry->stored || size == 0 || entry->ino == previous)
             continue;
         if ((!tm_node_content(node).blob && !tm_content_restage(vfs, node, size, true, error)) ||
-            !tm_rescue(vfs, node->detail->blob->file->path, entry->path, error))
+            !tm_rescue(vfs, tm_file_path(node->detail->blob->file), entry->path, error))
             return tm_fail_prefix(error, "published, but cannot keep %s: ", entry->path);
         previous = entry->ino;
         kept = true;

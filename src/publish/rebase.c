@@ -12,7 +12,7 @@ static const char **names_in(const TmVfs *vfs, const TmPlan *plan)
     const char **names = g_new0(const char *, vfs->source->tensors->len + 1);
     for (guint i = 0; i < plan->items->len; i++) {
         const TmItem *item = &g_array_index(plan->items, TmItem, i);
-        if (item->from->file->component)
+        if (tm_checkpoint_shard_of(vfs->source, item->from))
             names[tm_checkpoint_index(vfs->source, item->from)] = item->name;
     }
     return names;

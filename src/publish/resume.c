@@ -10,10 +10,10 @@
 /* Takes the size from the file. *exists is false if a power cut or a clean-up took it. */
 static bool measure(TmBlob *blob, struct stat *st, bool *exists, GError **error)
 {
-    *exists = lstat(blob->file->path, st) == 0;
+    *exists = lstat(tm_file_path(blob->file), st) == 0;
     blob->size = *exists ? (uint64_t)st->st_size : 0;
     blob->precious = true;
-    return *exists || errno == ENOENT || tm_fail_errno(error, "%s", blob->file->path);
+    return *exists || errno == ENOENT || tm_fail_errno(error, "%s", tm_file_path(blob->file));
 }
 
 static bool restore_file(TmVfs *vfs, TmNode *node, GError **error)
@@ -34,7 +34,7 @@ static bool restore_file(TmVfs *vfs, TmNode *node, GError **error)
     if (!exists) {
         g_autofree char *path = tm_node_path(node, NULL);
         tm_log(vfs, "%s: its staged file is gone, so it is empty", path);
-        return tm_write_file(content.blob->file->path, "", 0, error);
+        return tm_write_file(tm_file_path(content.blob->file), "", 0, error);
     }
     /* Writes leave no record. */
     TmAttrs *attrs = &node->detail->attrs;

@@ -1,6 +1,7 @@
 #include "publish/session.h"
 
 #include "publish/resume.h"
+#include "source/open.h"
 #include "stage/record.h"
 #include "stage/replay.h"
 

@@ -2,8 +2,6 @@
 
 #include "format/metadata.h"
 #include "format/text.h"
-#include "source/discover.h"
-#include "source/load.h"
 
 #include <string.h>
 
@@ -15,7 +13,7 @@ static void component_free(gpointer data)
     g_free(component);
 }
 
-static TmComponent *add_component(TmCheckpoint *checkpoint, const char *prefix)
+TmComponent *tm_checkpoint_add_component(TmCheckpoint *checkpoint, const char *prefix)
 {
     TmComponent *component = g_new(TmComponent, 1);
     *component = (TmComponent){.prefix = g_strdup(prefix), .metadata = tm_metadata_new()};
@@ -33,7 +31,7 @@ static gboolean same_name(gconstpointer a, gconstpointer b)
     return strcmp(((const TmTensor *)a)->name, ((const TmTensor *)b)->name) == 0;
 }
 
-static bool index_names(TmCheckpoint *checkpoint, GError **error)
+bool tm_checkpoint_index_names(TmCheckpoint *checkpoint, GError **error)
 {
     for (guint i = 0; i < checkpoint->tensors->len; i++) {
         const TmTensor *tensor = tm_checkpoint_tensor(checkpoint, i);
@@ -43,76 +41,53 @@ static bool index_names(TmCheckpoint *checkpoint, GError **error)
         while (!same_name(first, tensor))
             first++;
         if (first->file == tensor->file)
-            return tm_fail(error, EINVAL, "%s: duplicate tensor name '%.200s'", tensor->file->path,
+            return tm_fail(error, EINVAL, "%s: duplicate tensor name '%.200s'", tm_file_path(tensor->file),
                            tensor->name);
-        return tm_fail(error, EINVAL, "tensor '%.200s' is in both %s and %s", tensor->name, first->file->path,
-                       tensor->file->path);
+        return tm_fail(error, EINVAL, "tensor '%.200s' is in both %s and %s", tensor->name,
+                       tm_file_path(first->file), tm_file_path(tensor->file));
     }
     return true;
 }
 
-static void note_model_folder(TmCheckpoint *checkpoint, const char *source, const TmFound *found)
+static void shard_free(gpointer data)
 {
-    const char *lead = tm_found_lead(found);
-    g_autofree char *folder = g_path_get_dirname(lead);
-    g_autofree char *config = g_build_filename(folder, "config.json", NULL);
-    /* A lone file may lie among anything at all. */
-    if (!found->index && strcmp(lead, source) == 0 && !g_file_test(config, G_FILE_TEST_IS_REGULAR))
-        return;
-    checkpoint->model_folder = g_steal_pointer(&folder);
-    checkpoint->lead = g_path_get_basename(lead);
+    TmShard *shard = data;
+    tm_file_free(shard->file);
+    g_free(shard->name);
+    g_free(shard);
 }
 
-static bool add_source(TmCheckpoint *checkpoint, const char *source, bool alone, bool salvage,
-                       const char *output, GError **error)
+void tm_checkpoint_add_shard(TmCheckpoint *checkpoint, TmFile *file, const char *name, TmComponent *component)
 {
-    g_autoptr(GPtrArray) all = tm_discover(source, output, error);
-    if (!all)
-        return false;
-    if (all->len > 1 && !alone)
-        return tm_fail(error, EINVAL, "%s holds %u checkpoints and cannot be merged with other sources",
-                       source, all->len);
-    if (all->len == 1 && checkpoint->components->len == 0)
-        note_model_folder(checkpoint, source, all->pdata[0]);
-    for (guint i = 0; i < all->len; i++) {
-        const TmFound *found = all->pdata[i];
-        TmComponent *component = checkpoint->components->len && all->len == 1
-                                     ? checkpoint->components->pdata[0]
-                                     : add_component(checkpoint, found->prefix);
-        if (!tm_load(checkpoint, component, found, salvage, error))
-            return false;
-    }
-    return true;
+    TmShard *shard = g_new(TmShard, 1);
+    *shard = (TmShard){file, g_strdup(name), component};
+    g_ptr_array_add(checkpoint->shards, shard);
+    g_hash_table_insert(checkpoint->by_file, file, shard);
 }
 
-TmCheckpoint *tm_checkpoint_open(const char *const *sources, bool salvage, GError **error)
+const TmShard *tm_checkpoint_shard_of(const TmCheckpoint *checkpoint, const TmTensor *tensor)
 {
-    return tm_checkpoint_open_except(sources, salvage, NULL, error);
+    return g_hash_table_lookup(checkpoint->by_file, tensor->file);
 }
 
-TmCheckpoint *tm_checkpoint_open_except(const char *const *sources, bool salvage, const char *output,
-                                        GError **error)
+TmCheckpoint *tm_checkpoint_new(void)
 {
-    g_autoptr(TmCheckpoint) checkpoint = g_new0(TmCheckpoint, 1);
+    TmCheckpoint *checkpoint = g_new0(TmCheckpoint, 1);
     checkpoint->tensors = g_array_sized_new(FALSE, FALSE, sizeof(TmTensor), 1);
-    checkpoint->files = g_ptr_array_new_with_free_func((GDestroyNotify)tm_file_free);
+    checkpoint->shards = g_ptr_array_new_with_free_func(shard_free);
     checkpoint->components = g_ptr_array_new_with_free_func(component_free);
     checkpoint->warnings = g_ptr_array_new_with_free_func(g_free);
     checkpoint->by_name = g_hash_table_new(hash_name, same_name);
-
-    for (const char *const *source = sources; *source; source++)
-        if (!add_source(checkpoint, *source, !sources[1], salvage, output, error))
-            return NULL;
-    if (checkpoint->components->len == 0)
-        add_component(checkpoint, "");
-    return index_names(checkpoint, error) ? g_steal_pointer(&checkpoint) : NULL;
+    checkpoint->by_file = g_hash_table_new(NULL, NULL);
+    return checkpoint;
 }
 
 void tm_checkpoint_free(TmCheckpoint *checkpoint)
 {
     g_hash_table_unref(checkpoint->by_name);
+    g_hash_table_unref(checkpoint->by_file);
     g_array_unref(checkpoint->tensors);
-    g_ptr_array_unref(checkpoint->files);
+    g_ptr_array_unref(checkpoint->shards);
     g_ptr_array_unref(checkpoint->components);
     g_ptr_array_unref(checkpoint->warnings);
     g_free(checkpoint->model_folder);
@@ -152,9 +127,9 @@ GTree *tm_checkpoint_all_metadata(const TmCheckpoint *checkpoint)
     return all;
 }
 
-void tm_checkpoint_path(const TmTensor *tensor, TmNames *names, GString *path)
+void tm_checkpoint_path(const TmCheckpoint *checkpoint, const TmTensor *tensor, TmNames *names, GString *path)
 {
-    g_string_assign(path, tensor->file->component->prefix);
+    g_string_assign(path, tm_checkpoint_shard_of(checkpoint, tensor)->component->prefix);
     tm_names_append_path(names, tensor->name + path->len, path);
 }
 
@@ -162,16 +137,16 @@ bool tm_checkpoint_require_single(const TmCheckpoint *checkpoint, GError **error
 {
     if (checkpoint->components->len == 1)
         return true;
-    return tm_fail(
-        error, EINVAL, "the folder holds %u checkpoints, so it is read-only; name one of them, such as %s",
-        checkpoint->components->len,
-        checkpoint->files->len ? ((const TmFile *)checkpoint->files->pdata[0])->path : "its index");
+    return tm_fail(error, EINVAL,
+                   "the folder holds %u checkpoints, so it is read-only; name one of them, such as %s",
+                   checkpoint->components->len,
+                   checkpoint->shards->len ? tm_file_path(tm_checkpoint_file(checkpoint, 0)) : "its index");
 }
 
 uint64_t tm_checkpoint_stamp(const TmCheckpoint *checkpoint)
 {
     uint64_t sum = 0;
-    for (guint i = 0; i < checkpoint->files->len; i++)
-        sum += ((const TmFile *)checkpoint->files->pdata[i])->stamp;
+    for (guint i = 0; i < checkpoint->shards->len; i++)
+        sum += tm_file_stamp(tm_checkpoint_file(checkpoint, i));
     return sum;
 }

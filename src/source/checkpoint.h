@@ -6,28 +6,38 @@
 #include "io/file.h"
 
 /* One checkpoint. There are several only when a folder holds several. */
-struct TmComponent {
+typedef struct {
     char *prefix; /* "unet/", with which the names of its tensors then begin; or "" */
     GTree *metadata;
-};
+} TmComponent;
+
+/* One file of a component. */
+typedef struct {
+    TmFile *file;
+    char *name; /* among its fellows; NULL if it stands alone */
+    TmComponent *component;
+} TmShard;
 
 typedef struct {
     GArray *tensors;       /* of TmTensor, in the order of files and offsets */
-    GPtrArray *files;      /* of TmFile */
+    GPtrArray *shards;     /* of TmShard */
     GPtrArray *components; /* of TmComponent; never empty */
     GPtrArray *warnings;   /* of strings */
     char *model_folder;    /* where the first source's config and tokenizer would be, or NULL */
     char *lead;            /* the index or the file that stands for the first source there */
     GHashTable *by_name;
+    GHashTable *by_file;
     TmArena arena;
 } TmCheckpoint;
 
-/* `sources` ends in NULL, and may be empty. */
-TmCheckpoint *tm_checkpoint_open(const char *const *sources, bool salvage, GError **error);
+/* For source/open.h, which fills it and then indexes it. */
+TmCheckpoint *tm_checkpoint_new(void);
+TmComponent *tm_checkpoint_add_component(TmCheckpoint *checkpoint, const char *prefix);
+void tm_checkpoint_add_shard(TmCheckpoint *checkpoint, TmFile *file, const char *name,
+                             TmComponent *component);
 
-/* The same, but of several checkpoints in a folder it overlooks the one that is `output`. */
-TmCheckpoint *tm_checkpoint_open_except(const char *const *sources, bool salvage, const char *output,
-                                        GError **error);
+/* Fails if two tensors have one name. */
+bool tm_checkpoint_index_names(TmCheckpoint *checkpoint, GError **error);
 
 void tm_checkpoint_free(TmCheckpoint *checkpoint);
 
@@ -44,6 +54,19 @@ static inline size_t tm_checkpoint_index(const TmCheckpoint *checkpoint, const T
     return (size_t)(tensor - tm_checkpoint_tensor(checkpoint, 0));
 }
 
+static inline const TmShard *tm_checkpoint_shard(const TmCheckpoint *checkpoint, size_t index)
+{
+    return checkpoint->shards->pdata[index];
+}
+
+static inline TmFile *tm_checkpoint_file(const TmCheckpoint *checkpoint, size_t index)
+{
+    return tm_checkpoint_shard(checkpoint, index)->file;
+}
+
+/* NULL for a tensor from anywhere else. */
+const TmShard *tm_checkpoint_shard_of(const TmCheckpoint *checkpoint, const TmTensor *tensor);
+
 /* The metadata of the first component. */
 static inline GTree *tm_checkpoint_metadata(const TmCheckpoint *checkpoint)
 {
@@ -59,7 +82,8 @@ GPtrArray *tm_checkpoint_sorted(const TmCheckpoint *checkpoint);
 GTree *tm_checkpoint_all_metadata(const TmCheckpoint *checkpoint);
 
 /* Replaces `path` with where the tensor is shown. */
-void tm_checkpoint_path(const TmTensor *tensor, TmNames *names, GString *path);
+void tm_checkpoint_path(const TmCheckpoint *checkpoint, const TmTensor *tensor, TmNames *names,
+                        GString *path);
 
 /* Fails if there are several components, which cannot go into one output. */
 bool tm_checkpoint_require_single(const TmCheckpoint *checkpoint, GError **error);

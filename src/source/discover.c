@@ -49,10 +49,8 @@ char *tm_shard_stem(const char *name, guint *total)
 
 bool tm_read_index(const char *path, GBytes **text, GPtrArray **shards, GError **error)
 {
-    g_autoptr(TmFile) file = tm_file_open(path, error);
-    if (file && file->size > TM_MAX_INDEX)
-        return tm_fail(error, EFBIG, "%s: the index is over the limit of 256 MiB", path);
-    g_autoptr(GBytes) bytes = file ? tm_file_read_bytes(file, file->size, 0, error) : NULL;
+    g_autoptr(GBytes) bytes =
+        tm_read_whole(path, TM_MAX_INDEX, "the index is over the limit of 256 MiB", error);
     if (!bytes)
         return false;
     *text = tm_json_decode(bytes, error);
@@ -185,10 +183,10 @@ static bool discover_file(const char *path, GPtrArray *all, GError **error)
 {
     char head[TM_SNIFF_SIZE];
     g_autoptr(TmFile) file = tm_file_open(path, error);
-    if (!file || !tm_file_read(file, head, MIN(file->size, sizeof head), 0, error))
+    if (!file || !tm_file_read(file, head, MIN(tm_file_size(file), sizeof head), 0, error))
         return false;
     TmFound *found = add_found(all, "");
-    if (tm_sniff_index(head, file->size))
+    if (tm_sniff_index(head, tm_file_size(file)))
         found->index = g_strdup(path);
     else
         g_ptr_array_add(found->files, g_strdup(path));

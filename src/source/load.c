@@ -26,15 +26,15 @@ static bool read_header(TmFile *file, TmHeaderSink *sink, GError **error)
 {
     char head[TM_SNIFF_SIZE];
     uint64_t length = 0;
-    if (!tm_file_read(file, head, MIN(file->size, sizeof head), 0, error))
+    if (!tm_file_read(file, head, MIN(tm_file_size(file), sizeof head), 0, error))
         return false;
-    if (!tm_sniff_safetensors(head, file->size, &length, error))
-        return tm_fail_prefix(error, "%s: ", file->path);
+    if (!tm_sniff_safetensors(head, tm_file_size(file), &length, error))
+        return tm_fail_prefix(error, "%s: ", tm_file_path(file));
     g_autoptr(GBytes) text = tm_file_read_bytes(file, length, TM_LENGTH_SIZE, error);
     if (!text)
         return false;
-    return tm_header_parse(g_bytes_get_data(text, NULL), length, file->size, sink, error) ||
-           tm_fail_prefix(error, "%s: ", file->path);
+    return tm_header_parse(g_bytes_get_data(text, NULL), length, tm_file_size(file), sink, error) ||
+           tm_fail_prefix(error, "%s: ", tm_file_path(file));
 }
 
 static bool load_file(const Loader *loader, const char *path, const char *shard, GError **error)
@@ -57,12 +57,10 @@ static bool load_file(const Loader *loader, const char *path, const char *shard,
     if (conflict)
         WARN(loader, "%s: metadata '%.200s' differs from an earlier file's, which is kept", path, conflict);
 
-    file->shard = g_strdup(shard);
-    file->component = loader->component;
     /* Half of the descriptors stay free for the rest of the process. */
-    if (file->fd >= sysconf(_SC_OPEN_MAX) / 2)
+    if (tm_file_descriptor(file) >= sysconf(_SC_OPEN_MAX) / 2)
         tm_file_let_go(file);
-    g_ptr_array_add(checkpoint->files, g_steal_pointer(&file));
+    tm_checkpoint_add_shard(checkpoint, g_steal_pointer(&file), shard, loader->component);
     return true;
 }
 
@@ -85,6 +83,7 @@ static bool load_shard(const Loader *loader, const char *path, const char *shard
 /* The comparison of an index with the headers of its shards. */
 typedef struct {
     GHashTable *unlisted; /* tensors, by name and shard, that the index has not named so far */
+    GHashTable *files;    /* by shard name */
     guint absent;
     char *first_absent;
 } Audit;
@@ -98,14 +97,14 @@ static gboolean same_place(gconstpointer a, gconstpointer b)
 {
     const TmTensor *x = a;
     const TmTensor *y = b;
-    return strcmp(x->name, y->name) == 0 && strcmp(x->file->shard, y->file->shard) == 0;
+    return strcmp(x->name, y->name) == 0 && x->file == y->file;
 }
 
 static void tick_off(const char *tensor, const char *shard, void *data)
 {
     Audit *audit = data;
-    TmFile file = {.shard = (char *)shard};
-    if (!g_hash_table_remove(audit->unlisted, &(TmTensor){.name = tensor, .file = &file}) && !audit->absent++)
+    TmFile *file = g_hash_table_lookup(audit->files, shard);
+    if (!g_hash_table_remove(audit->unlisted, &(TmTensor){.name = tensor, .file = file}) && !audit->absent++)
         audit->first_absent = g_strdup(tensor);
 }
 
@@ -130,7 +129,8 @@ static void drop_rivals(const Loader *loader, guint first, GHashTable *unlisted,
     if (example)
         WARN(loader,
              "%s: the shards hold %u tensor%s that the index does not put there, such as '%.200s' in %s",
-             index, count, tm_plural(count), example->name, example->file->shard);
+             index, count, tm_plural(count), example->name,
+             tm_checkpoint_shard_of(loader->checkpoint, example)->name);
     guint kept = first;
     for (guint i = first; i < tensors->len; i++)
         if (!rival[i])
@@ -138,16 +138,17 @@ static void drop_rivals(const Loader *loader, guint first, GHashTable *unlisted,
     g_array_set_size(tensors, kept);
 }
 
-static bool audit_index(const Loader *loader, guint first, GBytes *text, const char *index, GError **error)
+static bool audit_index(const Loader *loader, guint first, GHashTable *files, GBytes *text, const char *index,
+                        GError **error)
 {
     g_autoptr(GHashTable) unlisted = g_hash_table_new(hash_placed, same_place);
     for (guint i = first; i < loader->checkpoint->tensors->len; i++) {
         TmTensor *tensor = tensor_at(loader, i);
         if (!g_hash_table_add(unlisted, tensor))
-            return tm_fail(error, EINVAL, "%s: duplicate tensor name '%.200s'", tensor->file->path,
+            return tm_fail(error, EINVAL, "%s: duplicate tensor name '%.200s'", tm_file_path(tensor->file),
                            tensor->name);
     }
-    Audit audit = {.unlisted = unlisted};
+    Audit audit = {.unlisted = unlisted, .files = files};
     bool ok = tm_index_walk(text, tick_off, &audit, error);
     if (audit.absent)
         WARN(loader, "%s: the index names %u tensor%s that their shards lack, such as '%.200s'", index,
@@ -167,12 +168,18 @@ static bool load_indexed(const Loader *loader, const char *index, GError **error
     /* Not through realpath: in a cache the index is a link into a folder of nameless blobs. */
     g_autofree char *folder = g_path_get_dirname(index);
     guint first = loader->checkpoint->tensors->len;
+    guint next = loader->checkpoint->shards->len;
     for (guint i = 0; i < shards->len; i++) {
         g_autofree char *path = g_build_filename(folder, shards->pdata[i], NULL);
         if (!load_shard(loader, path, shards->pdata[i], error))
             return false;
     }
-    return audit_index(loader, first, text, index, error);
+    g_autoptr(GHashTable) files = g_hash_table_new(g_str_hash, g_str_equal);
+    for (; next < loader->checkpoint->shards->len; next++) {
+        const TmShard *shard = tm_checkpoint_shard(loader->checkpoint, next);
+        g_hash_table_insert(files, shard->name, shard->file);
+    }
+    return audit_index(loader, first, files, text, index, error);
 }
 
 static bool load_numbered(const Loader *loader, const TmFound *found, GError **error)

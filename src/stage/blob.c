@@ -32,7 +32,7 @@ TmBlob *tm_blob_create(TmVfs *vfs, const char *name, GError **error)
     g_autofree char *file_name = g_strdup_printf("%" PRIu64 "-%.200s", vfs->last_blob + 1, name);
     g_strcanon(file_name, G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "-_.", '_');
     TmBlob *blob = tm_blob_adopt(vfs, file_name);
-    g_auto(TmFd) fd = tm_create(blob->file->path, 0666, error);
+    g_auto(TmFd) fd = tm_create(tm_file_path(blob->file), 0666, error);
     if (fd >= 0)
         return blob;
     tm_blob_unref(vfs, blob);
@@ -41,7 +41,7 @@ TmBlob *tm_blob_create(TmVfs *vfs, const char *name, GError **error)
 
 const char *tm_blob_file_name(const TmBlob *blob)
 {
-    return strrchr(blob->file->path, '/') + 1;
+    return strrchr(tm_file_path(blob->file), '/') + 1;
 }
 
 TmBlob *tm_blob_ref(TmBlob *blob)
@@ -57,7 +57,7 @@ void tm_blob_unref(TmVfs *vfs, TmBlob *blob)
         return;
     if (!vfs->doomed)
         vfs->doomed = g_ptr_array_new_with_free_func(g_free);
-    g_ptr_array_add(vfs->doomed, g_strdup(blob->file->path));
+    g_ptr_array_add(vfs->doomed, g_strdup(tm_file_path(blob->file)));
     tm_blob_changed(blob, 0);
     tm_file_free(blob->file);
     g_free(blob);
@@ -65,8 +65,8 @@ void tm_blob_unref(TmVfs *vfs, TmBlob *blob)
 
 bool tm_blob_use(TmBlob *blob, GError **error)
 {
-    if (blob->users == 0 && (blob->fd = open(blob->file->path, O_RDWR | O_NOFOLLOW | O_CLOEXEC)) < 0)
-        return tm_fail_errno(error, "cannot open %s", blob->file->path);
+    if (blob->users == 0 && (blob->fd = open(tm_file_path(blob->file), O_RDWR | O_NOFOLLOW | O_CLOEXEC)) < 0)
+        return tm_fail_errno(error, "cannot open %s", tm_file_path(blob->file));
     blob->users++;
     blob->refs++;
     return true;
@@ -135,7 +135,7 @@ bool tm_blobs_sync(TmVfs *vfs, TmBlob *const *blobs, size_t count, GError **erro
     for (size_t i = 0; i < count; i++) {
         tm_blob_ref(blobs[i])->precious = true;
         if (blobs[i]->unsynced)
-            g_ptr_array_add(paths, blobs[i]->file->path);
+            g_ptr_array_add(paths, (char *)tm_file_path(blobs[i]->file));
     }
     tm_unlock(vfs);
     bool ok = sync_files(vfs->staged, paths, error);

@@ -80,14 +80,16 @@ static GPtrArray *describe(const TmVfs *vfs, const TmNode *node)
     const TmDtype *type =
         content.blob ? tm_npy_type(&content.blob->npy, content.replaces, NULL) : tensor->dtype;
     g_autofree char *path = tm_node_path(node, NULL);
-    char *name = vfs->output ? tm_names_from_path(&vfs->names, path, NULL)
-                             : g_strdup(tensor->name + strlen(tensor->file->component->prefix));
+    char *name =
+        vfs->output
+            ? tm_names_from_path(&vfs->names, path, NULL)
+            : g_strdup(tensor->name + strlen(tm_checkpoint_shard_of(vfs->source, tensor)->component->prefix));
     if (name)
         add_attribute(pairs, "name", name);
     add_attribute(pairs, "dtype", g_strdup(type->name));
     add_attribute(pairs, "shape", tm_shape_text(tensor->shape, tensor->rank));
     if (!content.blob) {
-        add_attribute(pairs, "source", g_strdup(tensor->file->path));
+        add_attribute(pairs, "source", g_strdup(tm_file_path(tensor->file)));
         add_attribute(pairs, "offset", g_strdup_printf("%" G_GUINT64_FORMAT, tensor->offset));
     }
     return pairs;
@@ -119,8 +121,8 @@ int tm_vfs_xattr(TmVfs *vfs, TmIno ino, const char *name, GString *out)
 int tm_vfs_statfs(TmVfs *vfs, struct statvfs *st)
 {
     *st = (struct statvfs){.f_bsize = BLOCK, .f_frsize = BLOCK, .f_files = vfs->source->tensors->len};
-    for (guint i = 0; i < vfs->source->files->len; i++)
-        st->f_blocks += (((const TmFile *)vfs->source->files->pdata[i])->size + BLOCK - 1) / BLOCK;
+    for (guint i = 0; i < vfs->source->shards->len; i++)
+        st->f_blocks += (tm_file_size(tm_checkpoint_file(vfs->source, i)) + BLOCK - 1) / BLOCK;
     if (vfs->output && statvfs(vfs->output->work.path, st) != 0)
         return errno;
     st->f_namemax = NAME_MAX;

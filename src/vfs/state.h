@@ -9,6 +9,7 @@
 #include "vfs/vfs.h"
 
 #include <pthread.h>
+#include <stdatomic.h>
 
 typedef struct TmBlob TmBlob;
 typedef struct TmNode TmNode;

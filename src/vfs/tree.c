@@ -147,7 +147,7 @@ TmAttrs tm_node_attrs(const TmVfs *vfs, const TmNode *node)
     TmAttrs attrs = vfs->defaults;
     attrs.mode = node->folder ? S_IFDIR | 0755 : S_IFREG | 0644;
     if (node->origin && node->origin->file)
-        attrs.atime = attrs.mtime = attrs.ctime = node->origin->file->mtime;
+        attrs.atime = attrs.mtime = attrs.ctime = tm_file_mtime(node->origin->file);
     return attrs;
 }
 
@@ -250,7 +250,7 @@ static void add_metadata(TmVfs *vfs)
 void tm_tree_build(TmVfs *vfs)
 {
     const TmCheckpoint *source = vfs->source;
-    struct timespec time = source->files->len ? ((const TmFile *)source->files->pdata[0])->mtime : tm_now();
+    struct timespec time = source->shards->len ? tm_file_mtime(tm_checkpoint_file(source, 0)) : tm_now();
     vfs->defaults = (TmAttrs){.uid = getuid(), .gid = getgid(), .atime = time, .mtime = time, .ctime = time};
     vfs->entries = g_hash_table_new(hash_entry, same_entry);
     vfs->nodes = g_ptr_array_sized_new(source->tensors->len + 3);
@@ -259,7 +259,7 @@ void tm_tree_build(TmVfs *vfs)
 
     g_autoptr(GString) path = g_string_new(NULL);
     for (guint i = 0; i < source->tensors->len; i++) {
-        tm_checkpoint_path(tm_checkpoint_tensor(source, i), &vfs->names, path);
+        tm_checkpoint_path(source, tm_checkpoint_tensor(source, i), &vfs->names, path);
         add_origin(vfs, path->str, tm_checkpoint_tensor(source, i));
     }
     add_metadata(vfs);

@@ -58,7 +58,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
             g_assert(tm_node_child(vfs, node->parent, node->name) == node &&
                      S_ISDIR(st.st_mode) == node->folder);
             g_assert(node->folder == (!content.blob && !content.origin));
-            g_assert(!content.blob || g_str_has_prefix(content.blob->file->path, "/nonexistent/"));
+            g_assert(!content.blob || g_str_has_prefix(tm_file_path(content.blob->file), "/nonexistent/"));
         }
     }
     g_autoptr(GList) named = g_hash_table_get_values(blobs);

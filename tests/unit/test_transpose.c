@@ -48,9 +48,10 @@ START_TEST(any_shape_and_tile_size_gives_c_order)
     g_autofree char *input = g_malloc(tensor.size);
     for (size_t i = 0; i < tensor.size; i++)
         input[i] = (char)g_rand_int(random);
-    g_autoptr(TmFile) file = tensor.file = tm_file_new_unwatched("memory");
-    file->fd = memfd_create("input", 0);
-    ck_assert(tm_write(file->fd, input, tensor.size));
+    g_auto(TmFd) fd = memfd_create("input", 0);
+    ck_assert(tm_write(fd, input, tensor.size));
+    g_autofree char *path = g_strdup_printf("/proc/self/fd/%d", fd);
+    g_autoptr(TmFile) file = tensor.file = tm_file_open(path, NULL);
 
     g_autofree char *output = g_malloc0(tensor.size);
     Result result = {output, width, 0, shape[tensor.rank - 1] % 2 == 0};
