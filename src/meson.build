@@ -27,7 +27,11 @@ sources = {
     'io/workdir.c',
   ),
   'tensor': files(
+    'tensor/encoding.c',
+    'tensor/encodings/strided.c',
+    'tensor/encodings/swapped.c',
     'tensor/npy_file.c',
+    'tensor/payload.c',
     'tensor/transpose.c',
     'tensor/values.c',
     'tensor/view.c',

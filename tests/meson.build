@@ -1,5 +1,5 @@
 check = dependency('check', include_type: 'system')
-foreach name : ['api', 'convert', 'header', 'names', 'npy', 'transpose']
+foreach name : ['api', 'convert', 'header', 'names', 'npy', 'payload', 'transpose']
   test(
     name,
     executable(

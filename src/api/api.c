@@ -2,6 +2,7 @@
 #include "format/metadata.h"
 #include "format/text.h"
 #include "source/open.h"
+#include "tensor/payload.h"
 #include "tensor/view.h"
 
 #include <pthread.h>
@@ -163,14 +164,17 @@ static const char *map_file(tensormount_checkpoint *checkpoint, TmFile *file, GE
 const void *tensormount_data(tensormount_checkpoint *checkpoint, const tensormount_tensor *tensor,
                              size_t *size)
 {
+    TmRange range;
+    if (!tm_payload_range(inner(tensor), inner(tensor)->dtype, &range))
+        return report(ENOTSUP, "the tensor is not stored as one plain range");
     g_autoptr(GError) error = NULL;
     pthread_mutex_lock(&checkpoint->lock);
-    const char *mapping = map_file(checkpoint, inner(tensor)->file, &error);
+    const char *mapping = map_file(checkpoint, range.file, &error);
     pthread_mutex_unlock(&checkpoint->lock);
     if (!mapping)
         return report(error->code, error->message);
-    *size = inner(tensor)->size;
-    return *size ? mapping + inner(tensor)->offset : mapping;
+    *size = range.size;
+    return *size ? mapping + range.offset : mapping;
 }
 
 uint64_t tensormount_npy_size(const tensormount_checkpoint *checkpoint, const tensormount_tensor *tensor)

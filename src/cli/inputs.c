@@ -11,7 +11,7 @@ static void array_free(gpointer data)
 {
     TmNpyInput *array = data;
     g_clear_pointer(&array->npy.tensor.file, tm_file_free);
-    tm_npy_clear(&array->npy);
+    tm_npy_file_clear(&array->npy);
     g_free(array->name);
     g_free(array);
 }

@@ -1,4 +1,4 @@
-/* Where a tensor's bytes are and what they mean. */
+/* What a tensor is, and where its payload lies. Only tensor/payload.h reads that. */
 #pragma once
 
 #include "format/dtype.h"
@@ -6,18 +6,18 @@
 /* Offsets and sizes stay below this, so that widening and adding a header cannot overflow. */
 #define TM_MAX_BYTES (UINT64_C(1) << 59)
 
+typedef struct TmEncoding TmEncoding;
 typedef struct TmFile TmFile;
 
 typedef struct {
     const char *name;
     const TmDtype *dtype;
     const uint64_t *shape;
-    TmFile *file;    /* set by whoever opened it */
-    uint64_t offset; /* of the payload, from the start of the file */
-    uint64_t size;
+    TmFile *file;         /* set by whoever opened it */
+    TmEncoding *encoding; /* likewise; NULL for one plain range */
+    uint64_t offset;      /* of the stored bytes, from the start of the file */
+    uint64_t size;        /* of the values in C order, however they are stored */
     uint32_t rank;
-    bool fortran; /* these two occur only in .npy files */
-    bool big_endian;
 } TmTensor;
 
 /* The product of the dimensions. Readers refuse a shape for which it overflows. */

@@ -4,6 +4,12 @@
 #include "format/tensor.h"
 #include "io/io.h"
 
+typedef struct {
+    TmFile *file;
+    uint64_t offset;
+    uint64_t size;
+} TmRange;
+
 /* Opens a regular file, through links. Anything else is refused without blocking. */
 TmFile *tm_file_open(const char *path, GError **error);
 

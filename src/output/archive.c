@@ -1,20 +1,15 @@
 #include "output/archive.h"
 
-#include "format/convert.h"
 #include "format/safetensors/header.h"
-#include "tensor/transpose.h"
+#include "tensor/payload.h"
 
 #include <fcntl.h>
 
-enum {
-    COPY_CHUNK = 8 << 20,
-    CONVERT_BATCH = 128 * 1024, /* elements; even, for F4 */
-};
+enum { COPY_CHUNK = 8 << 20 };
 
 typedef struct {
     int fd;
     TmProgress *progress;
-    char *converted;
     uint64_t flushed;
     /* The item being written, and where its payload starts. */
     TmItem *item;
@@ -46,53 +41,25 @@ static bool copy_plain(Writer *writer, const TmTensor *from, uint64_t size, GErr
     return true;
 }
 
-static bool write_run(void *elements, size_t count, uint64_t first, void *data, GError **error)
+static bool write_run(const void *bytes, size_t size, uint64_t offset, void *data, GError **error)
 {
     Writer *writer = data;
-    const TmDtype *from = writer->item->from->dtype;
-    const TmDtype *to = writer->item->dtype;
-    bool converts = from != to && from->kind == TM_KIND_FLOAT;
-    if (writer->item->from->big_endian)
-        tm_swap_bytes(from, elements, count);
-    for (size_t done = 0; done < count;) {
-        size_t batch = converts ? MIN(count - done, CONVERT_BATCH) : count;
-        const char *bytes = (char *)elements + done * from->bits / 8;
-        if (converts) {
-            writer->item->overflows += tm_convert(from, bytes, to, writer->converted, batch);
-            bytes = writer->converted;
-        }
-        if (!tm_pwrite(writer->fd, bytes, batch * to->bits / 8,
-                       writer->offset + (first + done) * to->bits / 8))
-            return tm_fail_errno(error, "cannot write");
-        done += batch;
-    }
-    return tm_progress_add(writer->progress, count * to->bits / 8, error);
+    if (!tm_pwrite(writer->fd, bytes, size, writer->offset + offset))
+        return tm_fail_errno(error, "cannot write");
+    return tm_progress_add(writer->progress, size, error);
 }
 
 static bool copy_converted(Writer *writer, GError **error)
 {
-    const TmTensor *from = writer->item->from;
-    if (from->fortran)
-        return tm_transpose(from, TM_TILE_BYTES, write_run, writer, error);
-    size_t width = from->dtype->bits / 8;
-    uint64_t total = from->size / width;
-    g_autofree char *buffer = g_malloc(MIN(total, CONVERT_BATCH) * width);
-    for (uint64_t done = 0; done < total; done += CONVERT_BATCH) {
-        size_t count = MIN(total - done, CONVERT_BATCH);
-        if (!tm_file_read(from->file, buffer, count * width, from->offset + done * width, error) ||
-            !write_run(buffer, count, done, writer, error))
-            return false;
-        start_writeback(writer, writer->offset + done * writer->item->dtype->bits / 8);
-    }
-    return true;
+    TmScan scan = {.take = write_run, .data = writer};
+    bool ok = tm_payload_scan(writer->item->from, writer->item->dtype, &scan, error);
+    writer->item->overflows = scan.overflows;
+    return ok;
 }
 
-/* Bytes under another 8-bit type's name are plain too. */
 static bool is_plain(const TmItem *item)
 {
-    const TmTensor *from = item->from;
-    return !from->fortran && !from->big_endian &&
-           (from->dtype == item->dtype || from->dtype->kind != TM_KIND_FLOAT);
+    return tm_payload_range(item->from, item->dtype, &(TmRange){0});
 }
 
 /* The bytes of the plain items from *index on that are neighbours in one file. Steps over them. */
@@ -159,7 +126,6 @@ static bool write_header(Writer *writer, const GPtrArray *items, GTree *metadata
 bool tm_archive_write(int fd, GPtrArray *items, GTree *metadata, TmProgress *progress, GError **error)
 {
     g_ptr_array_sort(items, by_archive_order);
-    g_autofree char *converted = g_malloc(CONVERT_BATCH * sizeof(double));
-    Writer writer = {.fd = fd, .progress = progress, .converted = converted};
+    Writer writer = {.fd = fd, .progress = progress};
     return write_header(&writer, items, metadata, error) && write_payloads(&writer, items, error);
 }

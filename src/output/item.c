@@ -2,10 +2,9 @@
 
 #include "format/convert.h"
 #include "format/text.h"
+#include "tensor/payload.h"
 
 #include <inttypes.h>
-
-enum { SCAN_BUFFER = 256 * 1024 };
 
 TmItem tm_item_from_source(const TmTensor *tensor, size_t index)
 {
@@ -13,42 +12,40 @@ TmItem tm_item_from_source(const TmTensor *tensor, size_t index)
         .name = tensor->name, .from = tensor, .id = index * 2, .dtype = tensor->dtype, .home = tensor->file};
 }
 
-/* F4 needs pairs, and transposing writes each row by itself. */
-static bool can_hold(const TmDtype *type, const TmTensor *tensor)
+typedef struct {
+    TmExactness found;
+    TmProgress *progress;
+} Trial;
+
+static bool try_narrowing(const void *singles, size_t size, uint64_t offset, void *data, GError **error)
 {
-    uint64_t count = tensor->fortran ? tensor->shape[tensor->rank - 1] : tm_tensor_elements(tensor);
-    return type->kind == TM_KIND_FLOAT && count % type->group == 0;
+    (void)offset;
+    Trial *trial = data;
+    trial->found.exact = tm_narrows_exactly(trial->found.type, singles, size / sizeof(float));
+    return trial->found.exact && tm_progress_add(trial->progress, 0, error);
 }
 
 static bool scan_exactness(const TmItem *item, TmExactness *result, TmProgress *progress, GError **error)
 {
-    const TmTensor *tensor = item->from;
-    g_autofree char *buffer = g_malloc(MIN(tensor->size, SCAN_BUFFER));
-    bool exact = true;
-    for (uint64_t done = 0; exact && done < tensor->size; done += SCAN_BUFFER) {
-        size_t size = MIN(tensor->size - done, SCAN_BUFFER);
-        if (!tm_file_read(tensor->file, buffer, size, tensor->offset + done, error) ||
-            !tm_progress_add(progress, 0, error))
-            return false;
-        if (tensor->big_endian)
-            tm_swap_bytes(tensor->dtype, buffer, size / sizeof(float));
-        exact = tm_narrows_exactly(item->narrow, buffer, size / sizeof(float));
-    }
-    *result = (TmExactness){item->narrow, exact};
+    Trial trial = {{item->narrow, true}, progress};
+    TmScan scan = {.take = try_narrowing, .data = &trial};
+    if (!tm_payload_scan(item->from, TM_TYPE(F32), &scan, error) && trial.found.exact)
+        return false;
+    *result = trial.found;
     return true;
 }
 
 bool tm_item_choose_type(TmItem *item, const TmCast *cast, TmProgress *progress, GError **error)
 {
     if (cast->keep && item->replaces && tm_dtype_castable(item->dtype) &&
-        can_hold(item->replaces, item->from)) {
+        tm_payload_fits(item->from, item->replaces)) {
         item->dtype = item->replaces;
         item->narrow = NULL;
         return true;
     }
     if (item->dtype->id != TM_F32 || (cast->to && item->narrow && tm_dtype_castable(item->narrow)))
         item->narrow = NULL;
-    if (item->narrow && can_hold(item->narrow, item->from)) {
+    if (item->narrow && tm_payload_fits(item->from, item->narrow)) {
         TmExactness unknown = {0};
         TmExactness *known = item->exactness ? item->exactness : &unknown;
         if (known->type != item->narrow && !scan_exactness(item, known, progress, error))
@@ -63,9 +60,7 @@ bool tm_item_choose_type(TmItem *item, const TmCast *cast, TmProgress *progress,
 
 uint64_t tm_item_size(const TmItem *item)
 {
-    unsigned bits = item->from->dtype->bits;
-    return item->dtype->bits == bits ? item->from->size
-                                     : item->from->size / (bits / 8) * item->dtype->bits / 8;
+    return tm_payload_size(item->from, item->dtype);
 }
 
 int tm_item_by_name(gconstpointer a, gconstpointer b)

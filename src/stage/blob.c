@@ -87,7 +87,7 @@ void tm_blob_changed(TmBlob *blob, uint64_t offset)
     if (blob->parsed && blob->header == TM_NPY_OK && offset >= blob->npy.tensor.offset)
         return;
     blob->parsed = false;
-    tm_npy_clear(&blob->npy);
+    tm_npy_file_clear(&blob->npy);
     g_clear_error(&blob->npy_problem);
 }
 

@@ -1,5 +1,8 @@
 #include "tensor/npy_file.h"
 
+#include "tensor/encodings/strided.h"
+#include "tensor/encodings/swapped.h"
+
 #include <inttypes.h>
 
 enum { USUAL_HEADER = 1024 };
@@ -20,5 +23,15 @@ bool tm_npy_file_parse(TmFile *file, uint64_t size, TmNpy *npy, TmNpyResult *res
         tm_set_error(problem, EINVAL, "incomplete: %" PRIu64 " bytes, which is less than a .npy header",
                      size);
     npy->tensor.file = file;
+    if (npy->big_endian)
+        npy->tensor.encoding = tm_encoding_swapped(NULL);
+    if (npy->fortran)
+        npy->tensor.encoding = tm_encoding_fortran(&npy->tensor, npy->tensor.encoding);
     return true;
+}
+
+void tm_npy_file_clear(TmNpy *npy)
+{
+    tm_encoding_free(npy->tensor.encoding);
+    tm_npy_clear(npy);
 }

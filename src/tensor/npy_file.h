@@ -8,3 +8,5 @@
  * *result tells a short header from a bad one. */
 bool tm_npy_file_parse(TmFile *file, uint64_t size, TmNpy *npy, TmNpyResult *result, GError **problem,
                        GError **error);
+
+void tm_npy_file_clear(TmNpy *npy);

@@ -161,8 +161,10 @@ static bool next_tile(Tiling *tiling)
     return false;
 }
 
-bool tm_transpose(const TmTensor *tensor, size_t tile_bytes, TmRunSink *sink, void *data, GError **error)
+bool tm_transpose(const TmEncoding *stored, const TmReading *reading, size_t tile_bytes, TmRunSink *sink,
+                  void *data, GError **error)
 {
+    const TmTensor *tensor = reading->tensor;
     if (tensor->size == 0)
         return true;
     Tiling tiling = {.width = tensor->dtype->bits / 8};
@@ -172,9 +174,6 @@ bool tm_transpose(const TmTensor *tensor, size_t tile_bytes, TmRunSink *sink, vo
     size_t width = tiling.width;
     choose_extent(&tiling, MAX(tile_bytes / width, 1));
 
-    g_auto(TmLoan) loan = {0};
-    if (!tm_file_borrow(tensor->file, &loan, error))
-        return false;
     g_autofree char *in = g_malloc(volume(tiling.extent, tiling.rank) * width);
     g_autofree char *out = g_malloc(volume(tiling.extent, tiling.rank) * width);
     do {
@@ -183,13 +182,13 @@ bool tm_transpose(const TmTensor *tensor, size_t tile_bytes, TmRunSink *sink, vo
             tiling.size[axis] = MIN(tiling.extent[axis], tiling.shape[axis] - tiling.origin[axis]);
         uint64_t count = volume(tiling.size, tiling.rank);
         for (uint64_t at = 0, run = run_length(&tiling, true); at < count; at += run)
-            if (!tm_loan_read(&loan, in + at * width, run * width,
-                              tensor->offset + locate(&tiling, at, true) * width, error))
+            if (!tm_encoding_read(stored, reading, in + at * width, run * width,
+                                  locate(&tiling, at, true) * width, error))
                 return false;
         flip_tile(&tiling, in, out);
         for (uint64_t at = 0, run = run_length(&tiling, false); at < count; at += run)
             if (!sink(out + at * width, run, locate(&tiling, at, false), data, error))
                 return false;
     } while (next_tile(&tiling));
-    return tm_loan_check(&loan, error);
+    return true;
 }

@@ -1,6 +1,7 @@
 #include "tensor/values.h"
 
 #include "format/convert.h"
+#include "tensor/payload.h"
 
 #include <math.h>
 #include <string.h>
@@ -26,7 +27,7 @@ static bool read_batch(const TmTensor *tensor, uint64_t first, Batch *batch, TmP
     const TmDtype *type = batch->type = tensor->dtype->kind == TM_KIND_OPAQUE ? TM_TYPE(U8) : tensor->dtype;
     batch->count = MIN(countable(tensor) - first, BATCH);
     size_t size = batch->count * type->bits / 8;
-    return tm_file_read(tensor->file, batch->stored, size, tensor->offset + first * type->bits / 8, error) &&
+    return tm_payload_read(tensor, tensor->dtype, batch->stored, size, first * type->bits / 8, error) &&
            tm_progress_add(progress, size, error);
 }
 

@@ -55,7 +55,9 @@ START_TEST(any_shape_and_tile_size_gives_c_order)
 
     g_autofree char *output = g_malloc0(tensor.size);
     Result result = {output, width, 0, shape[tensor.rank - 1] % 2 == 0};
-    ck_assert(tm_transpose(&tensor, (size_t)1 << g_rand_int_range(random, 4, 16), collect, &result, NULL));
+    TmReading reading = {.tensor = &tensor, .loan = {file, fd}};
+    ck_assert(
+        tm_transpose(NULL, &reading, (size_t)1 << g_rand_int_range(random, 4, 16), collect, &result, NULL));
     ck_assert_uint_eq(result.elements, count);
     size_t wrong = 0;
     for (size_t i = 0; i < count; i++)

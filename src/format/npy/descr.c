@@ -76,7 +76,7 @@ static bool read_simple(const char *descr, TmNpy *npy, GError **error)
         return tm_fail(error, EINVAL, "dtype '%.64s': SafeTensors cannot store %s", descr,
                        unstorable_kind(code));
     npy->tensor.dtype = type;
-    npy->tensor.big_endian = descr[0] == '>' && type->bits > 8;
+    npy->big_endian = descr[0] == '>' && type->bits > 8;
     return true;
 }
 
@@ -145,9 +145,9 @@ static bool single_field(const TmLiteral *descr, const char **name, const char *
     return *name && *code;
 }
 
-static bool read_raw(const TmLiteral *descr, const uint64_t *shape, size_t rank, TmTensor *tensor,
-                     GError **error)
+static bool read_raw(const TmLiteral *descr, const uint64_t *shape, size_t rank, TmNpy *npy, GError **error)
 {
+    TmTensor *tensor = &npy->tensor;
     const char *field = NULL;
     const char *code = NULL;
     if (!single_field(descr, &field, &code))
@@ -162,7 +162,7 @@ static bool read_raw(const TmLiteral *descr, const uint64_t *shape, size_t rank,
                        name);
     if (!tm_shape_bytes(shape, rank, item * 8, &tensor->size, error))
         return false;
-    if (type->bits < 8 && tensor->fortran && rank > 1)
+    if (type->bits < 8 && npy->fortran && rank > 1)
         return tm_fail(error, EINVAL, "packed %s in Fortran order is ambiguous", type->name);
 
     bool shaped = flat ? type->bits < 8 && read_flat_shape(flat, tensor) : unpack_shape(shape, rank, tensor);
@@ -176,7 +176,7 @@ static bool read_raw(const TmLiteral *descr, const uint64_t *shape, size_t rank,
 bool tm_descr_read(const TmLiteral *descr, const uint64_t *shape, size_t rank, TmNpy *npy, GError **error)
 {
     if (descr->kind != TM_LITERAL_STRING)
-        return read_raw(descr, shape, rank, &npy->tensor, error);
+        return read_raw(descr, shape, rank, npy, error);
     if (!read_simple(descr->text, npy, error))
         return false;
     set_shape(&npy->tensor, shape, rank);

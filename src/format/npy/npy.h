@@ -38,6 +38,8 @@ typedef struct {
     TmTensor tensor;     /* owns its shape; the offset is the header's size */
     const TmDtype *mark; /* the type that the blank mark names, or NULL */
     TmNpyTyping typing;
+    bool fortran; /* and it differs from C order */
+    bool big_endian;
 } TmNpy;
 
 typedef enum {

@@ -53,7 +53,7 @@ static bool read_dict(const char *text, size_t length, TmNpy *npy, GError **erro
         long_axes += dim->number > 1;
     }
     /* With at most one long axis both orders are the same. */
-    npy->tensor.fortran = values[KEY_FORTRAN]->number && long_axes > 1;
+    npy->fortran = values[KEY_FORTRAN]->number && long_axes > 1;
     return tm_descr_read(values[KEY_DESCR], shape, dims->len, npy, error);
 }
 

@@ -1,0 +1,16 @@
+#include "tensor/encoding.h"
+
+bool tm_encoding_read(const TmEncoding *encoding, const TmReading *reading, void *out, size_t size,
+                      uint64_t offset, GError **error)
+{
+    if (encoding)
+        return encoding->read(encoding, reading, out, size, offset, error);
+    return tm_loan_read(&reading->loan, out, size, reading->tensor->offset + offset, error);
+}
+
+void tm_encoding_free(TmEncoding *encoding)
+{
+    if (encoding)
+        tm_encoding_free(encoding->inner);
+    g_free(encoding);
+}

@@ -1,0 +1,6 @@
+/* Numbers in big-endian order. */
+#pragma once
+
+#include "tensor/encoding.h"
+
+TmEncoding *tm_encoding_swapped(TmEncoding *inner);

@@ -1,0 +1,29 @@
+/* The one reader of values: a tensor in C order and little-endian, as any type, however it is stored.
+ *
+ * Floats are converted to `type`, rounding to nearest even. Any other tensor gives its own bytes, and
+ * `type` must then be as wide as its own. A call that succeeds has seen the file unchanged. */
+#pragma once
+
+#include "io/file.h"
+
+uint64_t tm_payload_size(const TmTensor *tensor, const TmDtype *type);
+
+/* Whether a float tensor can be given as this float type. F4 needs its elements in pairs. */
+bool tm_payload_fits(const TmTensor *tensor, const TmDtype *type);
+
+/* Whether these bytes lie in a file just as they are, and so can be mapped or copied by the kernel. */
+bool tm_payload_range(const TmTensor *tensor, const TmDtype *type, TmRange *range);
+
+/* Reads any range of bytes within the size. It may start or end inside an element. */
+bool tm_payload_read(const TmTensor *tensor, const TmDtype *type, void *out, size_t size, uint64_t offset,
+                     GError **error);
+
+typedef struct {
+    /* Takes whole elements. Returns false to end the scan. */
+    bool (*take)(const void *bytes, size_t size, uint64_t offset, void *data, GError **error);
+    void *data;
+    uint64_t overflows; /* counts the values that had no place in the type */
+} TmScan;
+
+/* Gives every byte once, in whichever order is the fastest. */
+bool tm_payload_scan(const TmTensor *tensor, const TmDtype *type, TmScan *scan, GError **error);
