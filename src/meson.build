@@ -43,7 +43,8 @@ sources = {
     'source/open.c',
   ),
   'output': files(
-    'output/archive.c',
+    'output/copy.c',
+    'output/image.c',
     'output/item.c',
     'output/layout.c',
     'output/model_folder.c',

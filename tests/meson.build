@@ -1,5 +1,5 @@
 check = dependency('check', include_type: 'system')
-foreach name : ['api', 'convert', 'header', 'names', 'npy', 'payload', 'transpose']
+foreach name : ['api', 'convert', 'header', 'image', 'names', 'npy', 'payload', 'transpose']
   test(
     name,
     executable(

@@ -156,8 +156,8 @@ static bool prepare_shard(const Job *job, const TmNewShard *shard, GError **erro
             job->progress->total -= tm_item_size(shard->items->pdata[i]);
     } else {
         g_autofree char *path = g_build_filename(job->next, shard->name, NULL);
-        g_autoptr(GPtrArray) items = g_ptr_array_copy(shard->items, NULL, NULL);
-        if (!tm_write_replacement(path, present, items, job->metadata, job->progress, error) ||
+        g_autoptr(TmImage) image = tm_image_of_archive(shard->items, job->metadata, error);
+        if (!image || !tm_write_replacement(path, present, image, job->progress, error) ||
             !tm_stamp_path(path, &stamp, error))
             return false;
         g_free(mark);
@@ -177,7 +177,8 @@ static bool prepare_index(const Job *job, const GPtrArray *shards, const GPtrArr
     g_hash_table_replace(folder->prepared, g_strdup(folder->layout.index), g_strdup(""));
     g_hash_table_add(job->superseded, g_strdup(folder->layout.index));
     g_autofree char *path = g_build_filename(job->next, folder->layout.index, NULL);
-    return tm_write_file(path, index->str, index->len, error);
+    g_autoptr(TmImage) image = tm_image_of_text(g_steal_pointer(&index));
+    return tm_write_replacement(path, NULL, image, NULL, error);
 }
 
 /* After the first publish the copies are the user's to edit. */
@@ -190,10 +191,9 @@ static bool prepare_companions(const Job *job, GError **error)
         TmFile *file = folder->companions->pdata[i];
         g_autofree char *name = g_path_get_basename(tm_file_path(file));
         g_autofree char *path = g_build_filename(job->next, name, NULL);
-        g_auto(TmFd) fd = tm_create(path, 0666, error);
         /* An edit since mounting is welcome here. */
-        if (fd < 0 || !tm_file_accept_changes(file, error) ||
-            !tm_file_copy(file, 0, tm_file_size(file), fd, 0, error) || !tm_sync_and_close(&fd, path, error))
+        g_autoptr(TmImage) image = tm_file_accept_changes(file, error) ? tm_image_of_file(file) : NULL;
+        if (!image || !tm_write_replacement(path, NULL, image, NULL, error))
             return false;
     }
     return true;

@@ -115,7 +115,8 @@ bool tm_output_prepare(TmOutput *output, GArray *items, GTree *metadata, TmProgr
     if (output->folder)
         return tm_model_folder_prepare(output, all, metadata, progress, stamp, error);
     g_autofree char *path = tm_workdir_path(&output->work, PREPARED);
-    return tm_write_replacement(path, output->path, all, metadata, progress, error) &&
+    g_autoptr(TmImage) image = tm_image_of_archive(all, metadata, error);
+    return image && tm_write_replacement(path, output->path, image, progress, error) &&
            tm_stamp_path(path, stamp, error);
 }
 

@@ -1,6 +1,6 @@
 #include "output/replace.h"
 
-#include "output/archive.h"
+#include "output/copy.h"
 
 #include <fcntl.h>
 #include <unistd.h>
@@ -36,10 +36,10 @@ static bool take_after(int fd, const char *replaced, GError **error)
            tm_fail_errno(error, "cannot set the time");
 }
 
-bool tm_write_replacement(const char *path, const char *replaced, GPtrArray *items, GTree *metadata,
-                          TmProgress *progress, GError **error)
+bool tm_write_replacement(const char *path, const char *replaced, const TmImage *image, TmProgress *progress,
+                          GError **error)
 {
     g_auto(TmFd) fd = tm_create(path, 0666, error);
-    return fd >= 0 && tm_archive_write(fd, items, metadata, progress, error) &&
-           take_after(fd, replaced, error) && tm_sync_and_close(&fd, path, error);
+    return fd >= 0 && tm_image_write(image, fd, progress, error) &&
+           (!replaced || take_after(fd, replaced, error)) && tm_sync_and_close(&fd, path, error);
 }

@@ -1,0 +1,7 @@
+/* Copying an image into a file. */
+#pragma once
+
+#include "output/image.h"
+
+/* `fd` is an empty file, and is not synced. Sets the overflows of the items that it converts. */
+bool tm_image_write(const TmImage *image, int fd, TmProgress *progress, GError **error);

@@ -1,0 +1,120 @@
+#include "output/image.h"
+
+#include "format/safetensors/header.h"
+#include "tensor/payload.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static TmImage *image_new(GBytes *header)
+{
+    TmImage *image = g_new(TmImage, 1);
+    *image = (TmImage){header, g_array_new(FALSE, FALSE, sizeof(TmExtent)), g_bytes_get_size(header)};
+    return image;
+}
+
+void tm_image_free(TmImage *image)
+{
+    g_bytes_unref(image->header);
+    g_array_unref(image->extents);
+    g_free(image);
+}
+
+/* Neighbours in one file become one extent, which the kernel can copy in one go. */
+static void append(TmImage *image, TmRange range, TmItem *item)
+{
+    GArray *extents = image->extents;
+    TmExtent *last = extents->len ? &g_array_index(extents, TmExtent, extents->len - 1) : NULL;
+    if (last && !last->item && !item && last->range.file == range.file &&
+        last->range.offset + last->range.size == range.offset)
+        last->range.size += range.size;
+    else if (range.size)
+        g_array_append_vals(extents, &(TmExtent){image->size, range, item}, 1);
+    image->size += range.size;
+}
+
+static int by_archive_order(gconstpointer a, gconstpointer b)
+{
+    const TmItem *x = *(const TmItem *const *)a;
+    const TmItem *y = *(const TmItem *const *)b;
+    return tm_header_order(x->dtype, x->name, y->dtype, y->name);
+}
+
+static bool describe(GString *header, const GPtrArray *items, GError **error)
+{
+    uint64_t payloads = 0;
+    for (guint i = 0; i < items->len; i++) {
+        const TmItem *item = items->pdata[i];
+        TmTensor stored = *item->from;
+        stored.name = item->name;
+        stored.dtype = item->dtype;
+        stored.offset = payloads;
+        stored.size = tm_item_size(item);
+        payloads += stored.size;
+        if (payloads >= TM_MAX_BYTES)
+            return tm_fail(error, EFBIG, "the size of the archive overflows");
+        if (!tm_header_add(header, &stored, error))
+            return false;
+    }
+    return tm_header_finish(header, error);
+}
+
+TmImage *tm_image_of_archive(const GPtrArray *items, GTree *metadata, GError **error)
+{
+    g_autoptr(GPtrArray) sorted = g_ptr_array_copy((GPtrArray *)items, NULL, NULL);
+    g_ptr_array_sort(sorted, by_archive_order);
+    g_autoptr(GString) header = tm_header_begin(metadata);
+    if (!describe(header, sorted, error))
+        return NULL;
+    TmImage *image = tm_image_of_text(g_steal_pointer(&header));
+    for (guint i = 0; i < sorted->len; i++) {
+        TmItem *item = sorted->pdata[i];
+        TmRange range;
+        if (tm_payload_range(item->from, item->dtype, &range))
+            append(image, range, NULL);
+        else
+            append(image, (TmRange){.size = tm_item_size(item)}, item);
+    }
+    return image;
+}
+
+TmImage *tm_image_of_text(GString *text)
+{
+    return image_new(g_string_free_to_bytes(text));
+}
+
+TmImage *tm_image_of_file(TmFile *file)
+{
+    TmImage *image = image_new(g_bytes_new_static("", 0));
+    append(image, (TmRange){file, 0, tm_file_size(file)}, NULL);
+    return image;
+}
+
+static int locate(const void *key, const void *member)
+{
+    uint64_t offset = *(const uint64_t *)key;
+    const TmExtent *extent = member;
+    return offset < extent->start ? -1 : offset - extent->start >= extent->range.size;
+}
+
+ssize_t tm_image_read(const TmImage *image, void *out, size_t size, uint64_t offset, GError **error)
+{
+    size = offset < image->size ? MIN(size, image->size - offset) : 0;
+    size_t header = g_bytes_get_size(image->header);
+    size_t done = offset < header ? MIN(size, header - offset) : 0;
+    if (done)
+        memcpy(out, (const char *)g_bytes_get_data(image->header, NULL) + offset, done);
+    while (done < size) {
+        uint64_t at = offset + done;
+        const TmExtent *extent =
+            bsearch(&at, image->extents->data, image->extents->len, sizeof *extent, locate);
+        uint64_t skip = at - extent->start;
+        size_t count = MIN(size - done, extent->range.size - skip);
+        char *to = (char *)out + done;
+        if (extent->item ? !tm_payload_read(extent->item->from, extent->item->dtype, to, count, skip, error)
+                         : !tm_file_read(extent->range.file, to, count, extent->range.offset + skip, error))
+            return -1;
+        done += count;
+    }
+    return (ssize_t)size;
+}

@@ -1,0 +1,34 @@
+/* An image: a file yet to be written, as a header and the extents that follow it.
+ *
+ * Laying one out reads no payload. It points to its items and files, which must outlive it. */
+#pragma once
+
+#include "output/item.h"
+
+/* A stretch of an image. */
+typedef struct {
+    uint64_t start;
+    TmRange range; /* its size; and, unless there is an item, the bytes that it repeats */
+    TmItem *item;  /* whose payload must be decoded or converted, or NULL */
+} TmExtent;
+
+typedef struct {
+    GBytes *header;
+    GArray *extents; /* of TmExtent: in order, with no gap, none empty */
+    uint64_t size;
+} TmImage;
+
+/* The canonical SafeTensors file of `items`, an array of TmItem * whose types are chosen. */
+TmImage *tm_image_of_archive(const GPtrArray *items, GTree *metadata, GError **error);
+
+/* Takes the text. */
+TmImage *tm_image_of_text(GString *text);
+
+TmImage *tm_image_of_file(TmFile *file);
+
+void tm_image_free(TmImage *image);
+
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(TmImage, tm_image_free)
+
+/* Returns the bytes read, fewer only at the end of the image, or -1. */
+ssize_t tm_image_read(const TmImage *image, void *out, size_t size, uint64_t offset, GError **error);
