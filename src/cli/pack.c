@@ -37,16 +37,16 @@ static GArray *make_items(const TmCheckpoint *source, const TmInputs *inputs, GE
 static bool claim_output(TmOutput *output, const TmVfsConfig *config, const TmCheckpoint *source,
                          GError **error)
 {
-    g_autofree char *journal = tm_workdir_path(&output->work, TM_JOURNAL);
+    g_autofree char *journal = tm_workdir_path(tm_output_workdir(output), TM_JOURNAL);
     if (g_file_test(journal, G_FILE_TEST_EXISTS))
         return tm_fail(error, EBUSY, "a mount left unpublished work for %s; mount it again, or remove %s",
-                       output->path, output->work.path);
+                       tm_output_path(output), tm_output_workdir(output)->path);
     bool in_place = false;
     if (!tm_output_is_source(output, source, &in_place, error))
         return false;
     if (tm_output_exists(output) && !config->force && (!in_place || config->salvage))
         return tm_fail(error, EEXIST, "%s exists; use --force to replace it and all its tensors",
-                       output->path);
+                       tm_output_path(output));
     return tm_output_follow(output, source, in_place, error);
 }
 
@@ -62,7 +62,7 @@ static bool write_output(TmOutput *output, GArray *items, GTree *metadata, const
         tm_progress_add(&progress, 0, error) && tm_output_install(output, &installed, error))
         return tm_output_settle(output, error);
     (void)tm_output_settle(output, NULL);
-    return tm_fail_prefix(error, "%s: ", output->path);
+    return tm_fail_prefix(error, "%s: ", tm_output_path(output));
 }
 
 static int report(const char *output, const GArray *items, const GPtrArray *left_out)

@@ -14,6 +14,7 @@
     "model\\."
 
 struct TmModelFolder {
+    const TmTarget *target;
     TmLayout layout;
     GPtrArray *companions; /* of TmFile: config, tokenizer and the like */
     /* File name -> a signature of its contents and its stamp, in the output and as prepared. */
@@ -26,9 +27,10 @@ static GHashTable *new_table(void)
     return g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
 }
 
-TmModelFolder *tm_model_folder_new(uint64_t max_shard_size)
+TmModelFolder *tm_model_folder_new(const TmTarget *target, uint64_t max_shard_size)
 {
     TmModelFolder *folder = g_new0(TmModelFolder, 1);
+    folder->target = target;
     folder->layout.max_shard_size = max_shard_size;
     folder->companions = g_ptr_array_new_with_free_func((GDestroyNotify)tm_file_free);
     folder->installed = new_table();
@@ -105,14 +107,14 @@ static bool open_companions(TmModelFolder *folder, const char *from, GError **er
     return names != NULL;
 }
 
-bool tm_model_folder_follow(TmOutput *output, const TmCheckpoint *source, bool in_place, GError **error)
+bool tm_model_folder_follow(TmModelFolder *folder, const TmCheckpoint *source, bool in_place, GError **error)
 {
-    tm_layout_follow(&output->folder->layout, source, in_place);
-    if (in_place && output->updating) {
-        adopt_source(output->folder, source);
+    tm_layout_follow(&folder->layout, source, in_place);
+    if (in_place && folder->target->updating) {
+        adopt_source(folder, source);
         return true;
     }
-    return !source->model_folder || open_companions(output->folder, source->model_folder, error);
+    return !source->model_folder || open_companions(folder, source->model_folder, error);
 }
 
 bool tm_model_folder_stamp(const char *path, GHashTable *except, uint64_t *stamp, GError **error)
@@ -136,7 +138,8 @@ bool tm_model_folder_stamp(const char *path, GHashTable *except, uint64_t *stamp
 }
 
 typedef struct {
-    TmOutput *output;
+    TmModelFolder *folder;
+    bool again;
     char *next;
     GHashTable *superseded; /* names in the output that will be replaced or deleted */
     GTree *metadata;
@@ -145,8 +148,8 @@ typedef struct {
 
 static bool prepare_shard(const Job *job, const TmNewShard *shard, GError **error)
 {
-    TmModelFolder *folder = job->output->folder;
-    g_autofree char *present = g_build_filename(job->output->path, shard->name, NULL);
+    TmModelFolder *folder = job->folder;
+    g_autofree char *present = g_build_filename(folder->target->path, shard->name, NULL);
     uint64_t stamp = 0;
     if (!tm_stamp_path(present, &stamp, error))
         return false;
@@ -170,7 +173,7 @@ static bool prepare_shard(const Job *job, const TmNewShard *shard, GError **erro
 
 static bool prepare_index(const Job *job, const GPtrArray *shards, const GPtrArray *items, GError **error)
 {
-    TmModelFolder *folder = job->output->folder;
+    TmModelFolder *folder = job->folder;
     g_autoptr(GString) index = tm_layout_index(&folder->layout, shards, items);
     if (!index)
         return true;
@@ -184,8 +187,8 @@ static bool prepare_index(const Job *job, const GPtrArray *shards, const GPtrArr
 /* After the first publish the copies are the user's to edit. */
 static bool prepare_companions(const Job *job, GError **error)
 {
-    const TmModelFolder *folder = job->output->folder;
-    if (job->output->ours && job->output->updating)
+    const TmModelFolder *folder = job->folder;
+    if (job->again && folder->target->updating)
         return true;
     for (guint i = 0; i < folder->companions->len; i++) {
         TmFile *file = folder->companions->pdata[i];
@@ -202,11 +205,10 @@ static bool prepare_companions(const Job *job, GError **error)
 /* Lists the files of an earlier checkpoint there, and adds the stamps of those that stay. */
 static bool prepare_stale(const Job *job, uint64_t *stamp, GError **error)
 {
-    const TmOutput *output = job->output;
-    const TmModelFolder *folder = output->folder;
-    if (!output->updating)
+    const TmModelFolder *folder = job->folder;
+    if (!folder->target->updating)
         return true;
-    g_autoptr(GPtrArray) names = tm_list_folder(output->path, error);
+    g_autoptr(GPtrArray) names = tm_list_folder(folder->target->path, error);
     if (!names)
         return false;
     g_autoptr(GString) stale = g_string_new(NULL);
@@ -218,26 +220,27 @@ static bool prepare_stale(const Job *job, uint64_t *stamp, GError **error)
             g_hash_table_add(job->superseded, g_strdup(name));
         }
     }
-    g_autofree char *list = tm_workdir_path(&output->work, TM_SWAP_STALE);
+    g_autofree char *list = tm_workdir_path(&folder->target->work, TM_SWAP_STALE);
     uint64_t staying = 0;
-    if (!tm_write_file(list, stale->str, stale->len, error) || !tm_sync_folder(output->work.path, error) ||
-        !tm_model_folder_stamp(output->path, job->superseded, &staying, error))
+    if (!tm_write_file(list, stale->str, stale->len, error) ||
+        !tm_sync_folder(folder->target->work.path, error) ||
+        !tm_model_folder_stamp(folder->target->path, job->superseded, &staying, error))
         return false;
     *stamp += staying;
     return true;
 }
 
-bool tm_model_folder_prepare(TmOutput *output, const GPtrArray *items, GTree *metadata, TmProgress *progress,
-                             uint64_t *stamp, GError **error)
+bool tm_model_folder_prepare(TmModelFolder *folder, const GPtrArray *items, GTree *metadata, bool again,
+                             TmProgress *progress, uint64_t *stamp, GError **error)
 {
-    g_autofree char *next = tm_workdir_path(&output->work, TM_SWAP_NEXT);
+    g_autofree char *next = tm_workdir_path(&folder->target->work, TM_SWAP_NEXT);
     if (mkdir(next, 0777) != 0)
         return tm_fail_errno(error, "cannot make %s", next);
     g_autoptr(GHashTable) superseded = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-    Job job = {output, next, superseded, metadata, progress};
-    g_hash_table_remove_all(output->folder->prepared);
+    Job job = {folder, again, next, superseded, metadata, progress};
+    g_hash_table_remove_all(folder->prepared);
 
-    g_autoptr(GPtrArray) shards = tm_layout_split(&output->folder->layout, items);
+    g_autoptr(GPtrArray) shards = tm_layout_split(&folder->layout, items);
     for (guint i = 0; i < shards->len; i++)
         if (!prepare_shard(&job, shards->pdata[i], error))
             return false;

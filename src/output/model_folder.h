@@ -1,16 +1,20 @@
 /* Preparing a model folder: the shards that changed, the index, and the source's small files. */
 #pragma once
 
-#include "output/output.h"
+#include "output/item.h"
+#include "output/target.h"
+#include "source/checkpoint.h"
 
-TmModelFolder *tm_model_folder_new(uint64_t max_shard_size);
+typedef struct TmModelFolder TmModelFolder;
+
+TmModelFolder *tm_model_folder_new(const TmTarget *target, uint64_t max_shard_size);
 void tm_model_folder_free(TmModelFolder *folder);
 
-bool tm_model_folder_follow(TmOutput *output, const TmCheckpoint *source, bool in_place, GError **error);
+bool tm_model_folder_follow(TmModelFolder *folder, const TmCheckpoint *source, bool in_place, GError **error);
 
-/* `items` is an array of TmItem *, in the order of their names. */
-bool tm_model_folder_prepare(TmOutput *output, const GPtrArray *items, GTree *metadata, TmProgress *progress,
-                             uint64_t *stamp, GError **error);
+/* `items` is an array of TmItem *, in the order of their names. `again`: we have published it before. */
+bool tm_model_folder_prepare(TmModelFolder *folder, const GPtrArray *items, GTree *metadata, bool again,
+                             TmProgress *progress, uint64_t *stamp, GError **error);
 
 /* What was prepared is now what the output holds. */
 void tm_model_folder_installed(TmModelFolder *folder);

@@ -12,6 +12,12 @@
 
 #define PREPARED "output.tmp"
 
+struct TmOutput {
+    TmTarget target;
+    TmModelFolder *folder; /* NULL for a single file */
+    GHashTable *ours;      /* path -> a sample of each file that we put there; NULL before that */
+};
+
 static bool check_kind(const char *path, bool folder, GError **error)
 {
     struct stat st;
@@ -34,36 +40,52 @@ TmOutput *tm_output_open(const char *path, uint64_t max_shard_size, GError **err
 {
     g_autoptr(TmOutput) output = g_new0(TmOutput, 1);
     if (max_shard_size || g_str_has_suffix(path, "/"))
-        output->folder = tm_model_folder_new(max_shard_size);
-    output->path = tm_absolute(path, error);
-    if (!output->path || !check_kind(output->path, output->folder != NULL, error) ||
-        !tm_workdir_open(&output->work, output->path, error) || !tm_output_settle(output, error))
+        output->folder = tm_model_folder_new(&output->target, max_shard_size);
+    output->target.path = tm_absolute(path, error);
+    if (!output->target.path || !check_kind(output->target.path, output->folder != NULL, error) ||
+        !tm_workdir_open(&output->target.work, output->target.path, error) ||
+        !tm_output_settle(output, error))
         return NULL;
     return g_steal_pointer(&output);
 }
 
 void tm_output_free(TmOutput *output)
 {
-    tm_workdir_close(&output->work);
+    tm_workdir_close(&output->target.work);
     g_clear_pointer(&output->folder, tm_model_folder_free);
     g_clear_pointer(&output->ours, g_hash_table_unref);
-    g_free(output->path);
+    g_free(output->target.path);
     g_free(output);
+}
+
+const char *tm_output_path(const TmOutput *output)
+{
+    return output->target.path;
+}
+
+const TmWorkdir *tm_output_workdir(const TmOutput *output)
+{
+    return &output->target.work;
+}
+
+bool tm_output_is_folder(const TmOutput *output)
+{
+    return output->folder != NULL;
 }
 
 bool tm_output_exists(const TmOutput *output)
 {
     struct stat st;
-    if (lstat(output->path, &st) != 0)
+    if (lstat(output->target.path, &st) != 0)
         return errno != ENOENT;
-    g_autoptr(GPtrArray) names = S_ISDIR(st.st_mode) ? tm_list_folder(output->path, NULL) : NULL;
+    g_autoptr(GPtrArray) names = S_ISDIR(st.st_mode) ? tm_list_folder(output->target.path, NULL) : NULL;
     return !names || names->len > 0;
 }
 
 bool tm_output_stamp(const TmOutput *output, uint64_t *stamp, GError **error)
 {
-    return output->folder ? tm_model_folder_stamp(output->path, NULL, stamp, error)
-                          : tm_stamp_path(output->path, stamp, error);
+    return output->folder ? tm_model_folder_stamp(output->target.path, NULL, stamp, error)
+                          : tm_stamp_path(output->target.path, stamp, error);
 }
 
 bool tm_output_is_source(const TmOutput *output, const TmCheckpoint *source, bool *same, GError **error)
@@ -74,32 +96,32 @@ bool tm_output_is_source(const TmOutput *output, const TmCheckpoint *source, boo
         const TmFile *file = tm_checkpoint_file(source, i);
         g_autofree char *place =
             output->folder ? g_path_get_dirname(tm_file_path(file)) : g_strdup(tm_file_path(file));
-        shared += tm_same_file(place, output->path);
+        shared += tm_same_file(place, output->target.path);
         held_open &= tm_file_descriptor(file) >= 0;
     }
     g_autofree char *lead = source->lead ? g_build_filename(source->model_folder, source->lead, NULL) : NULL;
     if (output->folder) {
         /* The folder must be nothing more than this source, or publishing would replace too much. */
         g_autoptr(TmCheckpoint) there =
-            shared ? tm_checkpoint_open((const char *[]){output->path, NULL}, false, NULL) : NULL;
+            shared ? tm_checkpoint_open((const char *[]){output->target.path, NULL}, false, NULL) : NULL;
         *same = there && shared == source->shards->len && there->shards->len == shared;
     } else {
         *same = shared == 1 && source->shards->len == 1;
     }
-    if (!*same && (shared || (lead && tm_same_file(lead, output->path))))
+    if (!*same && (shared || (lead && tm_same_file(lead, output->target.path))))
         return tm_fail(error, EINVAL,
                        "the output %s holds a part of the source, or the source and other checkpoints; "
                        "choose another, or name one file to edit in place",
-                       output->path);
+                       output->target.path);
     if (*same && !held_open)
         return tm_fail(error, EMFILE, "%s has too many shards to edit in place; raise 'ulimit -n'",
-                       output->path);
+                       output->target.path);
     return true;
 }
 
 bool tm_output_follow(TmOutput *output, const TmCheckpoint *source, bool in_place, GError **error)
 {
-    return !output->folder || tm_model_folder_follow(output, source, in_place, error);
+    return !output->folder || tm_model_folder_follow(output->folder, source, in_place, error);
 }
 
 bool tm_output_prepare(TmOutput *output, GArray *items, GTree *metadata, TmProgress *progress,
@@ -113,24 +135,25 @@ bool tm_output_prepare(TmOutput *output, GArray *items, GTree *metadata, TmProgr
         progress->total += tm_item_size(all->pdata[i]);
     }
     if (output->folder)
-        return tm_model_folder_prepare(output, all, metadata, progress, stamp, error);
-    g_autofree char *path = tm_workdir_path(&output->work, PREPARED);
+        return tm_model_folder_prepare(output->folder, all, metadata, output->ours != NULL, progress, stamp,
+                                       error);
+    g_autofree char *path = tm_workdir_path(&output->target.work, PREPARED);
     g_autoptr(TmImage) image = tm_image_of_archive(all, metadata, error);
-    return image && tm_write_replacement(path, output->path, image, progress, error) &&
+    return image && tm_write_replacement(path, output->target.path, image, progress, error) &&
            tm_stamp_path(path, stamp, error);
 }
 
 bool tm_output_install(TmOutput *output, bool *installed, GError **error)
 {
     if (output->folder) {
-        bool ok = tm_swap_install(output, installed, error);
+        bool ok = tm_swap_install(&output->target, installed, error);
         if (*installed)
             tm_model_folder_installed(output->folder);
         return ok;
     }
-    g_autofree char *path = tm_workdir_path(&output->work, PREPARED);
-    *installed = tm_rename(path, output->path, error);
-    return *installed && tm_sync_parent(output->path, error);
+    g_autofree char *path = tm_workdir_path(&output->target.work, PREPARED);
+    *installed = tm_rename(path, output->target.path, error);
+    return *installed && tm_sync_parent(output->target.path, error);
 }
 
 void tm_output_own(TmOutput *output)
@@ -140,7 +163,7 @@ void tm_output_own(TmOutput *output)
     g_autoptr(GList) names =
         output->folder ? tm_model_folder_files(output->folder) : g_list_prepend(NULL, NULL);
     for (const GList *name = names; name; name = name->next) {
-        g_autofree char *path = g_build_filename(output->path, name->data, NULL);
+        g_autofree char *path = g_build_filename(output->target.path, name->data, NULL);
         char *sample = tm_sample_file(path, NULL);
         if (sample && *sample)
             g_hash_table_insert(output->ours, g_steal_pointer(&path), sample);
@@ -164,6 +187,6 @@ bool tm_output_check_owned(const TmOutput *output, GError **error)
 
 bool tm_output_settle(TmOutput *output, GError **error)
 {
-    g_autofree char *path = tm_workdir_path(&output->work, PREPARED);
-    return tm_remove_all(path, error) && tm_swap_settle(output, error);
+    g_autofree char *path = tm_workdir_path(&output->target.work, PREPARED);
+    return tm_remove_all(path, error) && tm_swap_settle(&output->target, error);
 }

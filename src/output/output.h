@@ -8,15 +8,7 @@
 #include "output/item.h"
 #include "source/checkpoint.h"
 
-typedef struct TmModelFolder TmModelFolder;
-
-typedef struct {
-    char *path; /* absolute */
-    TmWorkdir work;
-    TmModelFolder *folder; /* NULL for a single file */
-    bool updating;         /* a folder stood there when tm_output_settle last looked */
-    GHashTable *ours;      /* path -> a sample of each file that we put there; NULL before that */
-} TmOutput;
+typedef struct TmOutput TmOutput;
 
 #define TM_OUTPUT_MEDDLED "another program has written %s; move it away and try again"
 
@@ -27,6 +19,11 @@ TmOutput *tm_output_open(const char *path, uint64_t max_shard_size, GError **err
 void tm_output_free(TmOutput *output);
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(TmOutput, tm_output_free)
+
+/* Absolute. */
+const char *tm_output_path(const TmOutput *output);
+const TmWorkdir *tm_output_workdir(const TmOutput *output);
+bool tm_output_is_folder(const TmOutput *output);
 
 /* Whether there is something to lose: a file, a link, or a folder that is not empty. */
 bool tm_output_exists(const TmOutput *output);

@@ -1,13 +1,15 @@
 #include "output/swap.h"
 
+#include "io/file.h"
+
 #include <string.h>
 #include <unistd.h>
 
 #define HELD "folder.held"
 
-static bool move_in_new(const TmOutput *output, const char *held, GError **error)
+static bool move_in_new(const TmTarget *target, const char *held, GError **error)
 {
-    g_autofree char *next = tm_workdir_path(&output->work, TM_SWAP_NEXT);
+    g_autofree char *next = tm_workdir_path(&target->work, TM_SWAP_NEXT);
     g_autoptr(GPtrArray) names = tm_list_folder(next, error);
     for (guint i = 0; names && i < names->len; i++) {
         g_autofree char *from = g_build_filename(next, names->pdata[i], NULL);
@@ -18,9 +20,9 @@ static bool move_in_new(const TmOutput *output, const char *held, GError **error
     return names != NULL;
 }
 
-static bool delete_stale(const TmOutput *output, const char *held, GError **error)
+static bool delete_stale(const TmTarget *target, const char *held, GError **error)
 {
-    g_autofree char *list = tm_workdir_path(&output->work, TM_SWAP_STALE);
+    g_autofree char *list = tm_workdir_path(&target->work, TM_SWAP_STALE);
     g_autoptr(TmFile) file = tm_file_open(list, error);
     g_autofree char *names = file ? g_malloc0(tm_file_size(file) + 1) : NULL;
     if (!file || !tm_file_read(file, names, tm_file_size(file), 0, error))
@@ -34,46 +36,46 @@ static bool delete_stale(const TmOutput *output, const char *held, GError **erro
 }
 
 /* Every step can be repeated. */
-static bool update_held(const TmOutput *output, const char *held, GError **error)
+static bool update_held(const TmTarget *target, const char *held, GError **error)
 {
-    return (tm_sync_folder(output->work.path, error) && move_in_new(output, held, error) &&
-            delete_stale(output, held, error) && tm_sync_folder(held, error) &&
-            tm_rename(held, output->path, error) && tm_sync_parent(output->path, error)) ||
+    return (tm_sync_folder(target->work.path, error) && move_in_new(target, held, error) &&
+            delete_stale(target, held, error) && tm_sync_folder(held, error) &&
+            tm_rename(held, target->path, error) && tm_sync_parent(target->path, error)) ||
            tm_fail_prefix(
                error,
-               "the update of %s is unfinished, and the next publish or mount completes it: ", output->path);
+               "the update of %s is unfinished, and the next publish or mount completes it: ", target->path);
 }
 
-bool tm_swap_install(const TmOutput *output, bool *installed, GError **error)
+bool tm_swap_install(const TmTarget *target, bool *installed, GError **error)
 {
-    if (output->updating) {
-        g_autofree char *held = tm_workdir_path(&output->work, HELD);
-        *installed = tm_rename(output->path, held, error);
-        return *installed && update_held(output, held, error);
+    if (target->updating) {
+        g_autofree char *held = tm_workdir_path(&target->work, HELD);
+        *installed = tm_rename(target->path, held, error);
+        return *installed && update_held(target, held, error);
     }
     /* A folder cannot be renamed over a link. */
-    if (g_file_test(output->path, G_FILE_TEST_IS_SYMLINK) && unlink(output->path) != 0)
-        return tm_fail_errno(error, "cannot replace the link %s", output->path);
-    g_autofree char *next = tm_workdir_path(&output->work, TM_SWAP_NEXT);
-    *installed = tm_rename(next, output->path, error);
-    return *installed && tm_sync_parent(output->path, error);
+    if (g_file_test(target->path, G_FILE_TEST_IS_SYMLINK) && unlink(target->path) != 0)
+        return tm_fail_errno(error, "cannot replace the link %s", target->path);
+    g_autofree char *next = tm_workdir_path(&target->work, TM_SWAP_NEXT);
+    *installed = tm_rename(next, target->path, error);
+    return *installed && tm_sync_parent(target->path, error);
 }
 
-bool tm_swap_settle(TmOutput *output, GError **error)
+bool tm_swap_settle(TmTarget *target, GError **error)
 {
-    g_autofree char *held = tm_workdir_path(&output->work, HELD);
-    g_autofree char *next = tm_workdir_path(&output->work, TM_SWAP_NEXT);
-    g_autofree char *stale = tm_workdir_path(&output->work, TM_SWAP_STALE);
+    g_autofree char *held = tm_workdir_path(&target->work, HELD);
+    g_autofree char *next = tm_workdir_path(&target->work, TM_SWAP_NEXT);
+    g_autofree char *stale = tm_workdir_path(&target->work, TM_SWAP_STALE);
     struct stat st;
     if (lstat(held, &st) == 0) {
-        if (!update_held(output, held, error))
+        if (!update_held(target, held, error))
             return false;
     } else if (errno != ENOENT) {
         return tm_fail_errno(error, "%s", held);
     }
-    bool exists = lstat(output->path, &st) == 0;
+    bool exists = lstat(target->path, &st) == 0;
     if (!exists && errno != ENOENT)
-        return tm_fail_errno(error, "%s", output->path);
-    output->updating = exists && S_ISDIR(st.st_mode);
+        return tm_fail_errno(error, "%s", target->path);
+    target->updating = exists && S_ISDIR(st.st_mode);
     return tm_remove_all(next, error) && tm_remove_all(stale, error);
 }

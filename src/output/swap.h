@@ -5,11 +5,11 @@
  * After a crash in between, tm_swap_settle does the rest. */
 #pragma once
 
-#include "output/output.h"
+#include "output/target.h"
 
 /* Entries of the work folder: the new files, and the names to delete, each ended by a NUL. */
 #define TM_SWAP_NEXT "folder.next"
 #define TM_SWAP_STALE "folder.stale"
 
-bool tm_swap_install(const TmOutput *output, bool *installed, GError **error);
-bool tm_swap_settle(TmOutput *output, GError **error);
+bool tm_swap_install(const TmTarget *target, bool *installed, GError **error);
+bool tm_swap_settle(TmTarget *target, GError **error);

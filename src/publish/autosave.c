@@ -72,7 +72,7 @@ static void *run(void *data)
 bool tm_vfs_start_autosave(TmVfs *vfs, GError **error)
 {
     TM_LOCKED(vfs);
-    if (!vfs->output || vfs->output->folder)
+    if (!vfs->output || tm_output_is_folder(vfs->output))
         return true;
     errno = pthread_create(&vfs->autosaver, NULL, run, vfs);
     vfs->autosave_running = errno == 0;

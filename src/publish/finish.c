@@ -44,7 +44,7 @@ bool tm_vfs_finish(TmVfs *vfs, bool discard, TmReport *report, GError **error)
         if (error && *error) {
             g_autoptr(GError) cause = g_steal_pointer(error);
             tm_set_error(error, cause->code, "%s; the changes wait in %s for the same mount command",
-                         cause->message, vfs->output->work.path);
+                         cause->message, tm_output_workdir(vfs->output)->path);
         }
         return false;
     }

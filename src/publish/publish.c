@@ -134,7 +134,7 @@ static void conclude(TmVfs *vfs, TmPlan *plan, TmReport *report)
         return;
     g_auto(TmChanges) changes = {0};
     tm_changes_find(vfs->reported, vfs->published, true, &changes);
-    tm_changes_report(&changes, vfs->output->path, vfs->reported != vfs->published, plan, report);
+    tm_changes_report(&changes, tm_output_path(vfs->output), vfs->reported != vfs->published, plan, report);
     tm_plan_unref(vfs->reported);
     vfs->reported = tm_plan_ref(vfs->published);
 }
@@ -155,7 +155,7 @@ bool tm_publish(TmVfs *vfs, TmPublishMode mode, TmProgress *progress, TmReport *
     pthread_mutex_unlock(&vfs->publish_lock);
     if (result)
         *result = g_steal_pointer(&plan);
-    return ok || tm_fail_prefix(error, "cannot publish %s: ", vfs->output->path);
+    return ok || tm_fail_prefix(error, "cannot publish %s: ", tm_output_path(vfs->output));
 }
 
 bool tm_vfs_commit(TmVfs *vfs, TmProgress *progress, TmReport *report, GError **error)

@@ -39,7 +39,7 @@ static bool stage_orphans(TmVfs *vfs, const TmPlan *plan, const char *const *nam
 /* The last rebase may have failed to rename the journal that is in use. */
 static bool free_next_name(TmVfs *vfs, GError **error)
 {
-    g_autofree char *next = tm_workdir_path(&vfs->output->work, TM_JOURNAL_NEXT);
+    g_autofree char *next = tm_workdir_path(tm_output_workdir(vfs->output), TM_JOURNAL_NEXT);
     struct stat named;
     struct stat in_use;
     if (stat(next, &named) != 0)
@@ -77,8 +77,8 @@ static bool switch_over(TmVfs *vfs, const TmPlan *plan, uint64_t stamp, bool syn
 
     tm_unlock(vfs);
     ok = ok && (fsync(next.fd) == 0 || tm_fail_errno(error, "cannot sync the journal")) &&
-         tm_sync_folder(vfs->output->work.path, error) && tm_output_install(vfs->output, installed, error) &&
-         tm_record_promote(vfs, error);
+         tm_sync_folder(tm_output_workdir(vfs->output)->path, error) &&
+         tm_output_install(vfs->output, installed, error) && tm_record_promote(vfs, error);
     tm_lock(vfs);
     if (*installed) {
         TmJournal old = vfs->journal;

@@ -89,6 +89,6 @@ bool tm_resume(TmVfs *vfs, bool damaged, GError **error)
     }
     vfs->changes++;
     vfs->changed_at = g_get_monotonic_time();
-    tm_log(vfs, "resumed the changes of an earlier mount from %s", vfs->output->work.path);
+    tm_log(vfs, "resumed the changes of an earlier mount from %s", tm_output_workdir(vfs->output)->path);
     return true;
 }

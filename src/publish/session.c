@@ -13,14 +13,15 @@ bool tm_session_open_sources(TmVfs *vfs, const char *const *sources, GError **er
 {
     g_clear_pointer(&vfs->source, tm_checkpoint_free);
     /* Since the first mount, the output may have appeared in the source's folder. */
-    const char *output = vfs->resumed && vfs->base.kind == TM_BASE_SOURCE ? vfs->output->path : NULL;
+    const char *output =
+        vfs->resumed && vfs->base.kind == TM_BASE_SOURCE ? tm_output_path(vfs->output) : NULL;
     vfs->source = tm_checkpoint_open_except(sources, vfs->config->salvage, output, error);
     return vfs->source && (!vfs->output || tm_checkpoint_require_single(vfs->source, error));
 }
 
 bool tm_session_erase(TmVfs *vfs, GError **error)
 {
-    const TmWorkdir *work = &vfs->output->work;
+    const TmWorkdir *work = tm_output_workdir(vfs->output);
     g_autofree char *current = tm_workdir_path(work, TM_JOURNAL);
     g_autofree char *next = tm_workdir_path(work, TM_JOURNAL_NEXT);
     /* Closing it first would have a caching filesystem start to upload it. */
@@ -38,7 +39,7 @@ static uint64_t hash_command(const TmVfs *vfs)
 
 static bool open_output_as_source(TmVfs *vfs, GError **error)
 {
-    return tm_session_open_sources(vfs, (const char *[]){vfs->output->path, NULL}, error);
+    return tm_session_open_sources(vfs, (const char *[]){tm_output_path(vfs->output), NULL}, error);
 }
 
 /* Decides what a new mount is based on. */
@@ -47,7 +48,8 @@ static bool choose_base(TmVfs *vfs, uint64_t stamp, GError **error)
     const TmVfsConfig *config = vfs->config;
     const TmOutput *output = vfs->output;
     bool exists = tm_output_exists(output);
-    bool continued = !config->sources[0] && exists && (stamp || !output->folder) && !config->force;
+    bool continued =
+        !config->sources[0] && exists && (stamp || !tm_output_is_folder(output)) && !config->force;
     if (continued && !open_output_as_source(vfs, error))
         return tm_fail_prefix(error, "cannot continue the existing output (--force replaces it): ");
     bool in_place = false;
@@ -56,14 +58,14 @@ static bool choose_base(TmVfs *vfs, uint64_t stamp, GError **error)
         return false;
     if (exists && !in_place && !config->force)
         return tm_fail(error, EEXIST, "%s exists and is not the source; use --force to replace it",
-                       output->path);
+                       tm_output_path(output));
     if (in_place && config->salvage)
         return tm_fail(error, EINVAL, "--salvage would drop the rest of %s for good; choose another output",
-                       output->path);
+                       tm_output_path(output));
 
     if (exists && !config->sources[0] && !in_place)
         tm_log(vfs, "warning: with --force and no source, the mount starts empty and will replace %s",
-               output->path);
+               tm_output_path(output));
 
     TmBaseKind kind = config->sources[0] ? TM_BASE_SOURCE : TM_BASE_NONE;
     vfs->base = (TmBase){
@@ -88,14 +90,15 @@ static bool start_afresh(TmVfs *vfs, uint64_t stamp, GError **error)
     if (!tm_record_begin(vfs, &vfs->base, &vfs->journal, error) || !tm_record_sync(vfs, error))
         return false;
     /* This rename also shows, before anything is staged, that publishing will be able to. */
-    return (tm_record_promote(vfs, error) && tm_sync_parent(vfs->output->work.path, error)) ||
-           tm_fail_prefix(error, "cannot publish safely on the filesystem of %s: ", vfs->output->path);
+    return (tm_record_promote(vfs, error) && tm_sync_parent(tm_output_workdir(vfs->output)->path, error)) ||
+           tm_fail_prefix(error,
+                          "cannot publish safely on the filesystem of %s: ", tm_output_path(vfs->output));
 }
 
 /* Leaves the journal closed if there is none. */
 static bool open_journal(TmVfs *vfs, const char *name, uint64_t stamp, TmSurvey *survey, GError **error)
 {
-    g_autofree char *path = tm_workdir_path(&vfs->output->work, name);
+    g_autofree char *path = tm_workdir_path(tm_output_workdir(vfs->output), name);
     tm_journal_close(&vfs->journal);
     vfs->journal = (TmJournal){.fd = open(path, O_RDWR | O_NOFOLLOW | O_CLOEXEC)};
     if (vfs->journal.fd < 0)
@@ -126,7 +129,7 @@ static bool reopen_base(TmVfs *vfs, const TmSurvey *survey, uint64_t stamp, GErr
     if (base->tree != config->tree)
         return tm_fail(error, EINVAL, "they were made %s --tree", base->tree ? "with" : "without");
     bool same_command = !sources[0] || base->command == hash_command(vfs) ||
-                        (!sources[1] && tm_same_file(sources[0], vfs->output->path));
+                        (!sources[1] && tm_same_file(sources[0], tm_output_path(vfs->output)));
     if (base->kind == TM_BASE_SOURCE ? !sources[0] : !same_command)
         return tm_fail(error, EINVAL, "they were made with another source");
 
@@ -173,7 +176,8 @@ static bool refuse_to_resume(const TmVfs *vfs, const GError *cause, GError **err
     return tm_fail(error, cause->code,
                    "cannot resume the unpublished changes to %s: %s. The staged files are in %s; "
                    "remove %s to start afresh",
-                   vfs->output->path, cause->message, vfs->staged, vfs->output->work.path);
+                   tm_output_path(vfs->output), cause->message, vfs->staged,
+                   tm_output_workdir(vfs->output)->path);
 }
 
 bool tm_session_open(TmVfs *vfs, GError **error)
@@ -182,7 +186,7 @@ bool tm_session_open(TmVfs *vfs, GError **error)
     uint64_t stamp = 0;
     if (!vfs->output || !tm_output_stamp(vfs->output, &stamp, error))
         return false;
-    vfs->staged = tm_workdir_path(&vfs->output->work, TM_STAGED);
+    vfs->staged = tm_workdir_path(tm_output_workdir(vfs->output), TM_STAGED);
 
     g_autoptr(GError) cause = NULL;
     TmSurvey survey = {0};

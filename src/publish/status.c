@@ -44,8 +44,9 @@ cJSON *tm_vfs_status(TmVfs *vfs)
     cJSON *sources = cJSON_AddArrayToObject(status, "sources");
     for (char **source = vfs->config->sources; *source; source++)
         cJSON_AddItemToArray(sources, text(*source));
-    cJSON_AddItemToObject(status, "output", text(vfs->output ? vfs->output->path : NULL));
-    cJSON_AddItemToObject(status, "work_folder", text(vfs->output ? vfs->output->work.path : NULL));
+    cJSON_AddItemToObject(status, "output", text(vfs->output ? tm_output_path(vfs->output) : NULL));
+    cJSON_AddItemToObject(status, "work_folder",
+                          text(vfs->output ? tm_output_workdir(vfs->output)->path : NULL));
     cJSON_AddNumberToObject(status, "tensors", plan ? plan->items->len : vfs->source->tensors->len);
     cJSON_AddNumberToObject(status, "open_for_writing", vfs->writers);
     cJSON_AddBoolToObject(status, "publishing", vfs->publishing);

@@ -98,7 +98,7 @@ bool tm_record_synced(TmVfs *vfs, GError **error)
 
 bool tm_record_begin(const TmVfs *vfs, const TmBase *base, TmJournal *journal, GError **error)
 {
-    g_autofree char *path = tm_workdir_path(&vfs->output->work, TM_JOURNAL_NEXT);
+    g_autofree char *path = tm_workdir_path(tm_output_workdir(vfs->output), TM_JOURNAL_NEXT);
     *journal = (TmJournal){.fd = tm_create(path, 0600, error)};
     if (journal->fd < 0)
         return false;
@@ -133,9 +133,9 @@ bool tm_record_tree(const TmVfs *vfs, TmJournal *journal, GError **error)
 
 bool tm_record_promote(const TmVfs *vfs, GError **error)
 {
-    g_autofree char *next = tm_workdir_path(&vfs->output->work, TM_JOURNAL_NEXT);
-    g_autofree char *current = tm_workdir_path(&vfs->output->work, TM_JOURNAL);
-    return tm_rename(next, current, error) && tm_sync_folder(vfs->output->work.path, error);
+    g_autofree char *next = tm_workdir_path(tm_output_workdir(vfs->output), TM_JOURNAL_NEXT);
+    g_autofree char *current = tm_workdir_path(tm_output_workdir(vfs->output), TM_JOURNAL);
+    return tm_rename(next, current, error) && tm_sync_folder(tm_output_workdir(vfs->output)->path, error);
 }
 
 bool tm_record_sync(TmVfs *vfs, GError **error)

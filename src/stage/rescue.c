@@ -5,7 +5,7 @@
 
 char *tm_rescue_folder(const TmVfs *vfs)
 {
-    return g_strconcat(vfs->output->path, ".left-out", NULL);
+    return g_strconcat(tm_output_path(vfs->output), ".left-out", NULL);
 }
 
 /* Appends `name` to `path`, with a number if an earlier rescue has it. A folder may be shared. */

@@ -123,7 +123,7 @@ int tm_vfs_statfs(TmVfs *vfs, struct statvfs *st)
     *st = (struct statvfs){.f_bsize = BLOCK, .f_frsize = BLOCK, .f_files = vfs->source->tensors->len};
     for (guint i = 0; i < vfs->source->shards->len; i++)
         st->f_blocks += (tm_file_size(tm_checkpoint_file(vfs->source, i)) + BLOCK - 1) / BLOCK;
-    if (vfs->output && statvfs(vfs->output->work.path, st) != 0)
+    if (vfs->output && statvfs(tm_output_workdir(vfs->output)->path, st) != 0)
         return errno;
     st->f_namemax = NAME_MAX;
     return 0;

@@ -41,7 +41,7 @@ TmVfs *tm_vfs_new(const TmVfsConfig *config, GError **error)
 
 bool tm_vfs_announce(TmVfs *vfs, const char *address, GError **error)
 {
-    return !vfs->output || tm_workdir_announce(&vfs->output->work, address, error);
+    return !vfs->output || tm_workdir_announce(tm_output_workdir(vfs->output), address, error);
 }
 
 void tm_vfs_free(TmVfs *vfs)
