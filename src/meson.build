@@ -12,6 +12,7 @@ sources = {
     'format/npy/literal.c',
     'format/npy/parse.c',
     'format/npy/write.c',
+    'format/safetensors/frame.c',
     'format/safetensors/index.c',
     'format/safetensors/parse.c',
     'format/safetensors/write.c',
@@ -39,8 +40,10 @@ sources = {
   'source': files(
     'source/checkpoint.c',
     'source/discover.c',
+    'source/formats/safetensors.c',
     'source/load.c',
     'source/open.c',
+    'source/table.c',
   ),
   'output': files(
     'output/copy.c',

@@ -1,9 +1,5 @@
 #include "format/sniff.h"
 
-#include "format/error.h"
-#include "format/safetensors/header.h"
-
-#include <inttypes.h>
 #include <string.h>
 
 #define CONVERT "; convert it to SafeTensors first"
@@ -38,10 +34,10 @@ static char first_mark(const char *head, size_t size)
     return '\0';
 }
 
-static uint64_t claimed_length(const char *head, size_t size)
+uint64_t tm_sniff_length(const char *head, uint64_t size)
 {
     uint64_t length = UINT64_MAX;
-    if (size >= TM_LENGTH_SIZE)
+    if (size >= sizeof(uint64_t))
         memcpy(&length, head, sizeof length);
     return length;
 }
@@ -50,7 +46,7 @@ bool tm_sniff_index(const char *head, uint64_t file_size)
 {
     size_t size = MIN(file_size, TM_SNIFF_SIZE);
     /* Text never has the run of zeros that tops a header's length, not even in UTF-16. */
-    return claimed_length(head, size) >> 40 != 0 && first_mark(head, size) == '{';
+    return tm_sniff_length(head, size) >> 40 != 0 && first_mark(head, size) == '{';
 }
 
 static const char *by_magic(const char *head, size_t size)
@@ -61,43 +57,21 @@ static const char *by_magic(const char *head, size_t size)
     return NULL;
 }
 
-static const char *diagnose(const char *head, size_t size)
+bool tm_sniff_magic(const char *head, uint64_t file_size)
 {
+    return by_magic(head, MIN(file_size, TM_SNIFF_SIZE)) != NULL;
+}
+
+const char *tm_sniff_describe(const char *head, uint64_t file_size)
+{
+    size_t size = MIN(file_size, TM_SNIFF_SIZE);
     if (size == 0)
         return "empty (0 bytes); download it again";
     if (by_magic(head, size))
         return by_magic(head, size);
     if (first_mark(head, size) == '<')
         return "an HTML page, probably an error or a login page; download the file itself";
-    if (size < TM_LENGTH_SIZE)
+    if (size < sizeof(uint64_t))
         return "too short to hold a header; download it again";
     return g_utf8_validate_len(head, size, NULL) ? "text" : "of an unknown kind, or damaged at its start";
-}
-
-/* A legal length can begin with the bytes of a magic number, so those count only against others. */
-static bool starts_as_header(const char *head, size_t size, uint64_t length)
-{
-    if (size < TM_LENGTH_SIZE || length == 0)
-        return false;
-    if (length > TM_MAX_HEADER)
-        return !by_magic(head, size) && !g_utf8_validate_len(head, TM_LENGTH_SIZE, NULL) &&
-               (length >> 32 == 0 || (size > TM_LENGTH_SIZE && head[TM_LENGTH_SIZE] == '{'));
-    return size == TM_LENGTH_SIZE || (head[TM_LENGTH_SIZE] && strchr("{[ \t\r\n", head[TM_LENGTH_SIZE]));
-}
-
-bool tm_sniff_safetensors(const char *head, uint64_t file_size, uint64_t *length, GError **error)
-{
-    size_t size = MIN(file_size, TM_SNIFF_SIZE);
-    *length = claimed_length(head, size);
-    if (!starts_as_header(head, size, *length))
-        return tm_fail(error, EINVAL, "not a SafeTensors file: it is %s", diagnose(head, size));
-    if (*length > TM_MAX_HEADER)
-        return tm_fail(error, EFBIG, "the header of %" PRIu64 " bytes is over the limit of 100,000,000",
-                       *length);
-    if (*length > file_size - TM_LENGTH_SIZE)
-        return tm_fail(error, EINVAL,
-                       "truncated inside the header: at least %" PRIu64
-                       " bytes are missing and --salvage finds nothing; download it again",
-                       *length - (file_size - TM_LENGTH_SIZE));
-    return true;
 }

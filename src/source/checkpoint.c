@@ -2,6 +2,7 @@
 
 #include "format/metadata.h"
 #include "format/text.h"
+#include "tensor/encoding.h"
 
 #include <string.h>
 
@@ -49,6 +50,11 @@ bool tm_checkpoint_index_names(TmCheckpoint *checkpoint, GError **error)
     return true;
 }
 
+static void tensor_clear(gpointer tensor)
+{
+    tm_encoding_free(((TmTensor *)tensor)->encoding);
+}
+
 static void shard_free(gpointer data)
 {
     TmShard *shard = data;
@@ -74,6 +80,7 @@ TmCheckpoint *tm_checkpoint_new(void)
 {
     TmCheckpoint *checkpoint = g_new0(TmCheckpoint, 1);
     checkpoint->tensors = g_array_sized_new(FALSE, FALSE, sizeof(TmTensor), 1);
+    g_array_set_clear_func(checkpoint->tensors, tensor_clear);
     checkpoint->shards = g_ptr_array_new_with_free_func(shard_free);
     checkpoint->components = g_ptr_array_new_with_free_func(component_free);
     checkpoint->warnings = g_ptr_array_new_with_free_func(g_free);

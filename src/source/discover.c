@@ -4,6 +4,7 @@
 #include "format/safetensors/index.h"
 #include "format/sniff.h"
 #include "format/text.h"
+#include "source/table.h"
 
 #include <string.h>
 
@@ -111,7 +112,7 @@ static GPtrArray *scan_files(const char *folder, const GPtrArray *names, GHashTa
     }
     for (guint i = 0; i < names->len; i++) {
         const char *name = names->pdata[i];
-        if (name[0] == '.' || !(g_str_has_suffix(name, TM_ARCHIVE_SUFFIX) || g_str_has_suffix(name, ".sft")))
+        if (name[0] == '.' || !tm_is_source_name(name))
             continue;
         g_autofree char *path = g_build_filename(folder, name, NULL);
         g_autofree char *key = g_canonicalize_filename(path, "/");

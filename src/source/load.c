@@ -1,10 +1,10 @@
 #include "source/load.h"
 
 #include "format/metadata.h"
-#include "format/safetensors/header.h"
 #include "format/safetensors/index.h"
-#include "format/sniff.h"
 #include "format/text.h"
+#include "source/table.h"
+#include "tensor/encoding.h"
 
 #include <string.h>
 #include <unistd.h>
@@ -22,30 +22,15 @@ static TmTensor *tensor_at(const Loader *loader, guint index)
     return &g_array_index(loader->checkpoint->tensors, TmTensor, index);
 }
 
-static bool read_header(TmFile *file, TmHeaderSink *sink, GError **error)
-{
-    char head[TM_SNIFF_SIZE];
-    uint64_t length = 0;
-    if (!tm_file_read(file, head, MIN(tm_file_size(file), sizeof head), 0, error))
-        return false;
-    if (!tm_sniff_safetensors(head, tm_file_size(file), &length, error))
-        return tm_fail_prefix(error, "%s: ", tm_file_path(file));
-    g_autoptr(GBytes) text = tm_file_read_bytes(file, length, TM_LENGTH_SIZE, error);
-    if (!text)
-        return false;
-    return tm_header_parse(g_bytes_get_data(text, NULL), length, tm_file_size(file), sink, error) ||
-           tm_fail_prefix(error, "%s: ", tm_file_path(file));
-}
-
 static bool load_file(const Loader *loader, const char *path, const char *shard, GError **error)
 {
     TmCheckpoint *checkpoint = loader->checkpoint;
     g_autoptr(TmFile) file = tm_file_open(path, error);
     g_autoptr(GTree) metadata = tm_metadata_new();
     g_autoptr(GPtrArray) warnings = g_ptr_array_new_with_free_func(g_free);
-    TmHeaderSink sink = {checkpoint->tensors, &checkpoint->arena, metadata, warnings, loader->salvage};
+    TmListing listing = {checkpoint->tensors, &checkpoint->arena, metadata, warnings, loader->salvage};
     guint first = checkpoint->tensors->len;
-    if (!file || !read_header(file, &sink, error)) {
+    if (!file || !tm_source_list(file, &listing, error)) {
         g_array_set_size(checkpoint->tensors, first);
         return false;
     }
@@ -132,9 +117,14 @@ static void drop_rivals(const Loader *loader, guint first, GHashTable *unlisted,
              index, count, tm_plural(count), example->name,
              tm_checkpoint_shard_of(loader->checkpoint, example)->name);
     guint kept = first;
-    for (guint i = first; i < tensors->len; i++)
-        if (!rival[i])
-            *tensor_at(loader, kept++) = *tensor_at(loader, i);
+    for (guint i = first; i < tensors->len; i++) {
+        TmTensor tensor = *tensor_at(loader, i);
+        tensor_at(loader, i)->encoding = NULL;
+        if (rival[i])
+            tm_encoding_free(tensor.encoding);
+        else
+            *tensor_at(loader, kept++) = tensor;
+    }
     g_array_set_size(tensors, kept);
 }
 

@@ -14,7 +14,7 @@ static GString *canonical(const char *text, size_t length, uint64_t file_size)
     g_autoptr(GTree) metadata = tm_metadata_new();
     g_autoptr(GPtrArray) warnings = g_ptr_array_new_with_free_func(g_free);
     g_autoptr(GError) error = NULL;
-    if (!tm_header_parse(text, length, file_size, &(TmHeaderSink){tensors, &arena, metadata, warnings, true},
+    if (!tm_header_parse(text, length, file_size, &(TmListing){tensors, &arena, metadata, warnings, true},
                          &error)) {
         g_assert(error);
         return NULL;
@@ -37,7 +37,8 @@ static GString *canonical(const char *text, size_t length, uint64_t file_size)
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     uint64_t length = 0;
-    if (tm_sniff_safetensors((const char *)data, size, &length, NULL))
+    if (tm_header_recognise((const char *)data, size) &&
+        tm_header_length((const char *)data, size, &length, NULL))
         g_assert(length + TM_LENGTH_SIZE <= size && !tm_sniff_index((const char *)data, size));
 
     g_autoptr(GString) first = canonical((const char *)data, size, TM_LENGTH_SIZE + size + PAYLOAD);

@@ -15,7 +15,7 @@ static const char *const field_names[] = {"dtype", "shape", "data_offsets"};
 
 typedef struct {
     TmJson json;
-    TmHeaderSink *sink;
+    TmListing *listing;
     uint64_t data_start;
     bool seen_metadata;
     bool warned_of_spelling;
@@ -30,7 +30,7 @@ typedef struct {
     uint64_t shape[MAX_RANK];
 } Parser;
 
-#define WARN(sink, ...) g_ptr_array_add((sink)->warnings, g_strdup_printf(__VA_ARGS__))
+#define WARN(listing, ...) g_ptr_array_add((listing)->warnings, g_strdup_printf(__VA_ARGS__))
 
 static size_t read_integers(TmJson *json, uint64_t *out, size_t room, const char *too_many)
 {
@@ -108,11 +108,11 @@ static const TmDtype *resolve_dtype(Parser *parser, GError **error)
         return type;
     type = tm_dtype_resolve(spelling, error);
     if (type && type->id == TM_UNKNOWN && !parser->warned_of_unknown) {
-        WARN(parser->sink, "tensor '%.200s' has the unknown type '%s', which is shown as raw bytes",
+        WARN(parser->listing, "tensor '%.200s' has the unknown type '%s', which is shown as raw bytes",
              parser->name->str, spelling);
         parser->warned_of_unknown = true;
     } else if (type && type->id != TM_UNKNOWN && !parser->warned_of_spelling) {
-        WARN(parser->sink, "the type name '%s' is not standard and is read as %s", spelling, type->name);
+        WARN(parser->listing, "the type name '%s' is not standard and is read as %s", spelling, type->name);
         parser->warned_of_spelling = true;
     }
     return type;
@@ -148,16 +148,16 @@ static bool read_tensor(Parser *parser, GError **error)
     if (!type || !check_extent(parser, type, error))
         return false;
 
-    TmHeaderSink *sink = parser->sink;
+    TmListing *listing = parser->listing;
     TmTensor tensor = {
-        .name = tm_arena_copy(sink->arena, parser->name->str, parser->name->len + 1),
+        .name = tm_arena_copy(listing->arena, parser->name->str, parser->name->len + 1),
         .dtype = type,
-        .shape = tm_arena_copy(sink->arena, parser->shape, parser->rank * sizeof(uint64_t)),
+        .shape = tm_arena_copy(listing->arena, parser->shape, parser->rank * sizeof(uint64_t)),
         .rank = (uint32_t)parser->rank,
         .offset = parser->data_start + parser->offsets[0],
         .size = parser->offsets[1] - parser->offsets[0],
     };
-    g_array_append_val(sink->tensors, tensor);
+    g_array_append_val(listing->tensors, tensor);
     return true;
 }
 
@@ -169,8 +169,8 @@ static void read_metadata(Parser *parser)
     parser->seen_metadata = true;
     if (tm_json_peek(json) == 'n')
         tm_json_skip(json);
-    else if (tm_metadata_read(json, parser->sink->metadata))
-        WARN(parser->sink, "metadata values that are not strings are read as their JSON text");
+    else if (tm_metadata_read(json, parser->listing->metadata))
+        WARN(parser->listing, "metadata values that are not strings are read as their JSON text");
 }
 
 static bool read_entries(Parser *parser, GError **error)
@@ -179,7 +179,7 @@ static bool read_entries(Parser *parser, GError **error)
     while (tm_json_member(&parser->json, parser->name)) {
         if (strcmp(parser->name->str, TM_METADATA_KEY) == 0)
             read_metadata(parser);
-        else if (parser->sink->tensors->len >= TM_MAX_TENSORS)
+        else if (parser->listing->tensors->len >= TM_MAX_TENSORS)
             return tm_fail(error, EFBIG, TM_TOO_MANY_TENSORS);
         else if (!read_tensor(parser, error))
             return tm_fail_prefix(error, "tensor '%.200s': ", parser->name->str);
@@ -209,36 +209,36 @@ static void sort_by_offset(GArray *tensors, guint first)
     }
 }
 
-static bool handle_truncation(TmHeaderSink *sink, guint first, uint64_t file_size, uint64_t end,
+static bool handle_truncation(TmListing *listing, guint first, uint64_t file_size, uint64_t end,
                               GError **error)
 {
-    guint total = sink->tensors->len - first;
+    guint total = listing->tensors->len - first;
     guint kept = first;
-    for (guint i = first; i < sink->tensors->len; i++) {
-        TmTensor tensor = g_array_index(sink->tensors, TmTensor, i);
+    for (guint i = first; i < listing->tensors->len; i++) {
+        TmTensor tensor = g_array_index(listing->tensors, TmTensor, i);
         if (tensor.size == 0 || tensor.offset + tensor.size <= file_size)
-            g_array_index(sink->tensors, TmTensor, kept++) = tensor;
+            g_array_index(listing->tensors, TmTensor, kept++) = tensor;
     }
-    g_array_set_size(sink->tensors, kept);
+    g_array_set_size(listing->tensors, kept);
     g_autofree char *damage =
         g_strdup_printf("truncated: %" PRIu64 " of %" PRIu64 " bytes are missing", end - file_size, end);
-    if (!sink->salvage)
+    if (!listing->salvage)
         return tm_fail(error, EINVAL,
                        "%s; download it again, or use --salvage for the %u of %u tensors that are intact",
                        damage, kept - first, total);
-    WARN(sink, "%s; only %u of %u tensors are intact and shown", damage, kept - first, total);
+    WARN(listing, "%s; only %u of %u tensors are intact and shown", damage, kept - first, total);
     return true;
 }
 
-static bool check_layout(TmHeaderSink *sink, guint first, uint64_t data_start, uint64_t file_size,
+static bool check_layout(TmListing *listing, guint first, uint64_t data_start, uint64_t file_size,
                          GError **error)
 {
-    sort_by_offset(sink->tensors, first);
+    sort_by_offset(listing->tensors, first);
     uint64_t end = data_start;
     uint64_t gaps = 0;
     const char *previous = "";
-    for (guint i = first; i < sink->tensors->len; i++) {
-        const TmTensor *tensor = &g_array_index(sink->tensors, TmTensor, i);
+    for (guint i = first; i < listing->tensors->len; i++) {
+        const TmTensor *tensor = &g_array_index(listing->tensors, TmTensor, i);
         if (tensor->size == 0)
             continue;
         if (tensor->offset < end && strcmp(previous, tensor->name) == 0)
@@ -250,31 +250,31 @@ static bool check_layout(TmHeaderSink *sink, guint first, uint64_t data_start, u
         previous = tensor->name;
     }
     if (gaps)
-        WARN(sink, "gaps between tensors hold %" PRIu64 " bytes, which are ignored", gaps);
+        WARN(listing, "gaps between tensors hold %" PRIu64 " bytes, which are ignored", gaps);
     if (end < file_size)
-        WARN(sink, "%" PRIu64 " bytes after the last tensor are ignored", file_size - end);
-    return end <= file_size || handle_truncation(sink, first, file_size, end, error);
+        WARN(listing, "%" PRIu64 " bytes after the last tensor are ignored", file_size - end);
+    return end <= file_size || handle_truncation(listing, first, file_size, end, error);
 }
 
-bool tm_header_parse(const char *text, size_t length, uint64_t file_size, TmHeaderSink *sink, GError **error)
+bool tm_header_parse(const char *text, size_t length, uint64_t file_size, TmListing *listing, GError **error)
 {
     size_t used = length;
     while (used > 0 && (text[used - 1] == '\0' || text[used - 1] == ' '))
         used--;
     if (used < length && memchr(text + used, '\0', length - used))
-        WARN(sink, "the header is padded with NUL bytes, not blanks");
+        WARN(listing, "the header is padded with NUL bytes, not blanks");
 
     g_autoptr(GString) key = g_string_new(NULL);
     g_autoptr(GString) name = g_string_new(NULL);
     g_autoptr(GString) dtype = g_string_new(NULL);
     Parser parser = {
         .json = tm_json_begin(text, used),
-        .sink = sink,
+        .listing = listing,
         .data_start = TM_LENGTH_SIZE + length,
         .key = key,
         .name = name,
         .dtype = dtype,
     };
-    guint first = sink->tensors->len;
-    return read_entries(&parser, error) && check_layout(sink, first, parser.data_start, file_size, error);
+    guint first = listing->tensors->len;
+    return read_entries(&parser, error) && check_layout(listing, first, parser.data_start, file_size, error);
 }

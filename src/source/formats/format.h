@@ -1,0 +1,14 @@
+/* A source format: one file of this folder, and one row of the table in source/table.c. */
+#pragma once
+
+#include "format/listing.h"
+#include "io/file.h"
+
+/* `head` is as in format/sniff.h. */
+typedef struct {
+    const char *const *suffixes; /* of its files in a folder; ends in NULL */
+    bool (*recognise)(const char *head, uint64_t file_size);
+
+    /* Appends the tensors. The caller sets their file, and comes to own their encodings. */
+    bool (*list)(TmFile *file, const char *head, TmListing *listing, GError **error);
+} TmSourceFormat;
