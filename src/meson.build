@@ -65,11 +65,11 @@ sources = {
   'vfs': files(
     'vfs/attrs.c',
     'vfs/content.c',
+    'vfs/core.c',
     'vfs/entries.c',
-    'vfs/handle.c',
-    'vfs/state.c',
+    'vfs/open.c',
+    'vfs/resume.c',
     'vfs/tree.c',
-    'vfs/vfs.c',
     'vfs/write.c',
   ),
   'publish': files(
@@ -77,10 +77,10 @@ sources = {
     'publish/changes.c',
     'publish/finish.c',
     'publish/plan.c',
-    'publish/publish.c',
+    'publish/publisher.c',
     'publish/rebase.c',
-    'publish/resume.c',
     'publish/session.c',
+    'publish/start.c',
     'publish/status.c',
   ),
   'control': files(

@@ -1,5 +1,5 @@
 /* The thread that publishes once the mount has been quiet for long enough. */
-#include "publish/publish.h"
+#include "publish/publisher.h"
 
 #include <time.h>
 

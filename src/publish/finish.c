@@ -1,8 +1,8 @@
 /* The end of a mount. */
 #include "format/text.h"
 #include "publish/changes.h"
-#include "publish/publish.h"
-#include "publish/session.h"
+#include "publish/publisher.h"
+#include "publish/start.h"
 #include "stage/blob.h"
 #include "stage/record.h"
 #include "stage/rescue.h"

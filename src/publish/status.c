@@ -1,6 +1,6 @@
 /* What `status` shows. docs/commands.md lists the fields. */
 #include "publish/changes.h"
-#include "publish/publish.h"
+#include "publish/publisher.h"
 
 static cJSON *text(const char *value)
 {

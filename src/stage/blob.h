@@ -1,7 +1,7 @@
 /* A staged file: the bytes that a user wrote, exactly as written, in the work folder. */
 #pragma once
 
-#include "vfs/state.h"
+#include "vfs/core.h"
 
 struct TmBlob {
     uint64_t number;

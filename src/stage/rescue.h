@@ -1,7 +1,7 @@
 /* OUTPUT.left-out, where files that could not be stored are kept. */
 #pragma once
 
-#include "vfs/state.h"
+#include "vfs/core.h"
 
 char *tm_rescue_folder(const TmVfs *vfs);
 

@@ -1,7 +1,7 @@
 /* Nodes and their names. Nothing here touches the disk or the journal. */
 #pragma once
 
-#include "vfs/state.h"
+#include "vfs/core.h"
 
 /* What an untouched tensor does without, so that half a million of them stay small. */
 typedef struct {

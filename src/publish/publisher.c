@@ -1,4 +1,4 @@
-#include "publish/publish.h"
+#include "publish/publisher.h"
 
 #include "publish/changes.h"
 #include "publish/rebase.h"

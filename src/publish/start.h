@@ -1,7 +1,7 @@
 /* The start of a writable mount: a new work folder, or the one that an earlier mount left. */
 #pragma once
 
-#include "vfs/state.h"
+#include "vfs/core.h"
 
 /* Opens the output and the source, builds the tree, and leaves the journal ready. */
 bool tm_session_open(TmVfs *vfs, GError **error);

@@ -1,4 +1,4 @@
-#include "publish/resume.h"
+#include "vfs/resume.h"
 
 #include "stage/blob.h"
 #include "stage/replay.h"

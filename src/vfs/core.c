@@ -1,4 +1,4 @@
-#include "vfs/state.h"
+#include "vfs/core.h"
 
 #include "stage/record.h"
 #include "vfs/tree.h"
