@@ -66,7 +66,7 @@ int tm_run_check(TmOptions *options, GError **error)
     tm_wait_for_writer(path);
     g_autoptr(GError) damage = NULL;
     g_autoptr(TmCheckpoint) checkpoint =
-        tm_checkpoint_open((const char *[]){path, NULL}, options->mount.vfs.salvage, &damage);
+        tm_checkpoint_open((const char *[]){path, NULL}, options->config.salvage, &damage);
 
     g_autoptr(cJSON) result = cJSON_CreateObject();
     Findings findings = {options->json, cJSON_AddArrayToObject(result, "problems"),

@@ -3,6 +3,7 @@
 #include "cli/source.h"
 #include "cli/terminal.h"
 #include "format/metadata.h"
+#include "tensor/view.h"
 
 #include <fcntl.h>
 #include <string.h>
@@ -27,7 +28,7 @@ static GArray *list_shown(const TmOptions *options, const TmCheckpoint *checkpoi
     GArray *all = g_array_new(FALSE, FALSE, sizeof(Shown));
     g_array_set_clear_func(all, shown_clear);
     g_auto(TmNames) names = {0};
-    tm_names_init(&names, options->mount.vfs.tree);
+    tm_names_init(&names, options->config.tree);
     g_autoptr(GString) path = g_string_new(NULL);
     for (guint i = 0; i < tensors->len; i++) {
         tm_checkpoint_path(checkpoint, tensors->pdata[i], &names, path);
@@ -63,7 +64,7 @@ static uint64_t shown_bytes(const Shown *shown, const TmNpyStyle *style)
 int tm_run_cat(TmOptions *options, GError **error)
 {
     const char *name = options->arguments[1];
-    const TmNpyStyle *style = &options->mount.vfs.style;
+    const TmNpyStyle *style = &options->config.style;
     g_autoptr(TmCheckpoint) checkpoint = tm_open_source(options, options->arguments[0], error);
     if (!checkpoint)
         return TM_EXIT_FAILED;
@@ -148,7 +149,7 @@ static bool extract_one(int root, const Shown *shown, const TmNpyStyle *style, T
 
 static bool extract_all(const TmOptions *options, const GArray *all, const char *target, GError **error)
 {
-    const TmNpyStyle *style = &options->mount.vfs.style;
+    const TmNpyStyle *style = &options->config.style;
     g_auto(TmFd) root =
         g_mkdir_with_parents(target, 0777) == 0 ? open(target, O_PATH | O_DIRECTORY | O_CLOEXEC) : -1;
     if (root < 0)
@@ -156,7 +157,7 @@ static bool extract_all(const TmOptions *options, const GArray *all, const char 
     TmProgress progress = tm_meter("extracting", 0);
     for (guint i = 0; i < all->len; i++) {
         const Shown *shown = &g_array_index(all, Shown, i);
-        if (!check_free(root, shown->path, options->mount.vfs.force, error))
+        if (!check_free(root, shown->path, options->config.force, error))
             return tm_fail_prefix(error, "%s/%s: ", target, shown->path);
         progress.total += shown_bytes(shown, style);
     }

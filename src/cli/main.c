@@ -1,5 +1,6 @@
 #include "cli/commands.h"
 #include "cli/terminal.h"
+#include "fuse/daemon.h"
 
 #include <locale.h>
 #include <sys/resource.h>
@@ -35,7 +36,7 @@ static int run(TmOptions *options, GError **error)
         tm_print("tensormount %s (libfuse %s)", TM_VERSION, tm_fuse_version());
         return TM_EXIT_OK;
     }
-    unsigned align = options->mount.vfs.style.align;
+    unsigned align = options->config.style.align;
     if (align > MAX_PLAIN_ALIGN)
         tm_say("warning: with --align %u, numpy.load needs max_header_size=%u", align, align);
     raise_file_limit();

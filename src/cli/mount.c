@@ -1,6 +1,7 @@
 /* tensormount [SOURCE...] MOUNTPOINT */
 #include "cli/commands.h"
 #include "cli/source.h"
+#include "fuse/daemon.h"
 #include "io/say.h"
 
 #include <string.h>
@@ -11,54 +12,54 @@ static bool is_within(const char *path, const char *folder)
     return strncmp(path, folder, length) == 0 && (path[length] == '/' || path[length] == '\0' || length == 1);
 }
 
-static bool resolve_output(TmMountConfig *config, GError **error)
+static bool resolve_output(TmConfig *config, const char *mountpoint, GError **error)
 {
-    g_autofree char *given = g_steal_pointer(&config->vfs.output);
+    g_autofree char *given = g_steal_pointer(&config->output);
     g_autofree char *lexical = g_canonicalize_filename(given, NULL);
     g_autoptr(GError) unresolved = NULL;
     g_autofree char *path = tm_absolute(given, &unresolved);
     /* The mount point may not exist yet, and then neither does a path below it. */
-    if (is_within(path ? path : lexical, config->mountpoint))
+    if (is_within(path ? path : lexical, mountpoint))
         return tm_fail(error, EINVAL, "the output %s is under the mount point; choose a place outside it",
                        given);
     if (!path)
         return tm_fail(error, unresolved->code, "cannot write %s", unresolved->message);
     bool folder = g_str_has_suffix(given, "/");
-    if ((folder || config->vfs.max_shard_size) && is_within(config->mountpoint, path))
+    if ((folder || config->max_shard_size) && is_within(mountpoint, path))
         return tm_fail(error, EINVAL,
                        "the mount point is inside the output folder %s; choose a place outside it", given);
-    config->vfs.output = g_strconcat(path, folder ? "/" : "", NULL);
+    config->output = g_strconcat(path, folder ? "/" : "", NULL);
     tm_wait_for_writer(path);
     return true;
 }
 
 int tm_run_mount(TmOptions *options, GError **error)
 {
-    TmMountConfig *config = &options->mount;
+    TmConfig *config = &options->config;
     int sources = options->count - 1;
-    config->mountpoint = tm_mount_path(options->arguments[sources], error);
-    if (!config->mountpoint || (config->vfs.output && !resolve_output(config, error)))
+    g_autofree char *mountpoint = tm_mount_path(options->arguments[sources], error);
+    if (!mountpoint || (config->output && !resolve_output(config, mountpoint, error)))
         return TM_EXIT_FAILED;
     /* An fstab line cannot leave its source out. */
-    if (sources == 1 && config->vfs.output && strcmp(options->arguments[0], "none") == 0 &&
+    if (sources == 1 && config->output && strcmp(options->arguments[0], "none") == 0 &&
         !g_file_test("none", G_FILE_TEST_EXISTS))
         sources = 0;
 
     TmMountInfo info;
-    g_autoptr(GPtrArray) covered = sources || tm_mount_find(config->mountpoint, &info, NULL)
-                                       ? NULL
-                                       : tm_list_folder(config->mountpoint, NULL);
+    g_autoptr(GPtrArray) covered =
+        sources || tm_mount_find(mountpoint, &info, NULL) ? NULL : tm_list_folder(mountpoint, NULL);
     if (covered && covered->len > 0)
         tm_say(
             "warning: %s is the mount point, and its files are hidden; a source goes before the mount point",
-            config->mountpoint);
+            mountpoint);
 
-    config->vfs.sources = g_new0(char *, (gsize)sources + 1);
+    config->sources = g_new0(char *, (gsize)sources + 1);
     for (int i = 0; i < sources; i++) {
         tm_wait_for_writer(options->arguments[i]);
-        config->vfs.sources[i] = tm_absolute(options->arguments[i], error);
-        if (!config->vfs.sources[i])
+        config->sources[i] = tm_absolute(options->arguments[i], error);
+        if (!config->sources[i])
             return TM_EXIT_FAILED;
     }
-    return tm_daemon_run(config);
+    return tm_daemon_run(&(TmMountConfig){config, mountpoint, options->fuse_options, options->foreground,
+                                          options->debug, options->single_thread, options->no_autosave});
 }

@@ -45,22 +45,22 @@ static const struct Option {
     const char *help;
 } table[] = {
     {"output", 'O', WRITERS, "PATH", set_output, 0, "publish to PATH; makes the mount writable"},
-    {"force", 0, WRITERS | IN(EXTRACT), FLAG(mount.vfs.force),
+    {"force", 0, WRITERS | IN(EXTRACT), FLAG(config.force),
      "replace an existing output that is not the source"},
-    {"tree", 0, VIEWERS | IN(PACK), FLAG(mount.vfs.tree), "split tensor names on '.' into folders"},
-    {"raw", 0, VIEWERS, FLAG(mount.vfs.style.raw), "show the stored bits of BF16, FP8 and F4"},
+    {"tree", 0, VIEWERS | IN(PACK), FLAG(config.tree), "split tensor names on '.' into folders"},
+    {"raw", 0, VIEWERS, FLAG(config.style.raw), "show the stored bits of BF16, FP8 and F4"},
     {"cast", 0, WRITERS, "TYPE", set_cast, 0, "store floats as F32, F16 or BF16; or keep their type"},
     {"align", 0, VIEWERS, "N", set_align, 0, "start each .npy payload at a multiple of N bytes"},
     {"max-shard-size", 0, WRITERS, "SIZE", set_shard_size, 0,
      "write a folder of shards, as in 5GB or 512MiB"},
-    {"salvage", 0, READERS, FLAG(mount.vfs.salvage), "use the intact tensors of a truncated source"},
-    {"no-autosave", 0, IN(MOUNT), FLAG(mount.no_autosave), "publish only when asked, or at unmount"},
+    {"salvage", 0, READERS, FLAG(config.salvage), "use the intact tensors of a truncated source"},
+    {"no-autosave", 0, IN(MOUNT), FLAG(no_autosave), "publish only when asked, or at unmount"},
     {"discard", 0, IN(UNMOUNT), FLAG(discard), "drop what is unpublished"},
     {"json", 0, IN(STATUS) | IN(LS) | IN(CHECK) | IN(DIFF), FLAG(json), "print JSON"},
     {"stats", 0, IN(LS), FLAG(stats), "add min, max, mean, deviation, NaN and Inf counts"},
-    {"foreground", 'f', IN(MOUNT), FLAG(mount.foreground), "do not become a daemon"},
-    {"debug", 'd', IN(MOUNT), FLAG(mount.debug), "print every FUSE request; implies -f"},
-    {"single-thread", 's', IN(MOUNT), FLAG(mount.single_thread), "serve one request at a time"},
+    {"foreground", 'f', IN(MOUNT), FLAG(foreground), "do not become a daemon"},
+    {"debug", 'd', IN(MOUNT), FLAG(debug), "print every FUSE request; implies -f"},
+    {"single-thread", 's', IN(MOUNT), FLAG(single_thread), "serve one request at a time"},
     {"options", 'o', READERS, "LIST", set_list, 0, "options as name[=value],...; also FUSE's own"},
     {"help", 'h', ANY, FLAG(help), "print this help"},
     {"version", 'V', ANY, FLAG(version), "print the version"},
@@ -68,14 +68,14 @@ static const struct Option {
 
 static bool set_output(TmOptions *options, const char *value, GError **error)
 {
-    g_free(options->mount.vfs.output);
-    options->mount.vfs.output = g_strdup(value);
+    g_free(options->config.output);
+    options->config.output = g_strdup(value);
     return *value || tm_fail(error, EINVAL, "--output needs a path");
 }
 
 static bool set_cast(TmOptions *options, const char *value, GError **error)
 {
-    TmCast *cast = &options->mount.vfs.cast;
+    TmCast *cast = &options->config.cast;
     cast->keep = g_ascii_strcasecmp(value, "keep") == 0;
     cast->to = cast->keep ? NULL : tm_dtype_resolve(value, NULL);
     return cast->keep || (cast->to && tm_dtype_castable(cast->to) && cast->to->id != TM_F64) ||
@@ -88,7 +88,7 @@ static bool set_align(TmOptions *options, const char *value, GError **error)
     if (!g_ascii_string_to_unsigned(value, 10, TM_NPY_MIN_ALIGN, TM_NPY_MAX_ALIGN, &align, NULL) ||
         (align & (align - 1)))
         return tm_fail(error, EINVAL, "--align takes a power of two from 64 to 65536, not '%s'", value);
-    options->mount.vfs.style.align = (unsigned)align;
+    options->config.style.align = (unsigned)align;
     return true;
 }
 
@@ -105,7 +105,7 @@ static bool set_shard_size(TmOptions *options, const char *value, GError **error
     unit += (prefix != NULL) + binary;
     if (!(size >= 1 && size < (double)TM_MAX_BYTES) || (*unit && g_ascii_strcasecmp(unit, "B") != 0))
         return tm_fail(error, EINVAL, "--max-shard-size takes a size such as 5GB or 512MiB, not '%s'", value);
-    options->mount.vfs.max_shard_size = (uint64_t)size;
+    options->config.max_shard_size = (uint64_t)size;
     return true;
 }
 
@@ -142,7 +142,7 @@ static bool apply_item(TmOptions *options, const char *item, GError **error)
     if (options->command != TM_MOUNT)
         return tm_fail(error, EINVAL, "unknown option '%s'", item);
     if (!is_for_mount_itself(item))
-        g_ptr_array_add(options->mount.fuse_options, g_strdup(item));
+        g_ptr_array_add(options->fuse_options, g_strdup(item));
     return true;
 }
 
@@ -200,25 +200,26 @@ static bool collect(int argc, char **argv, GArray *given, GPtrArray *words, GErr
 
 static bool check_together(const TmOptions *options, GError **error)
 {
-    const TmVfsConfig *vfs = &options->mount.vfs;
+    const TmConfig *config = &options->config;
     TmCommand command = options->command;
     if (options->count < commands[command].least || options->count > commands[command].most ||
-        (command == TM_MOUNT && options->count == 1 && !vfs->output) || (command == TM_PACK && !vfs->output))
+        (command == TM_MOUNT && options->count == 1 && !config->output) ||
+        (command == TM_PACK && !config->output))
         return tm_fail(error, EINVAL, "usage: tensormount %s%s%s", commands[command].name,
                        command == TM_MOUNT ? "" : " ", commands[command].usage);
-    if (command == TM_MOUNT && !vfs->output &&
-        (vfs->force || vfs->cast.to || vfs->cast.keep || vfs->max_shard_size))
+    if (command == TM_MOUNT && !config->output &&
+        (config->force || config->cast.to || config->cast.keep || config->max_shard_size))
         return tm_fail(error, EINVAL, "--force, --cast and --max-shard-size need --output");
-    if (vfs->output && g_ptr_array_find_with_equal_func(options->mount.fuse_options, "ro", g_str_equal, NULL))
+    if (config->output && g_ptr_array_find_with_equal_func(options->fuse_options, "ro", g_str_equal, NULL))
         return tm_fail(error, EINVAL, "-o ro contradicts --output");
-    if (command == TM_PACK && vfs->cast.keep)
+    if (command == TM_PACK && config->cast.keep)
         return tm_fail(error, EINVAL, "--cast keep does not apply to pack, which replaces no tensor");
     return true;
 }
 
 bool tm_options_parse(TmOptions *options, int argc, char **argv, GError **error)
 {
-    *options = (TmOptions){.mount.fuse_options = g_ptr_array_new_with_free_func(g_free)};
+    *options = (TmOptions){.fuse_options = g_ptr_array_new_with_free_func(g_free)};
     g_autoptr(GArray) given = g_array_new(FALSE, FALSE, sizeof(Given));
     g_autoptr(GPtrArray) words = g_ptr_array_new_with_free_func(g_free);
     if (!collect(argc, argv, given, words, error))
@@ -236,17 +237,16 @@ bool tm_options_parse(TmOptions *options, int argc, char **argv, GError **error)
         if (!apply(options, g_array_index(given, Given, i).option, g_array_index(given, Given, i).value,
                    error))
             return false;
-    options->mount.foreground |= options->mount.debug;
+    options->foreground |= options->debug;
     return options->help || options->version || check_together(options, error);
 }
 
 void tm_options_clear(TmOptions *options)
 {
     g_strfreev(options->arguments);
-    g_strfreev(options->mount.vfs.sources);
-    g_free(options->mount.vfs.output);
-    g_free(options->mount.mountpoint);
-    g_clear_pointer(&options->mount.fuse_options, g_ptr_array_unref);
+    g_strfreev(options->config.sources);
+    g_free(options->config.output);
+    g_clear_pointer(&options->fuse_options, g_ptr_array_unref);
 }
 
 char *tm_options_help(TmCommand command)

@@ -1,7 +1,7 @@
 /* The command line. One table drives parsing, -o and --help. */
 #pragma once
 
-#include "fuse/daemon.h"
+#include "publish/config.h"
 
 typedef enum {
     TM_MOUNT,
@@ -21,7 +21,12 @@ typedef struct {
     TmCommand command;
     char **arguments; /* after the command's name; ends in NULL */
     int count;
-    TmMountConfig mount; /* its paths are still as given */
+    TmConfig config;         /* its paths are still as given */
+    GPtrArray *fuse_options; /* -o options that are libfuse's */
+    bool foreground;
+    bool debug;
+    bool single_thread;
+    bool no_autosave;
     bool json;
     bool stats;
     bool discard;

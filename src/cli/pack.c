@@ -6,7 +6,7 @@
 #include "format/metadata.h"
 #include "format/text.h"
 #include "output/output.h"
-#include "stage/record.h"
+#include "stage/stage.h"
 
 static GArray *make_items(const TmCheckpoint *source, const TmInputs *inputs, GError **error)
 {
@@ -34,11 +34,9 @@ static GArray *make_items(const TmCheckpoint *source, const TmInputs *inputs, GE
     return g_steal_pointer(&items);
 }
 
-static bool claim_output(TmOutput *output, const TmVfsConfig *config, const TmCheckpoint *source,
-                         GError **error)
+static bool claim_output(TmOutput *output, const TmConfig *config, const TmCheckpoint *source, GError **error)
 {
-    g_autofree char *journal = tm_workdir_path(tm_output_workdir(output), TM_JOURNAL);
-    if (g_file_test(journal, G_FILE_TEST_EXISTS))
+    if (tm_stage_exists(tm_output_workdir(output)))
         return tm_fail(error, EBUSY, "a mount left unpublished work for %s; mount it again, or remove %s",
                        tm_output_path(output), tm_output_workdir(output)->path);
     bool in_place = false;
@@ -80,7 +78,7 @@ static int report(const char *output, const GArray *items, const GPtrArray *left
 
 int tm_run_pack(TmOptions *options, GError **error)
 {
-    const TmVfsConfig *config = &options->mount.vfs;
+    const TmConfig *config = &options->config;
     tm_wait_for_writer(config->output);
     for (char **input = options->arguments; *input; input++)
         tm_wait_for_writer(*input);

@@ -52,7 +52,7 @@ TmCheckpoint *tm_open_source(const TmOptions *options, const char *path, GError 
 {
     tm_wait_for_writer(path);
     TmCheckpoint *checkpoint =
-        tm_checkpoint_open((const char *[]){path, NULL}, options->mount.vfs.salvage, error);
+        tm_checkpoint_open((const char *[]){path, NULL}, options->config.salvage, error);
     if (checkpoint)
         tm_say_warnings(checkpoint);
     return checkpoint;

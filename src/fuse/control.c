@@ -1,6 +1,6 @@
-/* The daemon's end of the control channel, and its signals. */
+#include "fuse/control.h"
+
 #include "control/channel.h"
-#include "fuse/server.h"
 
 #include <poll.h>
 #include <string.h>
@@ -70,8 +70,8 @@ static bool read_word(int fd, char *word)
 
 static bool is_unmounted(TmServer *server)
 {
-    struct pollfd device = {.fd = fuse_session_fd(server->session)};
-    return fuse_session_exited(server->session) || (poll(&device, 1, 0) == 1 && (device.revents & POLLERR));
+    struct pollfd device = {.fd = fuse_session_fd(server->fuse)};
+    return fuse_session_exited(server->fuse) || (poll(&device, 1, 0) == 1 && (device.revents & POLLERR));
 }
 
 /* Keeps the connection for the final result. */
@@ -91,9 +91,9 @@ static bool publish(TmServer *server, int fd, bool last)
     g_autoptr(GError) error = NULL;
     TmProgress progress = {.report = send_progress, .data = &(Watcher){.fd = fd}};
     tm_server_flush_mappings(server);
-    if (!(last ? tm_vfs_prepare_finish(server->vfs, &progress, &error)
-               : tm_vfs_commit(server->vfs, &progress, &report, &error)))
-        tm_vfs_log(server->vfs, "%s", error->message);
+    if (!(last ? tm_session_prepare_finish(server->session, &progress, &error)
+               : tm_session_commit(server->session, &progress, &report, &error)))
+        tm_log(tm_session_log(server->session), "%s", error->message);
     send_result(fd, &report, error);
     return !error;
 }
@@ -101,7 +101,7 @@ static bool publish(TmServer *server, int fd, bool last)
 static void serve_unmount(TmServer *server, int *fd, bool discard)
 {
     if (discard) {
-        tm_vfs_hold_autosave(server->vfs, true);
+        tm_session_hold_autosave(server->session, true);
         send_result(*fd, NULL, NULL);
     } else if (!publish(server, *fd, true)) {
         return;
@@ -112,14 +112,14 @@ static void serve_unmount(TmServer *server, int *fd, bool discard)
         /* A bind mount, or a copy in another namespace, would keep the loop alive. */
         tm_server_stop(server);
     } else if (discard) {
-        tm_vfs_hold_autosave(server->vfs, false);
+        tm_session_hold_autosave(server->session, false);
     }
 }
 
 static void serve_status(TmServer *server, int fd)
 {
     g_autoptr(cJSON) reply = cJSON_CreateObject();
-    cJSON *status = tm_vfs_status(server->vfs);
+    cJSON *status = tm_session_status(server->session);
     cJSON_AddNumberToObject(status, "pid", getpid());
     cJSON_AddNumberToObject(reply, "exit", TM_EXIT_OK);
     cJSON_AddItemToObject(reply, "status", status);
@@ -143,7 +143,7 @@ static void serve_connection(TmServer *server, void *data)
     if (strcmp(word, TM_ASK_STATUS) == 0) {
         serve_status(server, fd);
     } else if (strcmp(word, TM_ASK_SETTLE) == 0) {
-        tm_vfs_wait_for_publish(server->vfs);
+        tm_session_wait_for_publish(server->session);
         if (is_unmounted(server))
             park(server, &fd, false);
         else
@@ -175,7 +175,7 @@ static void serve_signal(TmServer *server, void *unused)
 {
     (void)unused;
     tm_server_flush_mappings(server);
-    (void)tm_vfs_prepare_finish(server->vfs, NULL, NULL);
+    (void)tm_session_prepare_finish(server->session, NULL, NULL);
     tm_server_stop(server);
 }
 

@@ -1,5 +1,8 @@
+#include "fuse/daemon.h"
+
 #include "control/channel.h"
-#include "fuse/server.h"
+#include "fuse/control.h"
+#include "fuse/operations.h"
 #include "io/say.h"
 
 #include <signal.h>
@@ -24,8 +27,8 @@ const char *tm_fuse_version(void)
 static bool create_session(TmServer *server)
 {
     const TmMountConfig *config = server->config;
-    g_autofree char *name =
-        g_strconcat("fsname=", config->vfs.sources[0] ? config->vfs.sources[0] : config->vfs.output, NULL);
+    g_autofree char *name = g_strconcat(
+        "fsname=", config->session->sources[0] ? config->session->sources[0] : config->session->output, NULL);
     g_autofree char *options = NULL;
     int failed = fuse_opt_add_opt_escaped(&options, name);
     for (guint i = 0; i < config->fuse_options->len; i++) {
@@ -33,12 +36,12 @@ static bool create_session(TmServer *server)
         server->allow_other |= strcmp(config->fuse_options->pdata[i], "allow_other") == 0;
     }
     failed |= fuse_opt_add_opt(&options, "subtype=" TM_SUBTYPE ",default_permissions,noatime");
-    failed |= fuse_opt_add_opt(&options, config->vfs.output ? "rw" : "ro");
+    failed |= fuse_opt_add_opt(&options, config->session->output ? "rw" : "ro");
     char *argv[] = {TM_SUBTYPE, "-o", options, "-d"};
     struct fuse_args args = FUSE_ARGS_INIT(config->debug ? 4 : 3, argv);
-    server->session = failed ? NULL : fuse_session_new(&args, &tm_operations, sizeof tm_operations, server);
+    server->fuse = failed ? NULL : fuse_session_new(&args, &tm_operations, sizeof tm_operations, server);
     fuse_opt_free_args(&args);
-    return server->session != NULL;
+    return server->fuse != NULL;
 }
 
 /* Clears a dead mount of ours there, and refuses a live one. */
@@ -93,7 +96,7 @@ static bool start(TmServer *server, GError **error)
     g_autofree char *address = NULL;
     if (!catch_signals(server, error) || !tm_mount_find(config->mountpoint, &info, error) ||
         (server->listener = tm_channel_listen(&info, &address, error)) < 0 ||
-        !tm_vfs_announce(server->vfs, address, error))
+        !tm_session_announce(server->session, address, error))
         return false;
     if (fuse_daemonize(config->foreground) != 0)
         return tm_fail_errno(error, "cannot start the daemon");
@@ -103,7 +106,7 @@ static bool start(TmServer *server, GError **error)
     /* Listening again puts this process, not its parent, into what clients see of their peer. */
     if (listen(server->listener, SOMAXCONN) != 0)
         return tm_fail_errno(error, "cannot listen on the control socket");
-    return (config->no_autosave || tm_vfs_start_autosave(server->vfs, error)) &&
+    return (config->no_autosave || tm_session_start_autosave(server->session, error)) &&
            (tm_server_spawn(server, tm_control_run, NULL) || tm_fail_errno(error, "cannot start a thread"));
 }
 
@@ -112,7 +115,7 @@ static void serve(TmServer *server)
     struct fuse_loop_config *loop = server->config->single_thread ? NULL : fuse_loop_cfg_create();
     if (loop)
         fuse_loop_cfg_set_max_threads(loop, MAX_WORKERS);
-    int result = loop ? fuse_session_loop_mt(server->session, loop) : fuse_session_loop(server->session);
+    int result = loop ? fuse_session_loop_mt(server->fuse, loop) : fuse_session_loop(server->fuse);
     if (result < 0)
         tm_say("the connection to the kernel failed: %s", g_strerror(-result));
     fuse_loop_cfg_destroy(loop);
@@ -125,8 +128,8 @@ static int finish(TmServer *server)
 {
     g_auto(TmReport) report = {0};
     g_autoptr(GError) error = NULL;
-    tm_vfs_finish(server->vfs, server->discard, &report, &error);
-    g_clear_pointer(&server->vfs, tm_vfs_free);
+    tm_session_finish(server->session, server->discard, &report, &error);
+    g_clear_pointer(&server->session, tm_session_free);
     if (report.summary) {
         tm_say_lines(report.summary->str);
         tm_say_lines(report.left_out->str);
@@ -143,12 +146,12 @@ static bool mount_and_serve(TmServer *server, GError **error)
     bool made = mkdir(path, 0777) == 0;
     if (!made && errno != EEXIST)
         return tm_fail_errno(error, "cannot make the mount point %s", path);
-    bool ok = fuse_session_mount(server->session, path) == 0;
+    bool ok = fuse_session_mount(server->fuse, path) == 0;
     if (ok) {
         ok = start(server, error);
         if (ok)
             serve(server);
-        fuse_session_unmount(server->session);
+        fuse_session_unmount(server->fuse);
     } else {
         tm_mount_explain_failure(path, error);
     }
@@ -158,7 +161,7 @@ static bool mount_and_serve(TmServer *server, GError **error)
     return ok;
 }
 
-int tm_daemon_run(TmMountConfig *config)
+int tm_daemon_run(const TmMountConfig *config)
 {
     /* Static, as a job's thread may still be leaving its mutex when this returns. */
     static TmServer server = {
@@ -167,20 +170,20 @@ int tm_daemon_run(TmMountConfig *config)
         .idle = PTHREAD_COND_INITIALIZER,
     };
     server.config = config;
-    config->vfs.log = say_message;
     if (!create_session(&server))
         return TM_EXIT_USAGE;
     server.waiting = g_array_new(FALSE, FALSE, sizeof(int));
 
     g_autoptr(GError) error = NULL;
     int status = TM_EXIT_FAILED;
-    if (check_mountpoint(config->mountpoint, &error) && (server.vfs = tm_vfs_new(&config->vfs, &error)) &&
+    if (check_mountpoint(config->mountpoint, &error) &&
+        (server.session = tm_session_new(config->session, say_message, &error)) &&
         mount_and_serve(&server, &error))
         status = finish(&server);
     else
         tm_say("%s", error->message);
-    g_clear_pointer(&server.vfs, tm_vfs_free);
-    fuse_session_destroy(server.session);
+    g_clear_pointer(&server.session, tm_session_free);
+    fuse_session_destroy(server.fuse);
     g_array_unref(server.waiting);
     return status;
 }

@@ -1,5 +1,4 @@
-/* libfuse's low-level operations, each handed to the folder. */
-#include "fuse/server.h"
+#include "fuse/operations.h"
 
 #include <float.h>
 #include <stdio.h>
@@ -23,7 +22,7 @@ static TmServer *server_of(fuse_req_t req)
 
 static TmVfs *vfs_of(fuse_req_t req)
 {
-    return server_of(req)->vfs;
+    return tm_session_vfs(server_of(req)->session);
 }
 
 static TmHandle *handle_of(const struct fuse_file_info *info)
@@ -162,18 +161,18 @@ static void op_rename(fuse_req_t req, fuse_ino_t parent, const char *name, fuse_
 static void push_contents(TmServer *server, fuse_ino_t ino, const TmOpened *opened)
 {
     g_auto(TmSlice) slice = {0};
-    if (server->config->vfs.output || !opened->first || opened->size > MAX_PUSHED ||
-        tm_vfs_read(server->vfs, opened->handle, opened->size, 0, &slice) != 0)
+    if (server->config->session->output || !opened->first || opened->size > MAX_PUSHED ||
+        tm_vfs_read(tm_session_vfs(server->session), opened->handle, opened->size, 0, &slice) != 0)
         return;
     struct fuse_bufvec contents = FUSE_BUFVEC_INIT(slice.pieces[0].iov_len);
     contents.buf[0].mem = slice.pieces[0].iov_base;
-    (void)fuse_lowlevel_notify_store(server->session, ino, 0, &contents, 0);
+    (void)fuse_lowlevel_notify_store(server->fuse, ino, 0, &contents, 0);
 }
 
 static int open_file(TmServer *server, fuse_ino_t ino, struct fuse_file_info *info)
 {
     TmOpened opened;
-    int failure = tm_vfs_open(server->vfs, ino, info->flags, &opened);
+    int failure = tm_vfs_open(tm_session_vfs(server->session), ino, info->flags, &opened);
     if (failure)
         return failure;
     push_contents(server, ino, &opened);
@@ -214,10 +213,10 @@ static void op_create(fuse_req_t req, fuse_ino_t parent, const char *name, mode_
     if (failure)
         fuse_reply_err(req, failure);
     else if (fuse_reply_create(req, &entry, info) == -ENOENT)
-        tm_vfs_release(server->vfs, handle_of(info));
+        tm_vfs_release(tm_session_vfs(server->session), handle_of(info));
     else
         return;
-    tm_vfs_forget(server->vfs, st.st_ino, 1);
+    tm_vfs_forget(tm_session_vfs(server->session), st.st_ino, 1);
 }
 
 static void op_read(fuse_req_t req, fuse_ino_t ino, size_t size, off_t offset, struct fuse_file_info *info)
@@ -271,7 +270,7 @@ static void op_opendir(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *in
     TmOpened opened = {0};
     int failure = tm_vfs_open(vfs_of(req), ino, O_RDONLY, &opened);
     info->fh = (uintptr_t)opened.handle;
-    info->cache_readdir = info->keep_cache = !server_of(req)->config->vfs.output;
+    info->cache_readdir = info->keep_cache = !server_of(req)->config->session->output;
     reply_open(req, failure, info);
 }
 
@@ -321,8 +320,8 @@ static void publish_for_sync(TmServer *server, void *req)
 {
     g_autoptr(GError) error = NULL;
     tm_server_flush_mappings(server);
-    if (!tm_vfs_commit(server->vfs, NULL, NULL, &error))
-        tm_vfs_log(server->vfs, "%s", error->message);
+    if (!tm_session_commit(server->session, NULL, NULL, &error))
+        tm_log(tm_session_log(server->session), "%s", error->message);
     fuse_reply_err(req, !error ? 0 : error->code == ENOSPC || error->code == EDQUOT ? error->code : EIO);
 }
 
@@ -330,7 +329,7 @@ static void publish_for_sync(TmServer *server, void *req)
 static void op_fsyncdir(fuse_req_t req, fuse_ino_t ino, int data_only, struct fuse_file_info *info)
 {
     TmServer *server = server_of(req);
-    if (ino != TM_ROOT || !server->config->vfs.output ||
+    if (ino != TM_ROOT || !server->config->session->output ||
         !tm_server_admits(server, fuse_req_ctx(req)->uid, S_IWOTH))
         op_fsync(req, ino, data_only, info);
     else if (!tm_server_spawn(server, publish_for_sync, req))

@@ -58,17 +58,17 @@ bool tm_server_admits(TmServer *server, uid_t uid, mode_t needed)
     struct stat root;
     if (uid == getuid() || uid == 0)
         return true;
-    return server->allow_other && tm_vfs_getattr(server->vfs, TM_ROOT, &root) == 0 &&
+    return server->allow_other && tm_vfs_getattr(tm_session_vfs(server->session), TM_ROOT, &root) == 0 &&
            (root.st_mode >> (uid == root.st_uid ? 6 : 0) & needed);
 }
 
 void tm_server_flush_mappings(TmServer *server)
 {
-    g_autoptr(GArray) inos = tm_vfs_open_for_writing(server->vfs);
+    g_autoptr(GArray) inos = tm_vfs_open_for_writing(tm_session_vfs(server->session));
     pthread_mutex_lock(&server->flush_lock);
     /* It fails only for a file that the kernel has forgotten, which has no pages. */
     for (guint i = 0; i < inos->len && !server->stopping; i++)
-        (void)fuse_lowlevel_notify_inval_inode(server->session, g_array_index(inos, TmIno, i), 0, 0);
+        (void)fuse_lowlevel_notify_inval_inode(server->fuse, g_array_index(inos, TmIno, i), 0, 0);
     pthread_mutex_unlock(&server->flush_lock);
 }
 
@@ -80,7 +80,7 @@ void tm_server_stop(TmServer *server)
     /* The loop sleeps in a system call, and a signal can come just before that begins. */
     struct pollfd ended = {.fd = server->ended, .events = POLLIN};
     for (int wait = 0; poll(&ended, 1, wait) <= 0; wait = NUDGE_MS) {
-        fuse_session_exit(server->session);
+        fuse_session_exit(server->fuse);
         pthread_kill(server->main_thread, SIGUSR1);
     }
 }

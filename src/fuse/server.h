@@ -1,9 +1,10 @@
-/* What the parts of the daemon share. `lock` is never held while calling into the folder. */
+/* What the parts of the daemon share. `lock` is never held while calling into the session. */
 #pragma once
 
 #define FUSE_USE_VERSION 312
 
-#include "fuse/daemon.h"
+#include "fuse/config.h"
+#include "publish/session.h"
 
 #include <fuse_lowlevel.h>
 #include <pthread.h>
@@ -11,8 +12,8 @@
 
 typedef struct {
     const TmMountConfig *config;
-    TmVfs *vfs;
-    struct fuse_session *session;
+    TmSession *session;
+    struct fuse_session *fuse;
     atomic_bool direct_reads; /* the kernel allows mmap on a file opened for direct I/O */
     bool allow_other;
     int listener;
@@ -30,8 +31,6 @@ typedef struct {
     GArray *waiting; /* connections that get the final result */
 } TmServer;
 
-extern const struct fuse_lowlevel_ops tm_operations;
-
 /* Runs `job` on a thread of its own. The daemon waits for all of them before it ends. */
 bool tm_server_spawn(TmServer *server, void (*job)(TmServer *server, void *data), void *data);
 void tm_server_wait_for_jobs(TmServer *server);
@@ -46,12 +45,3 @@ void tm_server_flush_mappings(TmServer *server);
 
 /* Makes the FUSE loop return. */
 void tm_server_stop(TmServer *server);
-
-/* Serves the control socket and the signals until the loop has ended. A job. */
-void tm_control_run(TmServer *server, void *unused);
-
-/* Sends the final result to the commands that wait for it. Their connections close at exit. */
-void tm_control_conclude(TmServer *server, const TmReport *report, const GError *error);
-
-/* The exit status for a result. */
-int tm_result_status(const TmReport *report, const GError *error);

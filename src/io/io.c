@@ -179,3 +179,9 @@ uint64_t tm_stamp(const struct stat *st)
     }
     return hash;
 }
+
+struct timespec tm_now(void)
+{
+    int64_t now = g_get_real_time();
+    return (struct timespec){.tv_sec = now / G_USEC_PER_SEC, .tv_nsec = now % G_USEC_PER_SEC * 1000};
+}

@@ -47,3 +47,5 @@ bool tm_same_file(const char *a, const char *b);
 /* A hash of size and modification time. It survives a rename and a reboot, and sums of such
  * hashes stand for sets of files. */
 uint64_t tm_stamp(const struct stat *st);
+
+struct timespec tm_now(void);

@@ -1,19 +1,24 @@
-/* The thread that publishes once the mount has been quiet for long enough. */
-#include "publish/publisher.h"
+#include "publish/autosave.h"
 
+#include <stdatomic.h>
 #include <time.h>
 
 enum { TICK_NS = 100 * 1000 * 1000, SECOND_NS = 1000 * 1000 * 1000, SECONDS_PER_GIB = 10 };
 
-typedef struct {
+struct TmAutosave {
     TmVfs *vfs;
-    uint64_t changes;
-} Watch;
+    TmPublisher *publisher;
+    pthread_t thread;
+    pthread_cond_t wake;
+    bool running; /* under the vfs's lock */
+    atomic_uint holds;
+    uint64_t saving; /* the count of changes that the save under way is for */
+};
 
 static bool undisturbed(const TmProgress *progress)
 {
-    const Watch *watch = progress->data;
-    return watch->vfs->changes == watch->changes && watch->vfs->autosave_holds == 0;
+    const TmAutosave *autosave = progress->data;
+    return tm_gate_changes(autosave->vfs->gate) == autosave->saving && autosave->holds == 0;
 }
 
 /* One second, and ten for each GiB: so saving never takes much of the disk's time. */
@@ -26,75 +31,79 @@ static int64_t quiet_needed(TmVfs *vfs)
     return (int64_t)MIN((1 + SECONDS_PER_GIB * bytes / (1 << 30)) * G_USEC_PER_SEC, (double)(INT64_MAX / 2));
 }
 
-static void wait_a_tick(TmVfs *vfs)
+static void wait_a_tick(TmAutosave *autosave)
 {
     struct timespec until = tm_now();
     until.tv_nsec += TICK_NS;
     until.tv_sec += until.tv_nsec / SECOND_NS;
     until.tv_nsec %= SECOND_NS;
-    pthread_cond_timedwait(&vfs->autosave_wake, &vfs->lock, &until);
+    pthread_cond_timedwait(&autosave->wake, &autosave->vfs->lock, &until);
 }
 
 /* Returns false if it was abandoned. After a failure, only a new change brings another try. */
-static bool save(TmVfs *vfs, uint64_t changes)
+static bool save(TmAutosave *autosave, uint64_t changes)
 {
+    TmVfs *vfs = autosave->vfs;
+    autosave->saving = changes;
     g_autoptr(GError) error = NULL;
-    TmProgress progress = {.report = undisturbed, .data = &(Watch){vfs, changes}};
+    TmProgress progress = {.report = undisturbed, .data = autosave};
     tm_unlock(vfs);
-    tm_publish(vfs, TM_PUBLISH_AUTOSAVE, &progress, NULL, NULL, &error);
+    tm_publish(autosave->publisher, TM_PUBLISH_AUTOSAVE, &progress, NULL, NULL, &error);
     tm_lock(vfs);
     if (error && error->code != ECANCELED)
-        tm_log(vfs, "autosave: %s", error->message);
+        tm_log(vfs->log, "autosave: %s", error->message);
     return !error || error->code != ECANCELED;
 }
 
 static void *run(void *data)
 {
-    TmVfs *vfs = data;
+    TmAutosave *autosave = data;
+    TmVfs *vfs = autosave->vfs;
     TM_LOCKED(vfs);
     uint64_t saved = 0;
     uint64_t measured = 0;
     int64_t needed = 0;
-    for (; vfs->autosave_running; wait_a_tick(vfs)) {
-        uint64_t changes = vfs->changes;
-        int64_t quiet = g_get_monotonic_time() - vfs->changed_at;
-        if (changes == saved || vfs->writers || vfs->busy || vfs->autosave_holds || quiet < G_USEC_PER_SEC)
+    for (; autosave->running; wait_a_tick(autosave)) {
+        uint64_t changes = tm_gate_changes(vfs->gate);
+        int64_t quiet = tm_gate_quiet(vfs->gate);
+        if (changes == saved || tm_handles_writers(vfs->handles) || autosave->holds || quiet < G_USEC_PER_SEC)
             continue;
         if (measured != changes)
             needed = quiet_needed(vfs);
         measured = changes;
-        if (quiet >= needed && save(vfs, changes))
+        if (quiet >= needed && save(autosave, changes))
             saved = changes;
     }
     return NULL;
 }
 
-bool tm_vfs_start_autosave(TmVfs *vfs, GError **error)
+TmAutosave *tm_autosave_start(TmVfs *vfs, TmPublisher *publisher, GError **error)
 {
-    TM_LOCKED(vfs);
-    if (!vfs->output || tm_output_is_folder(vfs->output))
-        return true;
-    errno = pthread_create(&vfs->autosaver, NULL, run, vfs);
-    vfs->autosave_running = errno == 0;
-    return vfs->autosave_running || tm_fail_errno(error, "cannot start a thread");
+    g_autofree TmAutosave *autosave = g_new(TmAutosave, 1);
+    *autosave =
+        (TmAutosave){.vfs = vfs, .publisher = publisher, .wake = PTHREAD_COND_INITIALIZER, .running = true};
+    errno = pthread_create(&autosave->thread, NULL, run, autosave);
+    if (errno == 0)
+        return g_steal_pointer(&autosave);
+    tm_set_errno(error, "cannot start a thread");
+    return NULL;
 }
 
-void tm_vfs_hold_autosave(TmVfs *vfs, bool hold)
+void tm_autosave_hold(TmAutosave *autosave, bool hold)
 {
     if (hold)
-        vfs->autosave_holds++;
+        autosave->holds++;
     else
-        vfs->autosave_holds--;
+        autosave->holds--;
 }
 
-void tm_autosave_stop(TmVfs *vfs)
+void tm_autosave_stop(TmAutosave *autosave)
 {
-    tm_lock(vfs);
-    bool running = vfs->autosave_running;
-    vfs->autosave_running = false;
-    vfs->autosave_holds++;
-    pthread_cond_signal(&vfs->autosave_wake);
-    tm_unlock(vfs);
-    if (running)
-        pthread_join(vfs->autosaver, NULL);
+    tm_lock(autosave->vfs);
+    autosave->running = false;
+    autosave->holds++;
+    pthread_cond_signal(&autosave->wake);
+    tm_unlock(autosave->vfs);
+    pthread_join(autosave->thread, NULL);
+    g_free(autosave);
 }

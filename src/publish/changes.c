@@ -119,12 +119,3 @@ void tm_changes_report(const TmChanges *changes, const char *output, bool writte
         tm_append_line(report->left_out, "left out %s: %s", entry->path, entry->reason);
     }
 }
-
-void tm_report_clear(TmReport *report)
-{
-    if (report->summary) {
-        g_string_free(report->summary, TRUE);
-        g_string_free(report->left_out, TRUE);
-    }
-    *report = (TmReport){0};
-}

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "publish/plan.h"
+#include "publish/report.h"
 
 typedef enum { TM_ADDED, TM_REPLACED, TM_RENAMED, TM_REMOVED, TM_RETYPED, TM_CHANGE_KINDS } TmChangeKind;
 

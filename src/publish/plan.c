@@ -2,7 +2,6 @@
 
 #include "format/metadata.h"
 #include "format/text.h"
-#include "stage/blob.h"
 #include "vfs/content.h"
 
 #include <stdlib.h>
@@ -112,24 +111,24 @@ static bool choose_content(const Planner *planner, const TmNode *node, TmRole ro
 static TmItem make_item(const Planner *planner, const char *name, TmContent content)
 {
     const TmVfs *vfs = planner->vfs;
-    const TmTensor *namesake = content.origin && strcmp(content.origin->name, name) == 0
-                                   ? content.origin
-                                   : tm_checkpoint_find(vfs->source, name);
+    const TmTensor *origin = tm_origin_tensor(vfs->origins, content.origin);
+    const TmTensor *namesake =
+        origin && strcmp(origin->name, name) == 0 ? origin : tm_checkpoint_find(vfs->source, name);
     TmItem item = {0};
     if (content.blob) {
         const TmNpy *npy = &content.blob->npy;
-        bool widened = content.replaces && tm_npy_widens(content.replaces, &vfs->config->style);
+        bool widened = content.replaces && tm_npy_widens(content.replaces, &vfs->config.style);
         item = (TmItem){
             .from = &npy->tensor,
             .id = tm_item_other_id(content.blob->number),
             .dtype = tm_npy_type(npy, content.replaces, NULL),
             .narrow = npy->mark || !widened ? npy->mark : content.replaces,
             .exactness = &content.blob->exactness,
-            .home = content.origin ? content.origin->file : NULL,
+            .home = origin ? origin->file : NULL,
         };
         g_ptr_array_add(planner->plan->blobs, content.blob);
     } else {
-        item = tm_item_from_source(content.origin, tm_checkpoint_index(vfs->source, content.origin));
+        item = tm_item_from_source(origin, content.origin.index);
     }
     item.name = namesake ? namesake->name : g_string_chunk_insert(planner->plan->names, name);
     item.home = namesake ? namesake->file : item.home;
@@ -142,7 +141,7 @@ static void settle_rivals(const Planner *planner, guint index, const TmNode *nod
                           TmItem item)
 {
     g_autoptr(GString) ours = g_string_new(NULL);
-    tm_names_append_path(&planner->vfs->names, item.name, ours);
+    tm_names_append_path(tm_tree_names(planner->vfs->tree), item.name, ours);
     if (strcmp(ours->str, path) == 0) {
         const TmNode *loser = planner->nodes->pdata[index];
         planner->nodes->pdata[index] = (gpointer)node;
@@ -157,7 +156,7 @@ static void add_tensor(const Planner *planner, const TmNode *node, TmContent con
 {
     g_autoptr(GError) why = NULL;
     g_autofree char *path = tm_node_path(node, NULL);
-    g_autofree char *name = tm_names_from_path(&planner->vfs->names, path, &why);
+    g_autofree char *name = tm_names_from_path(tm_tree_names(planner->vfs->tree), path, &why);
     if (!name) {
         leave_out(planner, node, g_strdup(why->message), false);
         return;
@@ -195,13 +194,13 @@ TmPlan *tm_plan_of_tree(TmVfs *vfs, GError **error)
     g_autoptr(GPtrArray) nodes = g_ptr_array_new();
     g_autoptr(GHashTable) places = g_hash_table_new(g_str_hash, g_str_equal);
     Planner planner = {vfs, plan, nodes, places};
-    plan->changes = vfs->changes;
-    for (const TmNode *node = tm_node_get(vfs, TM_ROOT); node; node = tm_node_next(node)) {
+    plan->changes = tm_gate_changes(vfs->gate);
+    for (const TmNode *node = tm_node_get(vfs->tree, TM_ROOT); node; node = tm_node_next(node)) {
         TmRole role = tm_role_of(node);
         TmContent content = {0};
         if (!node->folder && !choose_content(&planner, node, role, &content, error))
             return NULL;
-        if (!content.blob && !content.origin)
+        if (!content.blob && !content.origin.kind)
             continue;
         if (role == TM_ROLE_TENSOR)
             add_tensor(&planner, node, content);
@@ -219,9 +218,9 @@ void tm_plan_seal(TmPlan *plan)
         tm_blob_ref(plan->blobs->pdata[i])->sealed = true;
 }
 
-void tm_plan_release(TmVfs *vfs, TmPlan *plan)
+void tm_plan_release(TmPlan *plan)
 {
     for (guint i = 0; i < plan->blobs->len; i++)
-        tm_blob_unref(vfs, plan->blobs->pdata[i]);
+        tm_blob_unref(plan->blobs->pdata[i]);
     g_ptr_array_set_size(plan->blobs, 0);
 }

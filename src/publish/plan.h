@@ -1,7 +1,7 @@
 /* A plan: what an archive made now would hold, and what it would leave out. */
 #pragma once
 
-#include "vfs/tree.h"
+#include "vfs/core.h"
 
 typedef struct {
     char *path;
@@ -10,7 +10,7 @@ typedef struct {
     bool stored; /* only a failed attempt is reported: the file itself is in the archive */
 } TmLeftOut;
 
-struct TmPlan {
+typedef struct {
     GArray *items; /* of TmItem, by name. Once the blobs are released, `from` is not to be used */
     GTree *metadata;
     bool source_metadata; /* it comes from the source's own file */
@@ -18,7 +18,7 @@ struct TmPlan {
     GPtrArray *blobs;     /* that the items and the metadata come from */
     GStringChunk *names;
     uint64_t changes; /* how many the mount had seen */
-};
+} TmPlan;
 
 TmPlan *tm_plan_of_source(const TmVfs *vfs);
 
@@ -27,7 +27,7 @@ TmPlan *tm_plan_of_tree(TmVfs *vfs, GError **error);
 
 /* Holds the blobs as they are, so that the plan can be written unlocked; and lets them go. */
 void tm_plan_seal(TmPlan *plan);
-void tm_plan_release(TmVfs *vfs, TmPlan *plan);
+void tm_plan_release(TmPlan *plan);
 
 const TmItem *tm_plan_find(const TmPlan *plan, const char *name);
 

@@ -1,7 +1,20 @@
-/* Publishing. Each function here takes the locks itself, unless it says otherwise. */
+/* The publisher takes plans of the tree to the output, one at a time, and knows what that holds.
+ *
+ * Lock order: the publisher's, then the vfs's. Each function here takes them itself, unless it says
+ * otherwise. */
 #pragma once
 
+#include "output/output.h"
+#include "publish/config.h"
 #include "publish/plan.h"
+#include "publish/report.h"
+
+typedef struct TmPublisher TmPublisher;
+
+/* `published`: the output is the work of the mount that this one resumes. */
+TmPublisher *tm_publisher_new(const TmConfig *config, TmVfs *vfs, TmOutput *output, const TmBase *base,
+                              bool published);
+void tm_publisher_free(TmPublisher *publisher);
 
 typedef enum {
     TM_PUBLISH_COMMIT,
@@ -9,11 +22,15 @@ typedef enum {
     TM_PUBLISH_LAST,     /* the work folder is about to go, so the blobs need no sync */
 } TmPublishMode;
 
-/* Gives the plan that the output now holds, unless `plan` is NULL. `report` may be NULL too. */
-bool tm_publish(TmVfs *vfs, TmPublishMode mode, TmProgress *progress, TmReport *report, TmPlan **plan,
-                GError **error);
+/* Gives the plan that the output now holds, unless `plan` is NULL. `progress` and `report` may be NULL too.
+ */
+bool tm_publish(TmPublisher *publisher, TmPublishMode mode, TmProgress *progress, TmReport *report,
+                TmPlan **plan, GError **error);
 
-/* The plan that pending changes are measured against. Expects the lock held. */
-TmPlan *tm_published_plan(TmVfs *vfs);
+/* Returns once no publish is under way. */
+void tm_publisher_wait(TmPublisher *publisher);
 
-void tm_autosave_stop(TmVfs *vfs);
+/* These three expect the vfs's lock held. The plan is what pending changes are measured against. */
+TmPlan *tm_published_plan(TmPublisher *publisher);
+bool tm_publisher_busy(const TmPublisher *publisher);
+bool tm_publisher_has_published(const TmPublisher *publisher);

@@ -1,13 +1,10 @@
 #include "publish/rebase.h"
 
-#include "stage/blob.h"
-#include "stage/record.h"
-#include "vfs/content.h"
-
-#include <unistd.h>
+#include "vfs/recorder.h"
+#include "vfs/restage.h"
 
 /* The names are the plan's, which stays the published one for as long as they are used. */
-static const char **names_in(const TmVfs *vfs, const TmPlan *plan)
+static TmAliases aliases_in(const TmVfs *vfs, const TmPlan *plan)
 {
     const char **names = g_new0(const char *, vfs->source->tensors->len + 1);
     for (guint i = 0; i < plan->items->len; i++) {
@@ -15,86 +12,45 @@ static const char **names_in(const TmVfs *vfs, const TmPlan *plan)
         if (tm_checkpoint_shard_of(vfs->source, item->from))
             names[tm_checkpoint_index(vfs->source, item->from)] = item->name;
     }
-    return names;
+    return (TmAliases){names, plan->source_metadata};
 }
 
 /* A file whose origin is not in the new archive, such as a tensor renamed to w.bak, needs a copy. */
-static bool stage_orphans(TmVfs *vfs, const TmPlan *plan, const char *const *names, GError **error)
+static bool stage_orphans(TmVfs *vfs, const TmAliases *aliases, GError **error)
 {
-    for (TmNode *node = tm_node_get(vfs, TM_ROOT); node; node = tm_node_next(node)) {
+    for (TmNode *node = tm_node_get(vfs->tree, TM_ROOT); node; node = tm_node_next(node)) {
         TmContent content = tm_node_content(node);
-        if (!content.origin || content.blob ||
-            (content.origin->dtype ? names[tm_checkpoint_index(vfs->source, content.origin)] != NULL
-                                   : plan->source_metadata))
+        if (!content.origin.kind || content.blob || tm_alias_of(vfs, aliases, content.origin))
             continue;
-        if (!tm_content_restage(vfs, node, tm_node_size(vfs, node), true, error))
+        if (!tm_restage(vfs, node, tm_node_size(vfs->tree, node), true, error))
             return false;
         TmBlob *copy = node->detail->blob;
-        if (!tm_blobs_sync(vfs, &copy, 1, error))
+        if (!tm_blobs_sync(&copy, 1, &vfs->lock, error))
             return false;
     }
     return true;
 }
 
-/* The last rebase may have failed to rename the journal that is in use. */
-static bool free_next_name(TmVfs *vfs, GError **error)
+bool tm_rebase(TmVfs *vfs, TmOutput *output, TmBase base, const TmPlan *plan, uint64_t stamp, bool synced,
+               bool *installed, GError **error)
 {
-    g_autofree char *next = tm_workdir_path(tm_output_workdir(vfs->output), TM_JOURNAL_NEXT);
-    struct stat named;
-    struct stat in_use;
-    if (stat(next, &named) != 0)
-        return errno == ENOENT || tm_fail_errno(error, "%s", next);
-    if (fstat(vfs->journal.fd, &in_use) != 0)
-        return tm_fail_errno(error, "cannot read the journal");
-    return named.st_ino != in_use.st_ino || tm_record_promote(vfs, error);
-}
-
-static void swap_names(TmVfs *vfs, const char ***names, bool *metadata)
-{
-    const char **old_names = vfs->stored_as;
-    bool old_metadata = vfs->metadata_stored;
-    vfs->stored_as = *names;
-    vfs->metadata_stored = *metadata;
-    *names = old_names;
-    *metadata = old_metadata;
-}
-
-static bool switch_over(TmVfs *vfs, const TmPlan *plan, uint64_t stamp, bool synced, bool *installed,
-                        GError **error)
-{
-    g_autofree const char **names = names_in(vfs, plan);
-    bool metadata = plan->source_metadata;
-    if (!free_next_name(vfs, error) || !stage_orphans(vfs, plan, names, error))
-        return false;
-
-    TmBase base = vfs->base;
+    tm_gate_close(vfs->gate);
+    TmAliases aliases = aliases_in(vfs, plan);
     base.stamp = base.output_stamp = stamp;
-    g_auto(TmJournal) next = {.fd = -1};
-    swap_names(vfs, &names, &metadata);
-    bool ok = tm_record_begin(vfs, &base, &next, error) && tm_record_tree(vfs, &next, error) &&
-              tm_record_publish(&next, stamp, synced, error);
-    swap_names(vfs, &names, &metadata);
+    g_auto(TmJournal) draft = {.fd = -1};
+    g_autoptr(GString) publish = tm_record_publish(g_string_new(NULL), stamp, synced);
+    bool ok = stage_orphans(vfs, &aliases, error) && tm_draft_begin(vfs->stage, &base, &draft, error) &&
+              tm_recorder_tree(vfs, &aliases, &draft, error) && tm_journal_append(&draft, publish, error);
 
     tm_unlock(vfs);
-    ok = ok && (fsync(next.fd) == 0 || tm_fail_errno(error, "cannot sync the journal")) &&
-         tm_sync_folder(tm_output_workdir(vfs->output)->path, error) &&
-         tm_output_install(vfs->output, installed, error) && tm_record_promote(vfs, error);
+    ok = ok && tm_draft_sync(vfs->stage, &draft, error) && tm_output_install(output, installed, error) &&
+         tm_draft_promote(vfs->stage, error);
     tm_lock(vfs);
+    g_free((void *)(*installed ? vfs->aliases.tensors : aliases.tensors));
     if (*installed) {
-        TmJournal old = vfs->journal;
-        vfs->journal = next;
-        next = old;
-        vfs->base = base;
-        vfs->unsynced = !synced;
-        swap_names(vfs, &names, &metadata);
+        tm_draft_adopt(vfs->stage, &draft, synced);
+        vfs->aliases = aliases;
     }
-    return ok;
-}
-
-bool tm_rebase(TmVfs *vfs, const TmPlan *plan, uint64_t stamp, bool synced, bool *installed, GError **error)
-{
-    tm_close_gate(vfs);
-    bool ok = switch_over(vfs, plan, stamp, synced, installed, error);
-    tm_open_gate(vfs);
+    tm_gate_open(vfs->gate);
     return ok;
 }

@@ -5,7 +5,9 @@
  * durable first. A resume picks the journal whose base has the output's stamp. */
 #pragma once
 
+#include "output/output.h"
 #include "publish/plan.h"
 
-/* Expects both locks held, and releases `lock` while it waits for the disk. */
-bool tm_rebase(TmVfs *vfs, const TmPlan *plan, uint64_t stamp, bool synced, bool *installed, GError **error);
+/* Expects both locks held, and releases the vfs's while it waits for the disk. */
+bool tm_rebase(TmVfs *vfs, TmOutput *output, TmBase base, const TmPlan *plan, uint64_t stamp, bool synced,
+               bool *installed, GError **error);

@@ -1,74 +1,122 @@
-/* The making and freeing of the whole. */
-#include "publish/publisher.h"
-#include "publish/start.h"
-#include "vfs/content.h"
-#include "vfs/handle.h"
+#include "publish/session.h"
 
-static bool open_read_only(TmVfs *vfs, GError **error)
+#include "publish/autosave.h"
+#include "publish/finish.h"
+#include "publish/status.h"
+
+struct TmSession {
+    TmStart start;
+    TmPublisher *publisher; /* NULL: read-only */
+    TmAutosave *autosave;   /* NULL unless it runs */
+    bool finished;
+};
+
+TmSession *tm_session_new(const TmConfig *config, void (*say)(const char *message), GError **error)
 {
-    if (!tm_session_open_sources(vfs, (const char *const *)vfs->config->sources, error))
-        return false;
-    tm_tree_build(vfs);
-    return true;
+    g_autoptr(TmSession) session = g_new(TmSession, 1);
+    *session = (TmSession){.start = {.config = config, .log = tm_log_new(say)}};
+    TmStart *start = &session->start;
+    if (!tm_start(start, error))
+        return NULL;
+    if (start->output)
+        session->publisher =
+            tm_publisher_new(config, start->vfs, start->output, &start->base, start->published);
+    for (guint i = 0; i < start->source->warnings->len; i++)
+        tm_log(start->log, "warning: %s", (char *)start->source->warnings->pdata[i]);
+    return g_steal_pointer(&session);
 }
 
-static bool start(TmVfs *vfs, GError **error)
+static bool is_untouched(const TmSession *session)
 {
-    TM_LOCKED(vfs);
-    if (!(vfs->config->output ? tm_session_open(vfs, error) : open_read_only(vfs, error)))
-        return false;
-    for (guint i = 0; i < vfs->source->warnings->len; i++)
-        tm_log(vfs, "warning: %s", (char *)vfs->source->warnings->pdata[i]);
-    return true;
+    return session->start.fresh && !session->finished && tm_gate_changes(session->start.vfs->gate) == 0 &&
+           !(session->publisher && tm_publisher_has_published(session->publisher));
 }
 
-TmVfs *tm_vfs_new(const TmVfsConfig *config, GError **error)
+void tm_session_free(TmSession *session)
 {
-    g_autoptr(TmVfs) vfs = g_new(TmVfs, 1);
-    *vfs = (TmVfs){
-        .config = config,
-        .lock = PTHREAD_MUTEX_INITIALIZER,
-        .publish_lock = PTHREAD_MUTEX_INITIALIZER,
-        .changed = PTHREAD_COND_INITIALIZER,
-        .autosave_wake = PTHREAD_COND_INITIALIZER,
-        .handles = g_hash_table_new(NULL, NULL),
-        .removed = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free),
-        .journal.fd = -1,
-    };
-    tm_names_init(&vfs->names, config->tree);
-    return start(vfs, error) ? g_steal_pointer(&vfs) : NULL;
-}
-
-bool tm_vfs_announce(TmVfs *vfs, const char *address, GError **error)
-{
-    return !vfs->output || tm_workdir_announce(tm_output_workdir(vfs->output), address, error);
-}
-
-void tm_vfs_free(TmVfs *vfs)
-{
-    tm_autosave_stop(vfs);
-    /* An unmount can swallow the last releases. */
-    g_autoptr(GList) handles = g_hash_table_get_keys(vfs->handles);
-    for (GList *handle = handles; handle; handle = handle->next)
-        tm_handle_free(vfs, handle->data);
-    tm_removed_forget(vfs, false);
-    tm_tree_free(vfs);
-    /* Freeing the tree doomed every blob, but they are the next mount's to resume. */
-    g_clear_pointer(&vfs->doomed, g_ptr_array_unref);
+    TmStart *start = &session->start;
+    g_clear_pointer(&session->autosave, tm_autosave_stop);
     /* An untouched work folder would do no harm, so an error is of no interest. */
-    if (vfs->erasable && !vfs->finished && vfs->changes == 0 && !vfs->has_published)
-        (void)(tm_output_settle(vfs->output, NULL) && tm_session_erase(vfs, NULL));
+    if (is_untouched(session))
+        (void)(tm_output_settle(start->output, NULL) && tm_stage_erase(start->stage, NULL));
+    g_clear_pointer(&session->publisher, tm_publisher_free);
+    g_clear_pointer(&start->vfs, tm_vfs_free);
+    g_clear_pointer(&start->stage, tm_stage_free);
+    g_clear_pointer(&start->output, tm_output_free);
+    g_clear_pointer(&start->source, tm_checkpoint_free);
+    tm_log_free(start->log);
+    g_free(session);
+}
 
-    tm_journal_close(&vfs->journal);
-    g_clear_pointer(&vfs->published, tm_plan_unref);
-    g_clear_pointer(&vfs->reported, tm_plan_unref);
-    g_clear_pointer(&vfs->output, tm_output_free);
-    g_clear_pointer(&vfs->source, tm_checkpoint_free);
-    g_hash_table_unref(vfs->handles);
-    g_hash_table_unref(vfs->removed);
-    g_queue_clear_full(&vfs->messages, g_free);
-    tm_names_clear(&vfs->names);
-    g_free((void *)vfs->stored_as);
-    g_free(vfs->staged);
-    g_free(vfs);
+TmVfs *tm_session_vfs(const TmSession *session)
+{
+    return session->start.vfs;
+}
+
+TmLog *tm_session_log(const TmSession *session)
+{
+    return session->start.log;
+}
+
+bool tm_session_announce(TmSession *session, const char *address, GError **error)
+{
+    return !session->publisher ||
+           tm_workdir_announce(tm_output_workdir(session->start.output), address, error);
+}
+
+bool tm_session_commit(TmSession *session, TmProgress *progress, TmReport *report, GError **error)
+{
+    if (!session->publisher)
+        return tm_fail(error, EROFS, "the mount is read-only; mount with --output to save changes");
+    return tm_publish(session->publisher, TM_PUBLISH_COMMIT, progress, report, NULL, error);
+}
+
+bool tm_session_prepare_finish(TmSession *session, TmProgress *progress, GError **error)
+{
+    return !session->publisher ||
+           tm_publish(session->publisher, TM_PUBLISH_LAST, progress, NULL, NULL, error);
+}
+
+bool tm_session_finish(TmSession *session, bool discard, TmReport *report, GError **error)
+{
+    const TmStart *start = &session->start;
+    g_clear_pointer(&session->autosave, tm_autosave_stop);
+    if (!session->publisher)
+        return true;
+    g_autoptr(TmPlan) plan = NULL;
+    g_autoptr(GError) cause = NULL;
+    session->finished =
+        discard ? tm_output_settle(start->output, &cause)
+                : tm_publish(session->publisher, TM_PUBLISH_LAST, NULL, report, &plan, &cause) &&
+                      tm_keep_left_out(start->vfs, tm_output_path(start->output), plan, report, &cause);
+    if (!session->finished)
+        return tm_fail(error, cause->code, "%s; the changes wait in %s for the same mount command",
+                       cause->message, tm_output_workdir(start->output)->path);
+    return tm_stage_erase(start->stage, error) ||
+           tm_fail_prefix(error, "the output is in order, but its work folder stays: ");
+}
+
+bool tm_session_start_autosave(TmSession *session, GError **error)
+{
+    if (!session->publisher || tm_output_is_folder(session->start.output))
+        return true;
+    session->autosave = tm_autosave_start(session->start.vfs, session->publisher, error);
+    return session->autosave != NULL;
+}
+
+void tm_session_hold_autosave(TmSession *session, bool hold)
+{
+    if (session->autosave)
+        tm_autosave_hold(session->autosave, hold);
+}
+
+void tm_session_wait_for_publish(TmSession *session)
+{
+    if (session->publisher)
+        tm_publisher_wait(session->publisher);
+}
+
+cJSON *tm_session_status(TmSession *session)
+{
+    return tm_status(&session->start, session->publisher);
 }

@@ -1,13 +1,23 @@
-/* The start of a writable mount: a new work folder, or the one that an earlier mount left. */
+/* The start of a mount: with a new work folder, with the one that an earlier mount left, or with none. */
 #pragma once
 
-#include "vfs/core.h"
+#include "output/output.h"
+#include "publish/config.h"
+#include "vfs/vfs.h"
 
-/* Opens the output and the source, builds the tree, and leaves the journal ready. */
-bool tm_session_open(TmVfs *vfs, GError **error);
+/* What a mount is made of. The output and the stage are NULL if it is read-only. */
+typedef struct {
+    const TmConfig *config;
+    TmLog *log;
+    TmOutput *output;
+    TmStage *stage;
+    TmCheckpoint *source;
+    TmVfs *vfs;
+    TmBase base;
+    bool resumed;
+    bool published; /* the output is the work of the mount that this one resumes */
+    bool fresh;     /* the work folder was made by this mount */
+} TmStart;
 
-/* Opens these sources in place of any that are open, and builds no tree. */
-bool tm_session_open_sources(TmVfs *vfs, const char *const *sources, GError **error);
-
-/* Empties the work folder, the journal first. */
-bool tm_session_erase(TmVfs *vfs, GError **error);
+/* Takes `config` and `log`, and fills in the rest. The caller frees that even after a failure. */
+bool tm_start(TmStart *start, GError **error);

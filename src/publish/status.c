@@ -1,6 +1,7 @@
-/* What `status` shows. docs/commands.md lists the fields. */
+#include "publish/status.h"
+
 #include "publish/changes.h"
-#include "publish/publisher.h"
+#include "vfs/core.h"
 
 static cJSON *text(const char *value)
 {
@@ -10,11 +11,11 @@ static cJSON *text(const char *value)
     return cJSON_CreateString(valid);
 }
 
-static void add_pending(TmVfs *vfs, const TmPlan *plan, cJSON *status)
+static void add_pending(TmPublisher *publisher, const TmPlan *plan, cJSON *status)
 {
     g_auto(TmChanges) changes = {0};
     if (plan)
-        tm_changes_find(tm_published_plan(vfs), plan, false, &changes);
+        tm_changes_find(tm_published_plan(publisher), plan, false, &changes);
     cJSON *pending = cJSON_AddObjectToObject(status, "pending");
     cJSON_AddNumberToObject(pending, "added", changes.counts[TM_ADDED]);
     cJSON_AddNumberToObject(pending, "replaced", changes.counts[TM_REPLACED]);
@@ -32,28 +33,30 @@ static void add_pending(TmVfs *vfs, const TmPlan *plan, cJSON *status)
     }
 }
 
-cJSON *tm_vfs_status(TmVfs *vfs)
+cJSON *tm_status(const TmStart *start, TmPublisher *publisher)
 {
+    TmVfs *vfs = start->vfs;
     TM_LOCKED(vfs);
     g_autoptr(GError) error = NULL;
-    g_autoptr(TmPlan) plan = vfs->output ? tm_plan_of_tree(vfs, &error) : NULL;
+    g_autoptr(TmPlan) plan = start->output ? tm_plan_of_tree(vfs, &error) : NULL;
     if (error)
-        tm_log_failure(vfs, NULL, error);
+        tm_log_failure(vfs->log, NULL, error);
 
     cJSON *status = cJSON_CreateObject();
     cJSON *sources = cJSON_AddArrayToObject(status, "sources");
-    for (char **source = vfs->config->sources; *source; source++)
+    for (char **source = start->config->sources; *source; source++)
         cJSON_AddItemToArray(sources, text(*source));
-    cJSON_AddItemToObject(status, "output", text(vfs->output ? tm_output_path(vfs->output) : NULL));
+    cJSON_AddItemToObject(status, "output", text(start->output ? tm_output_path(start->output) : NULL));
     cJSON_AddItemToObject(status, "work_folder",
-                          text(vfs->output ? tm_output_workdir(vfs->output)->path : NULL));
+                          text(start->output ? tm_output_workdir(start->output)->path : NULL));
     cJSON_AddNumberToObject(status, "tensors", plan ? plan->items->len : vfs->source->tensors->len);
-    cJSON_AddNumberToObject(status, "open_for_writing", vfs->writers);
-    cJSON_AddBoolToObject(status, "publishing", vfs->publishing);
-    cJSON_AddBoolToObject(status, "resumed", vfs->resumed);
-    add_pending(vfs, plan, status);
+    cJSON_AddNumberToObject(status, "open_for_writing", tm_handles_writers(vfs->handles));
+    cJSON_AddBoolToObject(status, "publishing", publisher && tm_publisher_busy(publisher));
+    cJSON_AddBoolToObject(status, "resumed", start->resumed);
+    add_pending(publisher, plan, status);
     cJSON *messages = cJSON_AddArrayToObject(status, "messages");
-    for (const GList *message = vfs->messages.head; message; message = message->next)
-        cJSON_AddItemToArray(messages, text(message->data));
+    g_auto(GStrv) recent = tm_log_recent(start->log);
+    for (char **message = recent; *message; message++)
+        cJSON_AddItemToArray(messages, text(*message));
     return status;
 }

@@ -12,30 +12,71 @@
 /* Past this many files, one sync of the filesystem is quicker than one for each. */
 enum { MAX_SINGLE_SYNCS = 64 };
 
-TmBlob *tm_blob_adopt(TmVfs *vfs, const char *file_name)
+struct TmBlobs {
+    char *folder;
+    uint64_t last_number;
+    pthread_mutex_t doomed_lock;
+    GSList *doomed; /* paths */
+};
+
+TmBlobs *tm_blobs_new(const char *folder)
+{
+    TmBlobs *blobs = g_new(TmBlobs, 1);
+    *blobs = (TmBlobs){.folder = g_strdup(folder), .doomed_lock = PTHREAD_MUTEX_INITIALIZER};
+    return blobs;
+}
+
+void tm_blobs_free(TmBlobs *blobs)
+{
+    g_slist_free_full(blobs->doomed, g_free);
+    g_free(blobs->folder);
+    g_free(blobs);
+}
+
+const char *tm_blobs_folder(const TmBlobs *blobs)
+{
+    return blobs->folder;
+}
+
+void tm_blobs_reap(TmBlobs *blobs)
+{
+    pthread_mutex_lock(&blobs->doomed_lock);
+    GSList *doomed = g_steal_pointer(&blobs->doomed);
+    pthread_mutex_unlock(&blobs->doomed_lock);
+    /* One that stays is swept with the work folder, or by the next resume. */
+    for (const GSList *path = doomed; path; path = path->next)
+        (void)unlink(path->data);
+    g_slist_free_full(doomed, g_free);
+}
+
+TmBlob *tm_blob_adopt(TmBlobs *blobs, const char *file_name)
 {
     char *end = NULL;
     uint64_t number = g_ascii_strtoull(file_name, &end, 10);
     if (!g_ascii_isdigit(*file_name) || *end != '-' || strchr(end, '/') || number == 0 ||
         number >= TM_MAX_BYTES)
         return NULL;
-    g_autofree char *path = g_build_filename(vfs->staged, file_name, NULL);
+    g_autofree char *path = g_build_filename(blobs->folder, file_name, NULL);
     TmBlob *blob = g_new(TmBlob, 1);
-    *blob = (TmBlob){
-        .number = number, .file = tm_file_new_unwatched(path), .refs = 1, .fd = -1, .unsynced = true};
-    vfs->last_blob = MAX(vfs->last_blob, number);
+    *blob = (TmBlob){.home = blobs,
+                     .number = number,
+                     .file = tm_file_new_unwatched(path),
+                     .refs = 1,
+                     .fd = -1,
+                     .unsynced = true};
+    blobs->last_number = MAX(blobs->last_number, number);
     return blob;
 }
 
-TmBlob *tm_blob_create(TmVfs *vfs, const char *name, GError **error)
+TmBlob *tm_blob_create(TmBlobs *blobs, const char *name, GError **error)
 {
-    g_autofree char *file_name = g_strdup_printf("%" PRIu64 "-%.200s", vfs->last_blob + 1, name);
+    g_autofree char *file_name = g_strdup_printf("%" PRIu64 "-%.200s", blobs->last_number + 1, name);
     g_strcanon(file_name, G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "-_.", '_');
-    TmBlob *blob = tm_blob_adopt(vfs, file_name);
+    TmBlob *blob = tm_blob_adopt(blobs, file_name);
     g_auto(TmFd) fd = tm_create(tm_file_path(blob->file), 0666, error);
     if (fd >= 0)
         return blob;
-    tm_blob_unref(vfs, blob);
+    tm_blob_unref(blob);
     return NULL;
 }
 
@@ -51,13 +92,14 @@ TmBlob *tm_blob_ref(TmBlob *blob)
     return blob;
 }
 
-void tm_blob_unref(TmVfs *vfs, TmBlob *blob)
+void tm_blob_unref(TmBlob *blob)
 {
     if (!blob || --blob->refs > 0)
         return;
-    if (!vfs->doomed)
-        vfs->doomed = g_ptr_array_new_with_free_func(g_free);
-    g_ptr_array_add(vfs->doomed, g_strdup(tm_file_path(blob->file)));
+    TmBlobs *blobs = blob->home;
+    pthread_mutex_lock(&blobs->doomed_lock);
+    blobs->doomed = g_slist_prepend(blobs->doomed, g_strdup(tm_file_path(blob->file)));
+    pthread_mutex_unlock(&blobs->doomed_lock);
     tm_blob_changed(blob, 0);
     tm_file_free(blob->file);
     g_free(blob);
@@ -72,11 +114,11 @@ bool tm_blob_use(TmBlob *blob, GError **error)
     return true;
 }
 
-void tm_blob_done(TmVfs *vfs, TmBlob *blob)
+void tm_blob_done(TmBlob *blob)
 {
     if (blob && --blob->users == 0)
         tm_close(g_steal_fd(&blob->fd));
-    tm_blob_unref(vfs, blob);
+    tm_blob_unref(blob);
 }
 
 void tm_blob_changed(TmBlob *blob, uint64_t offset)
@@ -129,22 +171,24 @@ static bool sync_files(const char *folder, const GPtrArray *paths, GError **erro
     return paths->len == 0 || tm_sync_folder(folder, error);
 }
 
-bool tm_blobs_sync(TmVfs *vfs, TmBlob *const *blobs, size_t count, GError **error)
+bool tm_blobs_sync(TmBlob *const *blobs, size_t count, pthread_mutex_t *lock, GError **error)
 {
+    if (count == 0)
+        return true;
     g_autoptr(GPtrArray) paths = g_ptr_array_new();
     for (size_t i = 0; i < count; i++) {
         tm_blob_ref(blobs[i])->precious = true;
         if (blobs[i]->unsynced)
             g_ptr_array_add(paths, (char *)tm_file_path(blobs[i]->file));
     }
-    tm_unlock(vfs);
-    bool ok = sync_files(vfs->staged, paths, error);
-    tm_lock(vfs);
+    pthread_mutex_unlock(lock);
+    bool ok = sync_files(blobs[0]->home->folder, paths, error);
+    pthread_mutex_lock(lock);
     for (size_t i = 0; i < count; i++) {
         /* Any other may have been written to meanwhile. */
         if (ok && blobs[i]->sealed)
             blobs[i]->unsynced = false;
-        tm_blob_unref(vfs, blobs[i]);
+        tm_blob_unref(blobs[i]);
     }
     return ok;
 }

@@ -1,9 +1,23 @@
-/* A staged file: the bytes that a user wrote, exactly as written, in the work folder. */
+/* A blob is a staged file: the bytes that a user wrote, exactly as written, in the work folder.
+ * Its owner's lock guards it. */
 #pragma once
 
-#include "vfs/core.h"
+#include "output/item.h"
 
-struct TmBlob {
+#include <pthread.h>
+
+/* The folder of blobs. */
+typedef struct TmBlobs TmBlobs;
+
+TmBlobs *tm_blobs_new(const char *folder);
+void tm_blobs_free(TmBlobs *blobs);
+const char *tm_blobs_folder(const TmBlobs *blobs);
+
+/* Deletes the files of the blobs that nothing refers to any more. It can take long, and needs no lock. */
+void tm_blobs_reap(TmBlobs *blobs);
+
+typedef struct {
+    TmBlobs *home;
     uint64_t number;
     TmFile *file;
     uint64_t size;
@@ -23,23 +37,23 @@ struct TmBlob {
     GTree *metadata;
     GError *metadata_problem;
     TmExactness exactness; /* only the publisher touches it */
-};
+} TmBlob;
 
 /* Makes an empty one. `name` only helps a person who looks into the work folder. */
-TmBlob *tm_blob_create(TmVfs *vfs, const char *name, GError **error);
+TmBlob *tm_blob_create(TmBlobs *blobs, const char *name, GError **error);
 
 /* One whose file a journal names. NULL if that is no blob's name. */
-TmBlob *tm_blob_adopt(TmVfs *vfs, const char *file_name);
+TmBlob *tm_blob_adopt(TmBlobs *blobs, const char *file_name);
 
 const char *tm_blob_file_name(const TmBlob *blob);
 
-/* Both take NULL. The last reference dooms the file. */
+/* Both take NULL. The last reference leaves the file to tm_blobs_reap. */
 TmBlob *tm_blob_ref(TmBlob *blob);
-void tm_blob_unref(TmVfs *vfs, TmBlob *blob);
+void tm_blob_unref(TmBlob *blob);
 
 /* Takes a reference and opens `fd`, and gives both back. */
 bool tm_blob_use(TmBlob *blob, GError **error);
-void tm_blob_done(TmVfs *vfs, TmBlob *blob);
+void tm_blob_done(TmBlob *blob);
 
 /* Notes that bytes from `offset` on have changed. */
 void tm_blob_changed(TmBlob *blob, uint64_t offset);
@@ -50,5 +64,5 @@ bool tm_blob_parse(TmBlob *blob, GError **error);
 /* Fills in `metadata` or `metadata_problem`. Fails only if the file cannot be read. */
 bool tm_blob_parse_metadata(TmBlob *blob, GError **error);
 
-/* Makes these blobs durable. Releases the lock meanwhile. */
-bool tm_blobs_sync(TmVfs *vfs, TmBlob *const *blobs, size_t count, GError **error);
+/* Makes these blobs durable. Releases `lock` meanwhile. */
+bool tm_blobs_sync(TmBlob *const *blobs, size_t count, pthread_mutex_t *lock, GError **error);

@@ -66,6 +66,11 @@ bool tm_journal_append(TmJournal *journal, const GString *lines, GError **error)
     return tm_fail_errno(error, "cannot write the journal");
 }
 
+bool tm_journal_sync(const TmJournal *journal, GError **error)
+{
+    return fsync(journal->fd) == 0 || tm_fail_errno(error, "cannot sync the journal");
+}
+
 bool tm_journal_read(TmJournal *journal, TmLineVisit *visit, void *data, bool *damaged, GError **error)
 {
     g_autoptr(GString) pending = g_string_new(NULL);

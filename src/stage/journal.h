@@ -21,6 +21,8 @@ GStrv tm_line_parse(const char *line, size_t length);
 /* Appends finished lines. After a failure the journal is as it was. */
 bool tm_journal_append(TmJournal *journal, const GString *lines, GError **error);
 
+bool tm_journal_sync(const TmJournal *journal, GError **error);
+
 typedef bool TmLineVisit(GStrv fields, void *data, GError **error);
 
 /* Visits the lines before the first damaged one, and sets `end` behind them. */

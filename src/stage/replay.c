@@ -1,9 +1,5 @@
 #include "stage/replay.h"
 
-#include "format/metadata.h"
-#include "stage/blob.h"
-#include "stage/record.h"
-
 #include <inttypes.h>
 #include <string.h>
 
@@ -76,141 +72,66 @@ bool tm_replay_survey(TmJournal *journal, uint64_t stamp, TmSurvey *survey, GErr
 }
 
 typedef struct {
-    TmVfs *vfs;
-    GHashTable *blobs;
-} Player;
+    TmBlobs *blobs;
+    GHashTable *named;
+    const TmPlayer *player;
+} Replay;
 
-/* Where a path leads: a folder that exists, and a name in it. */
-typedef struct {
-    TmNode *parent;
-    const char *name;
-    TmNode *node; /* NULL if the name is free */
-} Place;
-
-/* Cuts `path` up. */
-static bool resolve(const TmVfs *vfs, char *path, Place *place)
+static bool find_blob(const Replay *replay, const char *field, TmBlob **blob)
 {
-    *place = (Place){.parent = tm_node_get(vfs, TM_ROOT)};
-    for (char *slash; (slash = strchr(path, '/')); path = slash + 1) {
-        *slash = '\0';
-        place->parent = tm_node_child(vfs, place->parent, path);
-        if (!place->parent || !place->parent->folder)
-            return false;
-    }
-    place->name = path;
-    place->node = tm_node_child(vfs, place->parent, path);
-    return *path && strcmp(path, ".") != 0 && strcmp(path, "..") != 0;
-}
-
-static bool find_blob(const Player *player, const char *file_name, TmBlob **blob)
-{
-    *blob = file_name ? g_hash_table_lookup(player->blobs, file_name) : NULL;
-    if (file_name && !*blob && (*blob = tm_blob_adopt(player->vfs, file_name)))
-        g_hash_table_insert(player->blobs, (char *)tm_blob_file_name(*blob), *blob);
+    const char *file_name = optional(field);
+    *blob = file_name ? g_hash_table_lookup(replay->named, file_name) : NULL;
+    if (file_name && !*blob && (*blob = tm_blob_adopt(replay->blobs, file_name)))
+        g_hash_table_insert(replay->named, (char *)tm_blob_file_name(*blob), *blob);
     return !file_name || *blob;
 }
 
-static bool find_origin(const TmVfs *vfs, const char *name, const TmTensor **origin)
-{
-    if (name && strcmp(name, TM_METADATA_KEY) == 0 && vfs->metadata_origins->len > 0)
-        *origin = &g_array_index(vfs->metadata_origins, TmMetadataOrigin, 0).tensor;
-    else
-        *origin = name ? tm_checkpoint_find(vfs->source, name) : NULL;
-    return !name || *origin;
-}
-
-static bool read_state(const Player *player, char *const *fields, TmAttrs *attrs, TmContent *content)
+static bool play_state(const Replay *replay, char *from, char *path, char *const *fields)
 {
     uint64_t n[ATTR_NUMBERS];
     if (!read_numbers(fields, n, ATTR_NUMBERS))
         return false;
-    *attrs = (TmAttrs){(mode_t)n[0],
-                       (uid_t)n[1],
-                       (gid_t)n[2],
-                       {(time_t)n[3], (long)(n[4] % NANOSECONDS)},
-                       {(time_t)n[5], (long)(n[6] % NANOSECONDS)},
-                       {(time_t)n[7], (long)(n[8] % NANOSECONDS)}};
     fields += ATTR_NUMBERS;
-    *content =
-        (TmContent){.replaces = optional(fields[3]) ? tm_dtype_resolve(optional(fields[3]), NULL) : NULL};
-    if (!find_origin(player->vfs, optional(fields[0]), &content->origin) ||
-        !find_blob(player, optional(fields[1]), &content->blob) ||
-        !find_blob(player, optional(fields[2]), &content->spare))
+    TmState state = {
+        .attrs = {(mode_t)n[0],
+                  (uid_t)n[1],
+                  (gid_t)n[2],
+                  {(time_t)n[3], (long)(n[4] % NANOSECONDS)},
+                  {(time_t)n[5], (long)(n[6] % NANOSECONDS)},
+                  {(time_t)n[7], (long)(n[8] % NANOSECONDS)}},
+        .origin = optional(fields[0]),
+        .replaces = optional(fields[3]) ? tm_dtype_resolve(optional(fields[3]), NULL) : NULL,
+    };
+    if (!find_blob(replay, fields[1], &state.blob) || !find_blob(replay, fields[2], &state.spare))
         return false;
-    if (content->blob)
-        content->blob->damaged = strcmp(fields[4], "0") != 0;
-    bool filled = content->origin || content->blob;
-    return S_ISREG(attrs->mode) ? filled : S_ISDIR(attrs->mode) && !filled && !content->spare;
-}
-
-static bool removable(const TmNode *node)
-{
-    return !node->folder || !node->detail->first_child;
-}
-
-static bool play_state(const Player *player, char *from, char *path, char *const *state)
-{
-    TmVfs *vfs = player->vfs;
-    TmAttrs attrs;
-    TmContent content;
-    Place to = {.node = tm_node_get(vfs, TM_ROOT)};
-    if (!read_state(player, state, &attrs, &content) || ((from || *path) && !resolve(vfs, path, &to)))
-        return false;
-    if (from) {
-        Place old;
-        if (!resolve(vfs, from, &old) || !old.node || old.node == to.node ||
-            tm_node_within(to.parent, old.node) || (to.node && !removable(to.node)))
-            return false;
-        if (to.node)
-            tm_node_remove(vfs, to.node);
-        tm_node_move(vfs, old.node, to.parent, to.name);
-        to.node = old.node;
-    } else if (!to.node) {
-        to.node = tm_node_add(vfs, to.parent, to.name, S_ISDIR(attrs.mode));
-    }
-    if (to.node->folder != S_ISDIR(attrs.mode))
-        return false;
-    tm_node_set_content(vfs, to.node, content);
-    to.node->detail->attrs = attrs;
-    return true;
-}
-
-static void play_clear(TmVfs *vfs)
-{
-    TmNode *root = tm_node_get(vfs, TM_ROOT);
-    for (TmNode *node = root; root->detail->first_child;) {
-        while (!removable(node))
-            node = node->detail->first_child;
-        TmNode *parent = node->parent;
-        tm_node_remove(vfs, node);
-        node = parent;
-    }
+    if (state.blob)
+        state.blob->damaged = strcmp(fields[4], "0") != 0;
+    bool filled = state.origin || state.blob;
+    return (S_ISREG(state.attrs.mode) ? filled : S_ISDIR(state.attrs.mode) && !filled && !state.spare) &&
+           replay->player->put(replay->player->data, from, path, &state);
 }
 
 static bool play_line(GStrv fields, void *data, GError **error)
 {
     static const char *const without_effect[] = {TM_WORK_MAGIC, "base", "publish", "synced", NULL};
-    const Player *player = data;
+    const Replay *replay = data;
+    const TmPlayer *player = replay->player;
     bool ok = true;
-    Place place;
     if (is_record(fields, "put", 1 + STATE_FIELDS))
-        ok = play_state(player, NULL, fields[1], fields + 2);
+        ok = play_state(replay, NULL, fields[1], fields + 2);
     else if (is_record(fields, "move", 2 + STATE_FIELDS))
-        ok = play_state(player, fields[1], fields[2], fields + 3);
+        ok = play_state(replay, fields[1], fields[2], fields + 3);
+    else if (is_record(fields, "remove", 1))
+        ok = player->remove(player->data, fields[1]);
     else if (is_record(fields, "clear", 0))
-        play_clear(player->vfs);
-    else if (!is_record(fields, "remove", 1))
-        ok = g_strv_contains(without_effect, fields[0]);
-    else if (resolve(player->vfs, fields[1], &place) && place.node && removable(place.node))
-        tm_node_remove(player->vfs, place.node);
+        player->clear(player->data);
     else
-        ok = false;
+        ok = g_strv_contains(without_effect, fields[0]);
     return ok || tm_fail(error, EINVAL, "a '%.20s' record of its journal does not fit the source", fields[0]);
 }
 
-bool tm_replay(TmVfs *vfs, TmJournal *journal, GHashTable *blobs, GError **error)
+bool tm_replay(TmJournal *journal, TmBlobs *blobs, GHashTable *named, const TmPlayer *player, GError **error)
 {
-    Player player = {vfs, blobs};
     bool damaged = false;
-    return tm_journal_read(journal, play_line, &player, &damaged, error);
+    return tm_journal_read(journal, play_line, &(Replay){blobs, named, player}, &damaged, error);
 }

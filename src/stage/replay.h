@@ -1,9 +1,9 @@
 /* Reading the journal's records back. */
 #pragma once
 
-#include "vfs/tree.h"
+#include "stage/record.h"
 
-/* What a journal says, apart from the tree. */
+/* What a journal says, apart from its changes. */
 typedef struct {
     TmBase base;
     bool has_changes;
@@ -13,9 +13,16 @@ typedef struct {
     bool unsynced;  /* the last publish did not sync the blobs */
 } TmSurvey;
 
-/* `stamp` is the output's. Needs no tree. */
+/* `stamp` is the output's. */
 bool tm_replay_survey(TmJournal *journal, uint64_t stamp, TmSurvey *survey, GError **error);
 
-/* Applies the records to the source's tree. `blobs` gets a reference to each blob that they name,
- * by file name. No blob's file is looked at. */
-bool tm_replay(TmVfs *vfs, TmJournal *journal, GHashTable *blobs, GError **error);
+/* Takes the changes in turn. Each function returns false if its record does not fit. */
+typedef struct {
+    bool (*put)(void *data, char *from, char *path, const TmState *state);
+    bool (*remove)(void *data, char *path);
+    void (*clear)(void *data);
+    void *data;
+} TmPlayer;
+
+/* `named` gets a reference to each blob that the records name, by file name. No blob's file is looked at. */
+bool tm_replay(TmJournal *journal, TmBlobs *blobs, GHashTable *named, const TmPlayer *player, GError **error);

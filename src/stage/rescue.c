@@ -3,9 +3,9 @@
 #include <fcntl.h>
 #include <string.h>
 
-char *tm_rescue_folder(const TmVfs *vfs)
+char *tm_rescue_folder(const char *output)
 {
-    return g_strconcat(tm_output_path(vfs->output), ".left-out", NULL);
+    return g_strconcat(output, ".left-out", NULL);
 }
 
 /* Appends `name` to `path`, with a number if an earlier rescue has it. A folder may be shared. */
@@ -24,9 +24,9 @@ static bool append_free_name(GString *path, const char *name, bool folder, GErro
     return !folder || tm_sync_parent(path->str, error);
 }
 
-bool tm_rescue(const TmVfs *vfs, const char *file, const char *path, GError **error)
+bool tm_rescue(const char *output, const char *file, const char *path, GError **error)
 {
-    g_autofree char *root = tm_rescue_folder(vfs);
+    g_autofree char *root = tm_rescue_folder(output);
     g_autofree char *root_name = g_path_get_basename(root);
     g_autoptr(GString) target = g_string_new_len(root, (gssize)(strlen(root) - strlen(root_name)));
     if (!append_free_name(target, root_name, true, error))

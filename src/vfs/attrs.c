@@ -1,9 +1,8 @@
 /* Attributes: stat, chmod and their kin, extended attributes and statfs. */
 #include "format/text.h"
-#include "stage/blob.h"
-#include "stage/record.h"
 #include "vfs/content.h"
-#include "vfs/handle.h"
+#include "vfs/recorder.h"
+#include "vfs/write.h"
 
 #include <limits.h>
 #include <string.h>
@@ -15,9 +14,9 @@ enum { BLOCK = 4096 };
 int tm_vfs_getattr(TmVfs *vfs, TmIno ino, struct stat *st)
 {
     TM_LOCKED(vfs);
-    const TmNode *node = tm_node_get(vfs, ino);
+    const TmNode *node = tm_node_get(vfs->tree, ino);
     if (node)
-        tm_node_stat(vfs, node, st);
+        tm_node_stat(vfs->tree, node, st);
     return node ? 0 : ESTALE;
 }
 
@@ -31,7 +30,7 @@ static int set_attrs(TmVfs *vfs, TmNode *node, unsigned fields, const struct sta
     int failure = tm_begin_change(vfs, node);
     if (failure)
         return failure;
-    TmAttrs attrs = tm_node_attrs(vfs, node);
+    TmAttrs attrs = tm_node_attrs(vfs->tree, node);
     if (fields & TM_SET_MODE)
         attrs.mode = (attrs.mode & S_IFMT) | (st->st_mode & ALLPERMS);
     if (fields & TM_SET_UID)
@@ -44,22 +43,23 @@ static int set_attrs(TmVfs *vfs, TmNode *node, unsigned fields, const struct sta
         attrs.mtime = given_time(st->st_mtim);
     attrs.ctime = tm_now();
     g_autoptr(GError) error = NULL;
-    if (!tm_record_node(vfs, node, attrs, tm_node_content(node), &error))
+    if (!tm_recorder_node(vfs, node, attrs, tm_node_content(node), &error))
         return tm_node_failure(vfs, node, error);
-    tm_node_detail(vfs, node)->attrs = attrs;
+    tm_node_detail(vfs->tree, node)->attrs = attrs;
     return 0;
 }
 
 int tm_vfs_setattr(TmVfs *vfs, TmIno ino, TmHandle *handle, unsigned fields, struct stat *st)
 {
+    TM_REAPING(vfs);
     TM_LOCKED(vfs);
-    TmNode *node = tm_node_get(vfs, ino);
+    TmNode *node = tm_node_get(vfs->tree, ino);
     if (!node)
         return ESTALE;
     int failure = fields & TM_SET_SIZE ? tm_truncate(vfs, node, handle, (uint64_t)st->st_size) : 0;
     if (!failure && (fields & ~(unsigned)TM_SET_SIZE))
         failure = set_attrs(vfs, node, fields, st);
-    tm_node_stat(vfs, node, st);
+    tm_node_stat(vfs->tree, node, st);
     return failure;
 }
 
@@ -76,13 +76,14 @@ static GPtrArray *describe(const TmVfs *vfs, const TmNode *node)
     TmContent content = tm_node_content(node);
     if (tm_role_of(node) != TM_ROLE_TENSOR || tm_judge(content, TM_ROLE_TENSOR, NULL) != TM_VERDICT_GOOD)
         return pairs;
-    const TmTensor *tensor = content.blob ? &content.blob->npy.tensor : content.origin;
+    const TmTensor *tensor =
+        content.blob ? &content.blob->npy.tensor : tm_origin_tensor(vfs->origins, content.origin);
     const TmDtype *type =
         content.blob ? tm_npy_type(&content.blob->npy, content.replaces, NULL) : tensor->dtype;
     g_autofree char *path = tm_node_path(node, NULL);
     char *name =
-        vfs->output
-            ? tm_names_from_path(&vfs->names, path, NULL)
+        vfs->stage
+            ? tm_names_from_path(tm_tree_names(vfs->tree), path, NULL)
             : g_strdup(tensor->name + strlen(tm_checkpoint_shard_of(vfs->source, tensor)->component->prefix));
     if (name)
         add_attribute(pairs, "name", name);
@@ -101,7 +102,7 @@ int tm_vfs_xattr(TmVfs *vfs, TmIno ino, const char *name, GString *out)
     if (name && !g_str_has_prefix(name, "user."))
         return EOPNOTSUPP;
     TM_LOCKED(vfs);
-    const TmNode *node = tm_node_get(vfs, ino);
+    const TmNode *node = tm_node_get(vfs->tree, ino);
     if (!node)
         return ESTALE;
     g_autoptr(GPtrArray) pairs = describe(vfs, node);
@@ -123,7 +124,7 @@ int tm_vfs_statfs(TmVfs *vfs, struct statvfs *st)
     *st = (struct statvfs){.f_bsize = BLOCK, .f_frsize = BLOCK, .f_files = vfs->source->tensors->len};
     for (guint i = 0; i < vfs->source->shards->len; i++)
         st->f_blocks += (tm_file_size(tm_checkpoint_file(vfs->source, i)) + BLOCK - 1) / BLOCK;
-    if (vfs->output && statvfs(tm_output_workdir(vfs->output)->path, st) != 0)
+    if (vfs->stage && statvfs(tm_blobs_folder(tm_stage_blobs(vfs->stage)), st) != 0)
         return errno;
     st->f_namemax = NAME_MAX;
     return 0;

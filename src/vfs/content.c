@@ -1,8 +1,6 @@
 #include "vfs/content.h"
 
 #include "format/metadata.h"
-#include "stage/blob.h"
-#include "stage/record.h"
 
 #include <string.h>
 
@@ -48,7 +46,7 @@ TmVerdict tm_judge(TmContent content, TmRole role, GError **why)
         return TM_VERDICT_UNFINISHED;
     }
     if (!content.blob) {
-        if (content.origin && (content.origin->dtype != NULL) == (role == TM_ROLE_TENSOR))
+        if (content.origin.kind == (role == TM_ROLE_TENSOR ? TM_ORIGIN_TENSOR : TM_ORIGIN_METADATA))
             return TM_VERDICT_GOOD;
         tm_set_error(why, EINVAL, role == TM_ROLE_TENSOR ? "not a .npy file" : "not JSON");
         return TM_VERDICT_REFUSED;
@@ -66,7 +64,7 @@ static const TmDtype *type_handed_on(const TmVfs *vfs, TmContent content)
 {
     const TmNpy *npy = &content.blob->npy;
     const TmDtype *type = tm_npy_type(npy, content.replaces, NULL);
-    if (npy->mark && !(vfs->config->cast.keep && content.replaces))
+    if (npy->mark && !(vfs->config.keep_types && content.replaces))
         return npy->mark;
     return content.replaces && content.replaces->kind == TM_KIND_FLOAT && tm_dtype_castable(type)
                ? content.replaces
@@ -76,7 +74,8 @@ static const TmDtype *type_handed_on(const TmVfs *vfs, TmContent content)
 bool tm_content_fallback(const TmVfs *vfs, TmContent old, TmRole role, bool trust, TmContent *fallback,
                          GError **error)
 {
-    *fallback = (TmContent){.replaces = !old.blob && old.origin ? old.origin->dtype : old.replaces};
+    const TmTensor *tensor = old.blob ? NULL : tm_origin_tensor(vfs->origins, old.origin);
+    *fallback = (TmContent){.replaces = tensor ? tensor->dtype : old.replaces};
     if (role == TM_ROLE_SCRATCH)
         return true;
     fallback->origin = old.origin;
@@ -105,91 +104,5 @@ void tm_content_drop_spare(TmVfs *vfs, TmNode *node)
         return;
     /* A resume takes a spare whose file is gone for none, so this needs no record. */
     content.spare = NULL;
-    tm_node_set_content(vfs, node, content);
-}
-
-static bool copy_content(const TmVfs *vfs, TmContent from, uint64_t size, int fd, GError **error)
-{
-    if (from.blob)
-        return tm_file_copy(from.blob->file, 0, size, fd, 0, error);
-    if (from.origin->dtype)
-        return tm_view_write(from.origin, &vfs->config->style, size, fd, NULL, error);
-    GBytes *text = ((const TmMetadataOrigin *)from.origin)->text;
-    return tm_pwrite(fd, g_bytes_get_data(text, NULL), size, 0) || tm_fail_errno(error, "cannot write");
-}
-
-static bool fill_blob(TmVfs *vfs, TmContent from, TmBlob *blob, uint64_t size, GError **error)
-{
-    if (!tm_blob_use(blob, error))
-        return false;
-    int fd = blob->fd;
-    tm_blob_ref(from.blob);
-    tm_unlock(vfs);
-    bool ok = copy_content(vfs, from, size, fd, error);
-    tm_lock(vfs);
-    blob->size = size;
-    blob->damaged = from.blob && from.blob->damaged;
-    tm_blob_unref(vfs, from.blob);
-    tm_blob_done(vfs, blob);
-    return ok;
-}
-
-bool tm_content_restage(TmVfs *vfs, TmNode *node, uint64_t keep, bool trust, GError **error)
-{
-    TmBlob *blob = tm_blob_create(vfs, node->name, error);
-    if (!blob)
-        return false;
-    TmContent content = {0};
-    bool ok = (keep == 0 || fill_blob(vfs, tm_node_content(node), blob, keep, error)) &&
-              tm_content_fallback(vfs, tm_node_content(node), tm_role_of(node), trust, &content, error);
-    content.blob = blob;
-    ok = ok && tm_record_node(vfs, node, tm_node_attrs(vfs, node), content, error);
-    if (ok)
-        tm_node_set_content(vfs, node, content);
-    tm_blob_unref(vfs, blob);
-    return ok;
-}
-
-static void release_remembered_blob(TmVfs *vfs)
-{
-    TmContent *content = vfs->removed_blob ? g_hash_table_lookup(vfs->removed, vfs->removed_blob) : NULL;
-    if (content && content->spare) {
-        tm_blob_unref(vfs, g_steal_pointer(&content->spare));
-        /* The origin is older than what was removed, so it must not come back in its place. */
-        content->origin = NULL;
-    }
-    g_clear_pointer(&vfs->removed_blob, g_free);
-}
-
-void tm_removed_remember(TmVfs *vfs, const char *path, TmContent fallback)
-{
-    if (tm_blob_ref(fallback.spare) || g_strcmp0(path, vfs->removed_blob) == 0) {
-        release_remembered_blob(vfs);
-        vfs->removed_blob = g_strdup(path);
-    }
-    if (fallback.origin || fallback.spare || fallback.replaces)
-        g_hash_table_replace(vfs->removed, g_strdup(path), g_memdup2(&fallback, sizeof fallback));
-}
-
-TmContent tm_removed_recall(const TmVfs *vfs, const char *path)
-{
-    const TmContent *content = g_hash_table_lookup(vfs->removed, path);
-    return content ? *content : (TmContent){0};
-}
-
-void tm_removed_settle(TmVfs *vfs, const char *path)
-{
-    release_remembered_blob(vfs);
-    g_hash_table_remove(vfs->removed, path);
-}
-
-void tm_removed_forget(TmVfs *vfs, bool keep_types)
-{
-    release_remembered_blob(vfs);
-    if (!keep_types)
-        g_hash_table_remove_all(vfs->removed);
-    GHashTableIter iter;
-    gpointer content = NULL;
-    for (g_hash_table_iter_init(&iter, vfs->removed); g_hash_table_iter_next(&iter, NULL, &content);)
-        ((TmContent *)content)->origin = NULL;
+    tm_node_set_content(vfs->tree, node, content);
 }

@@ -1,7 +1,7 @@
 /* What a file's contents are worth to the archive, and what stands in for them if they fail. */
 #pragma once
 
-#include "vfs/tree.h"
+#include "vfs/core.h"
 
 /* Follows from a file's name and place alone. */
 typedef enum { TM_ROLE_SCRATCH, TM_ROLE_TENSOR, TM_ROLE_METADATA } TmRole;
@@ -29,18 +29,3 @@ bool tm_content_fallback(const TmVfs *vfs, TmContent old, TmRole role, bool trus
 /* Lets the spare go if the blob is good and closed. A published or synced spare stays until the
  * blob is as safe. */
 void tm_content_drop_spare(TmVfs *vfs, TmNode *node);
-
-/* Gives the file a new blob with its first `keep` bytes. Releases the lock while it copies, so
- * the caller must have marked the node busy or closed the gate. */
-bool tm_content_restage(TmVfs *vfs, TmNode *node, uint64_t keep, bool trust, GError **error);
-
-/* mv, tar and editors take a file away before they write its successor. These remember what was
- * at a path, so that the successor still counts as an overwrite. */
-void tm_removed_remember(TmVfs *vfs, const char *path, TmContent fallback);
-TmContent tm_removed_recall(const TmVfs *vfs, const char *path);
-
-/* Call after any new name: it frees the disk space of a remembered blob. */
-void tm_removed_settle(TmVfs *vfs, const char *path);
-
-/* A publish makes removals final. With `keep_types` the types are still remembered. */
-void tm_removed_forget(TmVfs *vfs, bool keep_types);

@@ -1,99 +1,51 @@
 #include "vfs/core.h"
 
-#include "stage/record.h"
-#include "vfs/tree.h"
-
-#include <unistd.h>
-
-enum { KEPT_MESSAGES = 100 };
-
-void tm_lock(TmVfs *vfs)
+TmVfs *tm_vfs_new(const TmVfsConfig *config, const TmCheckpoint *source, TmStage *stage, TmLog *log)
 {
-    pthread_mutex_lock(&vfs->lock);
+    TmVfs *vfs = g_new(TmVfs, 1);
+    *vfs = (TmVfs){
+        .config = *config,
+        .source = source,
+        .origins = tm_origins_new(source, config->style),
+        .log = log,
+        .lock = PTHREAD_MUTEX_INITIALIZER,
+        .stage = stage,
+        .gate = tm_gate_new(&vfs->lock),
+        .handles = tm_handles_new(),
+        .removed = tm_removed_new(),
+    };
+    vfs->tree = tm_tree_new(vfs->origins, config->tree);
+    return vfs;
 }
 
-void tm_unlock(TmVfs *vfs)
+void tm_vfs_free(TmVfs *vfs)
 {
-    g_autoptr(GPtrArray) doomed = g_steal_pointer(&vfs->doomed);
-    pthread_mutex_unlock(&vfs->lock);
-    /* One that stays is swept with the work folder, or by the next resume. */
-    for (guint i = 0; doomed && i < doomed->len; i++)
-        (void)unlink(doomed->pdata[i]);
+    tm_handles_free(vfs->handles);
+    tm_removed_free(vfs->removed);
+    tm_tree_free(vfs->tree);
+    tm_origins_free(vfs->origins);
+    tm_gate_free(vfs->gate);
+    g_free((void *)vfs->aliases.tensors);
+    g_free(vfs);
 }
 
-static void add_message(TmVfs *vfs, char *message)
+void tm_reap(TmVfs *vfs)
 {
-    if (g_strcmp0(message, g_queue_peek_tail(&vfs->messages)) == 0) {
-        g_free(message);
-        return;
-    }
-    if (vfs->config->log)
-        vfs->config->log(message);
-    g_queue_push_tail(&vfs->messages, message);
-    if (vfs->messages.length > KEPT_MESSAGES)
-        g_free(g_queue_pop_head(&vfs->messages));
+    if (vfs->stage)
+        tm_blobs_reap(tm_stage_blobs(vfs->stage));
 }
 
-void tm_log(TmVfs *vfs, const char *format, ...)
+int tm_begin_change(TmVfs *vfs, TmNode *node)
 {
-    va_list args;
-    va_start(args, format);
-    add_message(vfs, g_strdup_vprintf(format, args));
-    va_end(args);
-}
-
-void tm_vfs_log(TmVfs *vfs, const char *format, ...)
-{
-    TM_LOCKED(vfs);
-    va_list args;
-    va_start(args, format);
-    add_message(vfs, g_strdup_vprintf(format, args));
-    va_end(args);
-}
-
-int tm_log_failure(TmVfs *vfs, const char *path, const GError *error)
-{
-    tm_log(vfs, "%s%s%s", path ? path : "", path ? ": " : "", error->message);
-    /* The caller would take these to be about its own file, and the kernel ENOSYS about the mount. */
-    return error->code == ENOENT || error->code == ENOSYS || error->code <= 0 ? EIO : error->code;
-}
-
-/* The unmount that the last publish was for has not happened, so the blobs matter again. */
-static bool catch_up_syncing(TmVfs *vfs, GError **error)
-{
-    if (syncfs(vfs->journal.fd) != 0)
-        return tm_fail_errno(error, "cannot sync %s", vfs->staged);
-    vfs->unsynced = !tm_record_synced(vfs, error);
-    return !vfs->unsynced;
-}
-
-int tm_begin_change(TmVfs *vfs, const TmNode *node)
-{
-    if (!vfs->output)
+    if (!vfs->stage)
         return EROFS;
-    while (vfs->gate || (node && node->detail && node->detail->busy))
-        pthread_cond_wait(&vfs->changed, &vfs->lock);
-    vfs->changes++;
-    vfs->changed_at = g_get_monotonic_time();
+    tm_gate_pass(vfs->gate, node ? &tm_node_detail(vfs->tree, node)->busy : NULL);
     g_autoptr(GError) error = NULL;
-    return !vfs->unsynced || catch_up_syncing(vfs, &error) ? 0 : tm_log_failure(vfs, NULL, error);
+    return tm_stage_catch_up(vfs->stage, &error) ? 0 : tm_log_failure(vfs->log, NULL, error);
 }
 
-void tm_close_gate(TmVfs *vfs)
+int tm_node_failure(TmVfs *vfs, const TmNode *node, const GError *error)
 {
-    vfs->gate = true;
-    while (vfs->busy)
-        pthread_cond_wait(&vfs->changed, &vfs->lock);
-}
-
-void tm_open_gate(TmVfs *vfs)
-{
-    vfs->gate = false;
-    pthread_cond_broadcast(&vfs->changed);
-}
-
-struct timespec tm_now(void)
-{
-    int64_t now = g_get_real_time();
-    return (struct timespec){.tv_sec = now / G_USEC_PER_SEC, .tv_nsec = now % G_USEC_PER_SEC * 1000};
+    g_autofree char *path = tm_node_path(node, NULL);
+    return tm_log_failure(vfs->log, path, error);
 }

@@ -1,22 +1,21 @@
 /* Operations on names: lookup, listing, make, remove and rename. */
 #include "format/text.h"
-#include "stage/blob.h"
-#include "stage/record.h"
 #include "vfs/content.h"
+#include "vfs/recorder.h"
 
 #include <limits.h>
 #include <string.h>
 
 static int find(const TmVfs *vfs, TmIno parent, const char *name, TmNode **folder, TmNode **node)
 {
-    *folder = tm_node_get(vfs, parent);
+    *folder = tm_node_get(vfs->tree, parent);
     if (!*folder || !tm_node_linked(*folder))
         return ENOENT;
     if (!(*folder)->folder)
         return ENOTDIR;
     if (strlen(name) > NAME_MAX)
         return ENAMETOOLONG;
-    *node = tm_node_child(vfs, *folder, name);
+    *node = tm_node_child(vfs->tree, *folder, name);
     return 0;
 }
 
@@ -29,16 +28,17 @@ int tm_vfs_lookup(TmVfs *vfs, TmIno parent, const char *name, struct stat *st)
     if (failure || !node)
         return failure ? failure : ENOENT;
     node->refs++;
-    tm_node_stat(vfs, node, st);
+    tm_node_stat(vfs->tree, node, st);
     return 0;
 }
 
 void tm_vfs_forget(TmVfs *vfs, TmIno ino, uint64_t count)
 {
+    TM_REAPING(vfs);
     TM_LOCKED(vfs);
-    TmNode *node = tm_node_get(vfs, ino);
+    TmNode *node = tm_node_get(vfs->tree, ino);
     if (node)
-        tm_node_unref(vfs, node, count);
+        tm_node_unref(vfs->tree, node, count);
 }
 
 static int by_natural_name(gconstpointer a, gconstpointer b)
@@ -80,12 +80,12 @@ int tm_vfs_list(TmVfs *vfs, TmHandle *handle, uint64_t offset, bool look_up, TmF
             return 0;
     }
     for (; offset - DOTS < handle->listing->len; offset++) {
-        TmNode *node = tm_node_get(vfs, g_array_index(handle->listing, uint32_t, offset - DOTS));
+        TmNode *node = tm_node_get(vfs->tree, g_array_index(handle->listing, uint32_t, offset - DOTS));
         if (!node || node->parent != folder)
             continue;
         struct stat st = {.st_ino = node->ino, .st_mode = node->folder ? S_IFDIR : S_IFREG};
         if (look_up)
-            tm_node_stat(vfs, node, &st);
+            tm_node_stat(vfs->tree, node, &st);
         if (!filler(node->name, &st, offset + 1, data))
             break;
         node->refs += look_up;
@@ -107,6 +107,7 @@ static int find_for_change(TmVfs *vfs, TmIno parent, const char *name, TmNode **
 int tm_vfs_make(TmVfs *vfs, TmIno parent, const char *name, mode_t mode, uid_t uid, gid_t gid,
                 struct stat *st)
 {
+    TM_REAPING(vfs);
     TM_LOCKED(vfs);
     TmNode *folder = NULL;
     TmNode *node = NULL;
@@ -122,20 +123,20 @@ int tm_vfs_make(TmVfs *vfs, TmIno parent, const char *name, mode_t mode, uid_t u
     TmAttrs attrs = {mode, uid, gid, now, now, now};
     TmContent content = {0};
     if (S_ISREG(mode)) {
-        content = tm_removed_recall(vfs, path);
-        content.blob = tm_blob_create(vfs, name, &error);
+        content = tm_removed_recall(vfs->removed, path);
+        content.blob = tm_blob_create(tm_stage_blobs(vfs->stage), name, &error);
     }
-    if (!error && tm_record_state(vfs, NULL, path, attrs, content, &error)) {
-        node = tm_node_add(vfs, folder, name, S_ISDIR(mode));
-        tm_node_set_content(vfs, node, content);
+    if (!error && tm_recorder_put(vfs, NULL, path, attrs, content, &error)) {
+        node = tm_node_add(vfs->tree, folder, name, S_ISDIR(mode));
+        tm_node_set_content(vfs->tree, node, content);
         node->detail->attrs = attrs;
         node->refs++;
         touch(folder);
-        tm_node_stat(vfs, node, st);
+        tm_node_stat(vfs->tree, node, st);
     }
-    tm_blob_unref(vfs, content.blob);
-    tm_removed_settle(vfs, path);
-    return error ? tm_log_failure(vfs, path, error) : 0;
+    tm_blob_unref(content.blob);
+    tm_removed_settle(vfs->removed, path);
+    return error ? tm_log_failure(vfs->log, path, error) : 0;
 }
 
 static int check_removable(const TmNode *node, bool folder)
@@ -152,6 +153,7 @@ static bool fallback_of(const TmVfs *vfs, const TmNode *node, TmContent *fallbac
 
 int tm_vfs_remove(TmVfs *vfs, TmIno parent, const char *name, bool folder)
 {
+    TM_REAPING(vfs);
     TM_LOCKED(vfs);
     TmNode *holder = NULL;
     TmNode *node = NULL;
@@ -163,13 +165,13 @@ int tm_vfs_remove(TmVfs *vfs, TmIno parent, const char *name, bool folder)
 
     g_autoptr(GError) error = NULL;
     g_autofree char *path = tm_node_path(node, NULL);
-    if (!tm_record_remove(vfs, path, &error))
-        return tm_log_failure(vfs, path, error);
+    if (!tm_recorder_remove(vfs, path, &error))
+        return tm_log_failure(vfs->log, path, error);
     /* A file that cannot be read must still be removable. */
     TmContent fallback = {0};
     if (tm_role_of(node) != TM_ROLE_SCRATCH && fallback_of(vfs, node, &fallback, NULL))
-        tm_removed_remember(vfs, path, fallback);
-    tm_node_remove(vfs, node);
+        tm_removed_remember(vfs->removed, path, fallback);
+    tm_node_remove(vfs->tree, node);
     touch(holder);
     return 0;
 }
@@ -185,10 +187,10 @@ typedef struct {
 /* The file's content in its new place, where it inherits from the file that was there. */
 static bool arrive(TmVfs *vfs, const Move *move, TmContent *content, GError **error)
 {
-    TmContent inherited = tm_removed_recall(vfs, move->path);
+    TmContent inherited = tm_removed_recall(vfs->removed, move->path);
     if (move->target && !fallback_of(vfs, move->target, &inherited, error))
         return false;
-    if (content->blob && (inherited.origin || inherited.spare || move->role != tm_role_of(move->node))) {
+    if (content->blob && (inherited.origin.kind || inherited.spare || move->role != tm_role_of(move->node))) {
         content->origin = inherited.origin;
         content->spare = inherited.spare;
     }
@@ -201,7 +203,7 @@ static bool arrive(TmVfs *vfs, const Move *move, TmContent *content, GError **er
         return tm_fail(error, why->code, "the rename was refused: %s", why->message);
     if (move->role != TM_ROLE_TENSOR)
         return true;
-    g_autofree char *name = tm_names_from_path(&vfs->names, move->path, error);
+    g_autofree char *name = tm_names_from_path(tm_tree_names(vfs->tree), move->path, error);
     return name != NULL;
 }
 
@@ -212,24 +214,24 @@ static bool move_node(TmVfs *vfs, const Move *move, const char *name, GError **e
     TmContent content = tm_node_content(node);
     TmContent left_behind = {0};
     bool set_aside = move->role == TM_ROLE_SCRATCH && tm_role_of(node) != TM_ROLE_SCRATCH;
-    TmAttrs attrs = tm_node_attrs(vfs, node);
+    TmAttrs attrs = tm_node_attrs(vfs->tree, node);
     attrs.ctime = tm_now();
     if ((!node->folder && !arrive(vfs, move, &content, error)) ||
         (set_aside && !fallback_of(vfs, node, &left_behind, error)) ||
-        !tm_record_state(vfs, from, move->path, attrs, content, error))
+        !tm_recorder_put(vfs, from, move->path, attrs, content, error))
         return false;
 
     if (set_aside)
-        tm_removed_remember(vfs, from, left_behind);
-    tm_node_set_content(vfs, node, content);
+        tm_removed_remember(vfs->removed, from, left_behind);
+    tm_node_set_content(vfs->tree, node, content);
     node->detail->attrs = attrs;
     if (move->role != TM_ROLE_SCRATCH)
-        tm_removed_settle(vfs, move->path);
+        tm_removed_settle(vfs->removed, move->path);
     touch(node->parent);
     touch(move->folder);
     if (move->target)
-        tm_node_remove(vfs, move->target);
-    tm_node_move(vfs, node, move->folder, name);
+        tm_node_remove(vfs->tree, move->target);
+    tm_node_move(vfs->tree, node, move->folder, name);
     tm_content_drop_spare(vfs, node);
     return true;
 }
@@ -237,6 +239,7 @@ static bool move_node(TmVfs *vfs, const Move *move, const char *name, GError **e
 int tm_vfs_rename(TmVfs *vfs, TmIno parent, const char *name, TmIno new_parent, const char *new_name,
                   bool replace)
 {
+    TM_REAPING(vfs);
     TM_LOCKED(vfs);
     TmNode *old_folder = NULL;
     Move move = {0};
@@ -258,5 +261,5 @@ int tm_vfs_rename(TmVfs *vfs, TmIno parent, const char *name, TmIno new_parent, 
     g_autoptr(GError) error = NULL;
     g_autofree char *path = move.path = tm_node_path(move.folder, new_name);
     move.role = move.node->folder ? TM_ROLE_SCRATCH : tm_role_at(move.folder, new_name);
-    return move_node(vfs, &move, new_name, &error) ? 0 : tm_log_failure(vfs, path, error);
+    return move_node(vfs, &move, new_name, &error) ? 0 : tm_log_failure(vfs->log, path, error);
 }

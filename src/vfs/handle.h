@@ -1,15 +1,36 @@
-/* What the operations on open files share. */
+/* A handle is an open file or folder. */
 #pragma once
 
 #include "vfs/tree.h"
 
-/* tm_blob_use, after which the handle also keeps the descriptor open for its next call. */
-bool tm_handle_use(TmVfs *vfs, TmHandle *handle, TmBlob *blob, GError **error);
+typedef struct TmHandle TmHandle;
 
-/* Sets the size of a file. `handle` may be NULL. */
-int tm_truncate(TmVfs *vfs, TmNode *node, TmHandle *handle, uint64_t size);
+struct TmHandle {
+    TmNode *node;
+    bool writes;
+    int error;       /* of the first failed write */
+    TmBlob *held;    /* whose descriptor it keeps open */
+    uint64_t found;  /* the number of the blob that was complete when it opened, or 0 */
+    uint64_t run;    /* how far it has written from the start without a gap */
+    GArray *listing; /* of a folder: inode numbers */
+};
 
-/* Logs the error under the node's path and returns its errno. */
-int tm_node_failure(TmVfs *vfs, const TmNode *node, const GError *error);
+/* All that are open. */
+typedef struct TmHandles TmHandles;
 
-void tm_handle_free(TmVfs *vfs, TmHandle *handle);
+TmHandles *tm_handles_new(void);
+
+/* Also frees those still open, as an unmount can swallow the last releases. Their nodes go with the tree. */
+void tm_handles_free(TmHandles *handles);
+
+unsigned tm_handles_writers(const TmHandles *handles);
+
+/* The nodes that are open for writing, as an array of TmIno. */
+GArray *tm_handles_written(const TmHandles *handles);
+
+/* The caller holds a reference to the node meanwhile. One that is written must have its detail. */
+TmHandle *tm_handle_open(TmHandles *handles, TmNode *node, bool writes);
+void tm_handle_close(TmHandles *handles, TmHandle *handle);
+
+/* tm_blob_use, after which the handle (or NULL) also keeps the descriptor open for its next call. */
+bool tm_handle_use(TmHandle *handle, TmBlob *blob, GError **error);

@@ -1,11 +1,90 @@
 #include "vfs/resume.h"
 
-#include "stage/blob.h"
-#include "stage/replay.h"
-#include "stage/rescue.h"
 #include "vfs/content.h"
 
-#include <unistd.h>
+#include <string.h>
+
+/* Where a path leads: a folder that exists, and a name in it. */
+typedef struct {
+    TmNode *parent;
+    const char *name;
+    TmNode *node; /* NULL if the name is free */
+} Place;
+
+/* Cuts `path` up. */
+static bool resolve(const TmVfs *vfs, char *path, Place *place)
+{
+    *place = (Place){.parent = tm_node_get(vfs->tree, TM_ROOT)};
+    for (char *slash; (slash = strchr(path, '/')); path = slash + 1) {
+        *slash = '\0';
+        place->parent = tm_node_child(vfs->tree, place->parent, path);
+        if (!place->parent || !place->parent->folder)
+            return false;
+    }
+    place->name = path;
+    place->node = tm_node_child(vfs->tree, place->parent, path);
+    return *path && strcmp(path, ".") != 0 && strcmp(path, "..") != 0;
+}
+
+static bool removable(const TmNode *node)
+{
+    return !node->folder || !node->detail->first_child;
+}
+
+static bool play_put(void *data, char *from, char *path, const TmState *state)
+{
+    TmVfs *vfs = data;
+    TmContent content = {tm_origin_find(vfs->origins, state->origin), state->blob, state->spare,
+                         state->replaces};
+    Place to = {.node = tm_node_get(vfs->tree, TM_ROOT)};
+    if ((state->origin && !content.origin.kind) || ((from || *path) && !resolve(vfs, path, &to)))
+        return false;
+    if (from) {
+        Place old;
+        if (!resolve(vfs, from, &old) || !old.node || old.node == to.node ||
+            tm_node_within(to.parent, old.node) || (to.node && !removable(to.node)))
+            return false;
+        if (to.node)
+            tm_node_remove(vfs->tree, to.node);
+        tm_node_move(vfs->tree, old.node, to.parent, to.name);
+        to.node = old.node;
+    } else if (!to.node) {
+        to.node = tm_node_add(vfs->tree, to.parent, to.name, S_ISDIR(state->attrs.mode));
+    }
+    if (to.node->folder != S_ISDIR(state->attrs.mode))
+        return false;
+    tm_node_set_content(vfs->tree, to.node, content);
+    to.node->detail->attrs = state->attrs;
+    return true;
+}
+
+static bool play_remove(void *data, char *path)
+{
+    TmVfs *vfs = data;
+    Place place;
+    if (!resolve(vfs, path, &place) || !place.node || !removable(place.node))
+        return false;
+    tm_node_remove(vfs->tree, place.node);
+    return true;
+}
+
+static void play_clear(void *data)
+{
+    TmVfs *vfs = data;
+    TmNode *root = tm_node_get(vfs->tree, TM_ROOT);
+    for (TmNode *node = root; root->detail->first_child;) {
+        while (!removable(node))
+            node = node->detail->first_child;
+        TmNode *parent = node->parent;
+        tm_node_remove(vfs->tree, node);
+        node = parent;
+    }
+}
+
+bool tm_resume_tree(TmVfs *vfs, TmJournal *journal, TmBlobs *blobs, GHashTable *named, GError **error)
+{
+    return tm_replay(journal, blobs, named, &(TmPlayer){play_put, play_remove, play_clear, vfs}, error);
+}
 
 /* Takes the size from the file. *exists is false if a power cut or a clean-up took it. */
 static bool measure(TmBlob *blob, struct stat *st, bool *exists, GError **error)
@@ -16,7 +95,7 @@ static bool measure(TmBlob *blob, struct stat *st, bool *exists, GError **error)
     return *exists || errno == ENOENT || tm_fail_errno(error, "%s", tm_file_path(blob->file));
 }
 
-static bool restore_file(TmVfs *vfs, TmNode *node, GError **error)
+static bool restore_file(TmVfs *vfs, TmNode *node, bool published, GError **error)
 {
     TmContent content = tm_node_content(node);
     struct stat st;
@@ -25,7 +104,7 @@ static bool restore_file(TmVfs *vfs, TmNode *node, GError **error)
         return false;
     if (!exists) {
         content.spare = NULL;
-        tm_node_set_content(vfs, node, content);
+        tm_node_set_content(vfs->tree, node, content);
     }
     if (!content.blob)
         return true;
@@ -33,7 +112,7 @@ static bool restore_file(TmVfs *vfs, TmNode *node, GError **error)
         return false;
     if (!exists) {
         g_autofree char *path = tm_node_path(node, NULL);
-        tm_log(vfs, "%s: its staged file is gone, so it is empty", path);
+        tm_log(vfs->log, "%s: its staged file is gone, so it is empty", path);
         return tm_write_file(tm_file_path(content.blob->file), "", 0, error);
     }
     /* Writes leave no record. */
@@ -42,53 +121,19 @@ static bool restore_file(TmVfs *vfs, TmNode *node, GError **error)
         (st.st_mtim.tv_sec == attrs->ctime.tv_sec && st.st_mtim.tv_nsec > attrs->ctime.tv_nsec))
         attrs->mtime = attrs->ctime = st.st_mtim;
     /* The output may hold it, and then a failed edit must not cost it. */
-    content.blob->sealed = vfs->has_published && tm_judge(content, tm_role_of(node), NULL) == TM_VERDICT_GOOD;
+    content.blob->sealed = published && tm_judge(content, tm_role_of(node), NULL) == TM_VERDICT_GOOD;
     return true;
 }
 
-/* A file that no record names is the start of a call that never returned, unless records were lost. */
-static bool sweep(TmVfs *vfs, GHashTable *blobs, bool damaged, GError **error)
+bool tm_resume(TmVfs *vfs, const TmSurvey *survey, GError **error)
 {
-    g_autoptr(GPtrArray) names = tm_list_folder(vfs->staged, error);
-    for (guint i = 0; names && i < names->len; i++) {
-        const char *name = names->pdata[i];
-        if (g_hash_table_contains(blobs, name))
-            continue;
-        g_autofree char *path = g_build_filename(vfs->staged, name, NULL);
-        if (!(damaged ? tm_rescue(vfs, path, name, error) : tm_remove_all(path, error)))
-            return false;
-        g_autofree char *folder = tm_rescue_folder(vfs);
-        if (damaged)
-            tm_log(vfs, "the journal lost its end, and with it the name of %s, which is kept in %s/", name,
-                   folder);
-    }
-    return names != NULL;
-}
-
-static bool restore(TmVfs *vfs, GHashTable *blobs, bool damaged, GError **error)
-{
-    if (!tm_replay(vfs, &vfs->journal, blobs, error))
+    g_autoptr(GHashTable) named =
+        g_hash_table_new_full(g_str_hash, g_str_equal, NULL, (GDestroyNotify)tm_blob_unref);
+    if (!tm_resume_tree(vfs, tm_stage_journal(vfs->stage), tm_stage_blobs(vfs->stage), named, error))
         return false;
-    for (TmNode *node = tm_node_get(vfs, TM_ROOT); node; node = tm_node_next(node))
-        if (!restore_file(vfs, node, error))
+    for (TmNode *node = tm_node_get(vfs->tree, TM_ROOT); node; node = tm_node_next(node))
+        if (!restore_file(vfs, node, survey->published, error))
             return false;
-    return sweep(vfs, blobs, damaged, error) && (ftruncate(vfs->journal.fd, (off_t)vfs->journal.end) == 0 ||
-                                                 tm_fail_errno(error, "cannot repair the journal"));
-}
-
-bool tm_resume(TmVfs *vfs, bool damaged, GError **error)
-{
-    g_autoptr(GHashTable) blobs = g_hash_table_new(g_str_hash, g_str_equal);
-    bool ok = restore(vfs, blobs, damaged, error);
-    g_autoptr(GList) named = g_hash_table_get_values(blobs);
-    for (GList *blob = named; blob; blob = blob->next)
-        tm_blob_unref(vfs, blob->data);
-    if (!ok) {
-        g_clear_pointer(&vfs->doomed, g_ptr_array_unref);
-        return false;
-    }
-    vfs->changes++;
-    vfs->changed_at = g_get_monotonic_time();
-    tm_log(vfs, "resumed the changes of an earlier mount from %s", tm_output_workdir(vfs->output)->path);
-    return true;
+    tm_gate_pass(vfs->gate, NULL);
+    return tm_stage_sweep(vfs->stage, named, survey->damaged, vfs->log, error);
 }

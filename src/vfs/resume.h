@@ -3,5 +3,8 @@
 
 #include "vfs/core.h"
 
-/* Replays the journal and matches it with the staged files. `damaged` says that it lost its end. */
-bool tm_resume(TmVfs *vfs, bool damaged, GError **error);
+/* Applies a journal's changes to the source's tree. `named` is as for tm_replay. */
+bool tm_resume_tree(TmVfs *vfs, TmJournal *journal, TmBlobs *blobs, GHashTable *named, GError **error);
+
+/* Does that with the stage's journal, and matches the tree with the staged files. */
+bool tm_resume(TmVfs *vfs, const TmSurvey *survey, GError **error);

@@ -1,12 +1,20 @@
 #include "vfs/tree.h"
 
 #include "format/metadata.h"
-#include "stage/blob.h"
 
 #include <string.h>
 #include <unistd.h>
 
 enum { BLOCK = 4096, SECTOR = 512 };
+
+struct TmTree {
+    const TmOrigins *origins;
+    TmNames names;
+    TmArena arena;
+    TmAttrs defaults;
+    GPtrArray *nodes;    /* by inode number; NULL once gone */
+    GHashTable *entries; /* nodes, by parent and name */
+};
 
 static guint hash_entry(gconstpointer data)
 {
@@ -21,17 +29,17 @@ static gboolean same_entry(gconstpointer a, gconstpointer b)
     return x->parent == y->parent && strcmp(x->name, y->name) == 0;
 }
 
-TmNode *tm_node_get(const TmVfs *vfs, TmIno ino)
+TmNode *tm_node_get(const TmTree *tree, TmIno ino)
 {
-    return ino < vfs->nodes->len ? vfs->nodes->pdata[ino] : NULL;
+    return ino < tree->nodes->len ? tree->nodes->pdata[ino] : NULL;
 }
 
-TmNode *tm_node_child(const TmVfs *vfs, const TmNode *parent, const char *name)
+TmNode *tm_node_child(const TmTree *tree, const TmNode *parent, const char *name)
 {
-    return g_hash_table_lookup(vfs->entries, &(TmNode){.parent = (TmNode *)parent, .name = name});
+    return g_hash_table_lookup(tree->entries, &(TmNode){.parent = (TmNode *)parent, .name = name});
 }
 
-static void attach(TmVfs *vfs, TmNode *node, TmNode *parent)
+static void attach(TmTree *tree, TmNode *node, TmNode *parent)
 {
     TmDetail *folder = parent->detail;
     node->parent = parent;
@@ -42,13 +50,13 @@ static void attach(TmVfs *vfs, TmNode *node, TmNode *parent)
     folder->first_child = node;
     folder->subfolders += node->folder;
     g_clear_pointer(&folder->listing, g_array_unref);
-    g_hash_table_add(vfs->entries, node);
+    g_hash_table_add(tree->entries, node);
 }
 
-static void detach(TmVfs *vfs, TmNode *node)
+static void detach(TmTree *tree, TmNode *node)
 {
     TmDetail *folder = node->parent->detail;
-    g_hash_table_remove(vfs->entries, node);
+    g_hash_table_remove(tree->entries, node);
     *(node->previous ? &node->previous->next : &folder->first_child) = node->next;
     if (node->next)
         node->next->previous = node->previous;
@@ -57,40 +65,40 @@ static void detach(TmVfs *vfs, TmNode *node)
     node->parent = node->previous = node->next = NULL;
 }
 
-static TmNode *node_new(TmVfs *vfs, const char *name, bool folder)
+static TmNode *node_new(TmTree *tree, const char *name, bool folder)
 {
     TmNode *node = g_new(TmNode, 1);
-    *node = (TmNode){.name = name, .ino = vfs->nodes->len, .refs = 1, .folder = folder};
-    g_ptr_array_add(vfs->nodes, node);
+    *node = (TmNode){.name = name, .ino = tree->nodes->len, .refs = 1, .folder = folder};
+    g_ptr_array_add(tree->nodes, node);
     if (folder)
-        tm_node_detail(vfs, node);
+        tm_node_detail(tree, node);
     return node;
 }
 
-TmNode *tm_node_add(TmVfs *vfs, TmNode *parent, const char *name, bool folder)
+TmNode *tm_node_add(TmTree *tree, TmNode *parent, const char *name, bool folder)
 {
-    TmNode *node = node_new(vfs, g_strdup(name), folder);
+    TmNode *node = node_new(tree, g_strdup(name), folder);
     node->owns_name = true;
-    attach(vfs, node, parent);
+    attach(tree, node, parent);
     return node;
 }
 
-void tm_node_move(TmVfs *vfs, TmNode *node, TmNode *parent, const char *name)
+void tm_node_move(TmTree *tree, TmNode *node, TmNode *parent, const char *name)
 {
     char *copy = g_strdup(name);
-    detach(vfs, node);
+    detach(tree, node);
     if (node->owns_name)
         g_free((char *)node->name);
     node->name = copy;
     node->owns_name = true;
-    attach(vfs, node, parent);
+    attach(tree, node, parent);
 }
 
-static void node_free(TmVfs *vfs, TmNode *node)
+static void node_free(TmTree *tree, TmNode *node)
 {
-    vfs->nodes->pdata[node->ino] = NULL;
+    tree->nodes->pdata[node->ino] = NULL;
     if (node->detail) {
-        tm_node_set_content(vfs, node, (TmContent){0});
+        tm_node_set_content(tree, node, (TmContent){0});
         g_clear_pointer(&node->detail->listing, g_array_unref);
         g_free(node->detail->refusal);
         g_free(node->detail);
@@ -100,17 +108,17 @@ static void node_free(TmVfs *vfs, TmNode *node)
     g_free(node);
 }
 
-void tm_node_unref(TmVfs *vfs, TmNode *node, uint64_t count)
+void tm_node_unref(TmTree *tree, TmNode *node, uint64_t count)
 {
     node->refs -= MIN(count, node->refs - tm_node_linked(node));
     if (node->refs == 0)
-        node_free(vfs, node);
+        node_free(tree, node);
 }
 
-void tm_node_remove(TmVfs *vfs, TmNode *node)
+void tm_node_remove(TmTree *tree, TmNode *node)
 {
-    detach(vfs, node);
-    tm_node_unref(vfs, node, 1);
+    detach(tree, node);
+    tm_node_unref(tree, node, 1);
 }
 
 bool tm_node_within(const TmNode *node, const TmNode *folder)
@@ -140,21 +148,22 @@ char *tm_node_path(const TmNode *node, const char *name)
     return g_string_free(path, FALSE);
 }
 
-TmAttrs tm_node_attrs(const TmVfs *vfs, const TmNode *node)
+TmAttrs tm_node_attrs(const TmTree *tree, const TmNode *node)
 {
     if (node->detail)
         return node->detail->attrs;
-    TmAttrs attrs = vfs->defaults;
+    TmAttrs attrs = tree->defaults;
     attrs.mode = node->folder ? S_IFDIR | 0755 : S_IFREG | 0644;
-    if (node->origin && node->origin->file)
-        attrs.atime = attrs.mtime = attrs.ctime = tm_file_mtime(node->origin->file);
+    const TmTensor *tensor = tm_origin_tensor(tree->origins, node->origin);
+    if (tensor)
+        attrs.atime = attrs.mtime = attrs.ctime = tm_file_mtime(tensor->file);
     return attrs;
 }
 
-TmDetail *tm_node_detail(TmVfs *vfs, TmNode *node)
+TmDetail *tm_node_detail(TmTree *tree, TmNode *node)
 {
     if (!node->detail) {
-        TmAttrs attrs = tm_node_attrs(vfs, node);
+        TmAttrs attrs = tm_node_attrs(tree, node);
         node->detail = g_new(TmDetail, 1);
         *node->detail = (TmDetail){.attrs = attrs};
     }
@@ -169,9 +178,9 @@ TmContent tm_node_content(const TmNode *node)
     return (TmContent){node->origin, detail->blob, detail->spare, detail->replaces};
 }
 
-void tm_node_set_content(TmVfs *vfs, TmNode *node, TmContent content)
+void tm_node_set_content(TmTree *tree, TmNode *node, TmContent content)
 {
-    TmDetail *detail = tm_node_detail(vfs, node);
+    TmDetail *detail = tm_node_detail(tree, node);
     TmContent old = tm_node_content(node);
     node->origin = content.origin;
     detail->blob = tm_blob_ref(content.blob);
@@ -180,23 +189,21 @@ void tm_node_set_content(TmVfs *vfs, TmNode *node, TmContent content)
     /* A handle on the file that it came from may still be open. */
     if (content.spare)
         content.spare->sealed = true;
-    tm_blob_unref(vfs, old.blob);
-    tm_blob_unref(vfs, old.spare);
+    tm_blob_unref(old.blob);
+    tm_blob_unref(old.spare);
 }
 
-uint64_t tm_node_size(const TmVfs *vfs, const TmNode *node)
+uint64_t tm_node_size(const TmTree *tree, const TmNode *node)
 {
     if (node->detail && node->detail->blob)
         return node->detail->blob->size;
-    if (!node->origin)
-        return 0;
-    return node->origin->dtype ? tm_view_size(node->origin, &vfs->config->style) : node->origin->size;
+    return tm_origin_size(tree->origins, node->origin);
 }
 
-void tm_node_stat(const TmVfs *vfs, const TmNode *node, struct stat *st)
+void tm_node_stat(const TmTree *tree, const TmNode *node, struct stat *st)
 {
-    TmAttrs attrs = tm_node_attrs(vfs, node);
-    uint64_t size = tm_node_size(vfs, node);
+    TmAttrs attrs = tm_node_attrs(tree, node);
+    uint64_t size = tm_node_size(tree, node);
     nlink_t links = node->folder ? 2 + node->detail->subfolders : 1;
     *st = (struct stat){
         .st_ino = node->ino,
@@ -214,68 +221,64 @@ void tm_node_stat(const TmVfs *vfs, const TmNode *node, struct stat *st)
 }
 
 /* Adds a file of the source, and the folders on its way. Cuts `path` up. */
-static void add_origin(TmVfs *vfs, char *path, const TmTensor *origin)
+static void add_origin(TmTree *tree, char *path, TmOrigin origin)
 {
-    TmNode *parent = tm_node_get(vfs, TM_ROOT);
+    TmNode *parent = tm_node_get(tree, TM_ROOT);
     for (char *slash; (slash = strchr(path, '/')); path = slash + 1) {
         *slash = '\0';
-        TmNode *folder = tm_node_child(vfs, parent, path);
-        parent = folder && folder->folder ? folder : tm_node_add(vfs, parent, path, true);
+        TmNode *folder = tm_node_child(tree, parent, path);
+        parent = folder && folder->folder ? folder : tm_node_add(tree, parent, path, true);
     }
-    TmNode *node = node_new(vfs, tm_arena_copy(&vfs->arena, path, strlen(path) + 1), false);
+    TmNode *node = node_new(tree, tm_arena_copy(&tree->arena, path, strlen(path) + 1), false);
     node->origin = origin;
-    attach(vfs, node, parent);
+    attach(tree, node, parent);
 }
 
-static void add_metadata(TmVfs *vfs)
+static void add_metadata(TmTree *tree, const GPtrArray *components)
 {
-    const GPtrArray *components = vfs->source->components;
-    /* Nodes point into the array, so it must never move. */
-    vfs->metadata_origins = g_array_sized_new(FALSE, FALSE, sizeof(TmMetadataOrigin), components->len);
     for (guint i = 0; i < components->len; i++) {
         const TmComponent *component = components->pdata[i];
-        if (g_tree_nnodes(component->metadata) == 0)
-            continue;
-        TmMetadataOrigin origin = {.tensor.name = TM_METADATA_KEY,
-                                   .text = tm_metadata_format(component->metadata)};
-        origin.tensor.size = g_bytes_get_size(origin.text);
-        g_array_append_val(vfs->metadata_origins, origin);
         g_autofree char *path = g_strconcat(component->prefix, TM_METADATA_FILE, NULL);
-        add_origin(
-            vfs, path,
-            &g_array_index(vfs->metadata_origins, TmMetadataOrigin, vfs->metadata_origins->len - 1).tensor);
+        if (g_tree_nnodes(component->metadata) > 0)
+            add_origin(tree, path, tm_origin(TM_ORIGIN_METADATA, i));
     }
 }
 
-void tm_tree_build(TmVfs *vfs)
+TmTree *tm_tree_new(const TmOrigins *origins, bool split)
 {
-    const TmCheckpoint *source = vfs->source;
+    const TmCheckpoint *source = tm_origins_source(origins);
+    TmTree *tree = g_new0(TmTree, 1);
+    tree->origins = origins;
+    tm_names_init(&tree->names, split);
     struct timespec time = source->shards->len ? tm_file_mtime(tm_checkpoint_file(source, 0)) : tm_now();
-    vfs->defaults = (TmAttrs){.uid = getuid(), .gid = getgid(), .atime = time, .mtime = time, .ctime = time};
-    vfs->entries = g_hash_table_new(hash_entry, same_entry);
-    vfs->nodes = g_ptr_array_sized_new(source->tensors->len + 3);
-    g_ptr_array_add(vfs->nodes, NULL);
-    node_new(vfs, "", true);
+    tree->defaults = (TmAttrs){.uid = getuid(), .gid = getgid(), .atime = time, .mtime = time, .ctime = time};
+    tree->entries = g_hash_table_new(hash_entry, same_entry);
+    tree->nodes = g_ptr_array_sized_new(source->tensors->len + 3);
+    g_ptr_array_add(tree->nodes, NULL);
+    node_new(tree, "", true);
 
     g_autoptr(GString) path = g_string_new(NULL);
     for (guint i = 0; i < source->tensors->len; i++) {
-        tm_checkpoint_path(source, tm_checkpoint_tensor(source, i), &vfs->names, path);
-        add_origin(vfs, path->str, tm_checkpoint_tensor(source, i));
+        tm_checkpoint_path(source, tm_checkpoint_tensor(source, i), &tree->names, path);
+        add_origin(tree, path->str, tm_origin(TM_ORIGIN_TENSOR, i));
     }
-    add_metadata(vfs);
+    add_metadata(tree, source->components);
+    return tree;
 }
 
-void tm_tree_free(TmVfs *vfs)
+TmNames *tm_tree_names(TmTree *tree)
 {
-    if (!vfs->nodes)
-        return;
-    g_hash_table_unref(vfs->entries);
-    for (guint i = 0; i < vfs->nodes->len; i++)
-        if (vfs->nodes->pdata[i])
-            node_free(vfs, vfs->nodes->pdata[i]);
-    g_ptr_array_unref(vfs->nodes);
-    for (guint i = 0; i < vfs->metadata_origins->len; i++)
-        g_bytes_unref(g_array_index(vfs->metadata_origins, TmMetadataOrigin, i).text);
-    g_array_unref(vfs->metadata_origins);
-    tm_arena_clear(&vfs->arena);
+    return &tree->names;
+}
+
+void tm_tree_free(TmTree *tree)
+{
+    g_hash_table_unref(tree->entries);
+    for (guint i = 0; i < tree->nodes->len; i++)
+        if (tree->nodes->pdata[i])
+            node_free(tree, tree->nodes->pdata[i]);
+    g_ptr_array_unref(tree->nodes);
+    tm_arena_clear(&tree->arena);
+    tm_names_clear(&tree->names);
+    g_free(tree);
 }

@@ -1,7 +1,23 @@
-/* Nodes and their names. Nothing here touches the disk or the journal. */
+/* The tree: nodes and their names. Nothing here touches the disk or the journal. */
 #pragma once
 
-#include "vfs/core.h"
+#include "stage/record.h"
+#include "vfs/origin.h"
+
+enum { TM_ROOT = 1 };
+
+typedef uint64_t TmIno;
+typedef struct TmNode TmNode;
+typedef struct TmTree TmTree;
+
+/* What a file holds: its blob if it has one, or else its origin. Where the blob is no good, the
+ * archive gets the spare, or else the origin. */
+typedef struct {
+    TmOrigin origin;
+    TmBlob *blob;
+    TmBlob *spare;
+    const TmDtype *replaces;
+} TmContent;
 
 /* What an untouched tensor does without, so that half a million of them stay small. */
 typedef struct {
@@ -23,32 +39,35 @@ struct TmNode {
     TmNode *parent; /* NULL for the root and for a removed node */
     TmNode *previous;
     TmNode *next;
-    const TmTensor *origin;
     TmDetail *detail; /* folders always have it */
     uint64_t refs;    /* its name, lookups and handles */
     uint32_t ino;
+    TmOrigin origin;
     bool folder;
     bool owns_name;
     bool opened;
 };
 
-/* Builds the tree of the source. */
-void tm_tree_build(TmVfs *vfs);
-void tm_tree_free(TmVfs *vfs);
+/* The tree of a source. With `split`, as for --tree. */
+TmTree *tm_tree_new(const TmOrigins *origins, bool split);
+void tm_tree_free(TmTree *tree);
+
+/* How its paths spell tensor names. */
+TmNames *tm_tree_names(TmTree *tree);
 
 /* NULL if there is none. */
-TmNode *tm_node_get(const TmVfs *vfs, TmIno ino);
-TmNode *tm_node_child(const TmVfs *vfs, const TmNode *parent, const char *name);
+TmNode *tm_node_get(const TmTree *tree, TmIno ino);
+TmNode *tm_node_child(const TmTree *tree, const TmNode *parent, const char *name);
 
 /* Makes a node under a name that is free. */
-TmNode *tm_node_add(TmVfs *vfs, TmNode *parent, const char *name, bool folder);
+TmNode *tm_node_add(TmTree *tree, TmNode *parent, const char *name, bool folder);
 
 /* Gives it a name that is free. */
-void tm_node_move(TmVfs *vfs, TmNode *node, TmNode *parent, const char *name);
+void tm_node_move(TmTree *tree, TmNode *node, TmNode *parent, const char *name);
 
 /* Takes its name away. It must have no children. */
-void tm_node_remove(TmVfs *vfs, TmNode *node);
-void tm_node_unref(TmVfs *vfs, TmNode *node, uint64_t count);
+void tm_node_remove(TmTree *tree, TmNode *node);
+void tm_node_unref(TmTree *tree, TmNode *node, uint64_t count);
 
 static inline bool tm_node_linked(const TmNode *node)
 {
@@ -64,12 +83,12 @@ TmNode *tm_node_next(const TmNode *node);
 /* The path from the root, and on to `name` unless that is NULL. */
 char *tm_node_path(const TmNode *node, const char *name);
 
-TmDetail *tm_node_detail(TmVfs *vfs, TmNode *node);
-TmAttrs tm_node_attrs(const TmVfs *vfs, const TmNode *node);
+TmDetail *tm_node_detail(TmTree *tree, TmNode *node);
+TmAttrs tm_node_attrs(const TmTree *tree, const TmNode *node);
 TmContent tm_node_content(const TmNode *node);
 
 /* Takes its own references to the blobs. */
-void tm_node_set_content(TmVfs *vfs, TmNode *node, TmContent content);
+void tm_node_set_content(TmTree *tree, TmNode *node, TmContent content);
 
-uint64_t tm_node_size(const TmVfs *vfs, const TmNode *node);
-void tm_node_stat(const TmVfs *vfs, const TmNode *node, struct stat *st);
+uint64_t tm_node_size(const TmTree *tree, const TmNode *node);
+void tm_node_stat(const TmTree *tree, const TmNode *node, struct stat *st);

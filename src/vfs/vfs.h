@@ -1,47 +1,29 @@
-/* The folder that a mount shows, with no knowledge of FUSE.
+/* The operations on the tree that a mount shows, with no knowledge of FUSE.
  *
  * Every function may be called from any thread. The operations return 0 or a positive errno, and
  * put the cause of an unexpected failure in the log. Nodes are named by inode numbers, which are
  * never used twice. */
 #pragma once
 
-#include "output/item.h"
-#include "tensor/view.h"
+#include "stage/stage.h"
+#include "vfs/tree.h"
 
-#include <cJSON.h>
 #include <sys/statvfs.h>
-
-enum { TM_ROOT = 1 };
 
 typedef struct TmVfs TmVfs;
 typedef struct TmHandle TmHandle;
-typedef uint64_t TmIno;
 
 typedef struct {
-    char **sources; /* ends in NULL */
-    char *output;   /* NULL: read-only */
     TmNpyStyle style;
-    TmCast cast;
-    uint64_t max_shard_size;
     bool tree;
-    bool salvage;
-    bool force;
-    void (*log)(const char *message); /* may be NULL */
+    bool keep_types; /* --cast keep */
 } TmVfsConfig;
 
-/* Opens the sources and the output, and resumes unpublished work. `config` must outlive it. */
-TmVfs *tm_vfs_new(const TmVfsConfig *config, GError **error);
+/* It is read-only if `stage` is NULL. The source, the stage and the log must outlive it. */
+TmVfs *tm_vfs_new(const TmVfsConfig *config, const TmCheckpoint *source, TmStage *stage, TmLog *log);
 
-/* Unless tm_vfs_finish succeeded, any changes stay in the work folder for the next mount. */
+/* Deletes no blob's file. */
 void tm_vfs_free(TmVfs *vfs);
-
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(TmVfs, tm_vfs_free)
-
-/* Adds a line to the log and to the status. */
-void tm_vfs_log(TmVfs *vfs, const char *format, ...) G_GNUC_PRINTF(2, 3);
-
-/* Tells other commands that want the output how to reach us. */
-bool tm_vfs_announce(TmVfs *vfs, const char *address, GError **error);
 
 /* Names ----------------------------------------------------------------------------------- */
 
@@ -107,37 +89,3 @@ void tm_vfs_release(TmVfs *vfs, TmHandle *handle);
 
 /* The files that are open for writing, as an array of TmIno. */
 GArray *tm_vfs_open_for_writing(TmVfs *vfs);
-
-/* Publishing ------------------------------------------------------------------------------ */
-
-/* What changed since the last report, as lines that are safe to print. */
-typedef struct {
-    GString *summary;
-    GString *left_out; /* empty unless files were left out */
-} TmReport;
-
-void tm_report_clear(TmReport *report);
-
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(TmReport, tm_report_clear)
-
-/* Publishes if anything changed. `progress` and `report` may be NULL. */
-bool tm_vfs_commit(TmVfs *vfs, TmProgress *progress, TmReport *report, GError **error);
-
-/* Publishes ahead of tm_vfs_finish, while a failure can still keep the mount up. */
-bool tm_vfs_prepare_finish(TmVfs *vfs, TmProgress *progress, GError **error);
-
-/* Publishes unless `discard`, keeps what was left out, and removes the work folder. No operation
- * may be under way or follow. */
-bool tm_vfs_finish(TmVfs *vfs, bool discard, TmReport *report, GError **error);
-
-/* Starts the thread that publishes when the mount is quiet. */
-bool tm_vfs_start_autosave(TmVfs *vfs, GError **error);
-
-/* Abandons an autosave under way and allows no other until each hold is given back. */
-void tm_vfs_hold_autosave(TmVfs *vfs, bool hold);
-
-/* Returns once no publish is under way. */
-void tm_vfs_wait_for_publish(TmVfs *vfs);
-
-/* The fields of `status --json` that the folder knows. */
-cJSON *tm_vfs_status(TmVfs *vfs);

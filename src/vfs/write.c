@@ -1,8 +1,9 @@
-/* Changing a file's bytes. One change at a time holds a file, and moves its bytes unlocked. */
-#include "stage/blob.h"
-#include "stage/record.h"
+/* One change at a time holds a file, and moves its bytes unlocked. */
+#include "vfs/write.h"
+
 #include "vfs/content.h"
-#include "vfs/handle.h"
+#include "vfs/recorder.h"
+#include "vfs/restage.h"
 
 #include <fcntl.h>
 #include <string.h>
@@ -18,10 +19,8 @@ typedef struct {
 static int claim(TmVfs *vfs, TmNode *node)
 {
     int failure = tm_begin_change(vfs, node);
-    if (!failure) {
-        tm_node_detail(vfs, node)->busy = true;
-        vfs->busy++;
-    }
+    if (!failure)
+        tm_gate_begin_moving(vfs->gate, &node->detail->busy);
     return failure;
 }
 
@@ -29,10 +28,8 @@ static int claim(TmVfs *vfs, TmNode *node)
 static int conclude(TmVfs *vfs, TmNode *node, const GError *error)
 {
     TmDetail *detail = node->detail;
-    detail->busy = false;
+    tm_gate_end_moving(vfs->gate, &detail->busy);
     detail->written = true;
-    vfs->busy--;
-    pthread_cond_broadcast(&vfs->changed);
     g_free(detail->refusal);
     detail->refusal = error ? g_strdup(error->message) : NULL;
     if (error)
@@ -45,7 +42,7 @@ static int conclude(TmVfs *vfs, TmNode *node, const GError *error)
 static void mark_damaged(TmVfs *vfs, TmNode *node)
 {
     node->detail->blob->damaged = true;
-    (void)tm_record_node(vfs, node, node->detail->attrs, tm_node_content(node), NULL);
+    (void)tm_recorder_node(vfs, node, node->detail->attrs, tm_node_content(node), NULL);
 }
 
 /* Whether the blob is a finished file of someone else's, and not this handle's own work. */
@@ -60,7 +57,8 @@ static bool read_head(const TmVfs *vfs, const TmNode *node, char *head, size_t s
     TmContent content = tm_node_content(node);
     if (content.blob)
         return tm_file_read(content.blob->file, head, MIN(size, content.blob->size), 0, error);
-    return tm_view_read(content.origin, &vfs->config->style, head, size, 0, error) >= 0;
+    return tm_view_read(tm_origin_tensor(vfs->origins, content.origin), &vfs->config.style, head, size, 0,
+                        error) >= 0;
 }
 
 /* The size of the file's header if it has a good one, or else 0. */
@@ -68,7 +66,8 @@ static bool good_header_size(const TmVfs *vfs, const TmNode *node, uint64_t *siz
 {
     TmBlob *blob = node->detail->blob;
     if (!blob) {
-        g_autoptr(GString) header = tm_npy_header(node->origin, &vfs->config->style);
+        g_autoptr(GString) header =
+            tm_npy_header(tm_origin_tensor(vfs->origins, node->origin), &vfs->config.style);
         *size = header->len;
         return true;
     }
@@ -104,7 +103,7 @@ static bool vet_header(TmVfs *vfs, const TmHandle *handle, const Write *write, u
                              is_foreign(node->detail->blob, handle), &fallback, error))
         return false;
     g_autofree char *path = tm_node_path(node, NULL);
-    g_autofree char *name = tm_names_from_path(&vfs->names, path, error);
+    g_autofree char *name = tm_names_from_path(tm_tree_names(vfs->tree), path, error);
     return name && tm_npy_type(&npy, fallback.replaces, error);
 }
 
@@ -122,7 +121,7 @@ static bool needs_copy(const TmHandle *handle, const Write *write, uint64_t head
 static bool store(TmVfs *vfs, TmHandle *handle, const Write *write, GError **error)
 {
     TmBlob *blob = handle->node->detail->blob;
-    if (!tm_handle_use(vfs, handle, blob, error))
+    if (!tm_handle_use(handle, blob, error))
         return false;
     int fd = blob->fd;
     uint64_t size = blob->size;
@@ -136,7 +135,7 @@ static bool store(TmVfs *vfs, TmHandle *handle, const Write *write, GError **err
         blob->size = MAX(size, write->offset + write->size);
     if (!intact)
         mark_damaged(vfs, handle->node);
-    tm_blob_done(vfs, blob);
+    tm_blob_done(blob);
     return ok;
 }
 
@@ -148,7 +147,7 @@ static bool perform(TmVfs *vfs, TmHandle *handle, const Write *write, GError **e
                                                 vet_header(vfs, handle, write, header_size, error)))
         return false;
     if (needs_copy(handle, write, header_size) &&
-        !tm_content_restage(vfs, node, tm_node_size(vfs, node), true, error))
+        !tm_restage(vfs, node, tm_node_size(vfs->tree, node), true, error))
         return false;
     if (!store(vfs, handle, write, error))
         return false;
@@ -159,6 +158,7 @@ static bool perform(TmVfs *vfs, TmHandle *handle, const Write *write, GError **e
 
 int tm_vfs_write(TmVfs *vfs, TmHandle *handle, const void *data, size_t size, uint64_t offset, bool paged)
 {
+    TM_REAPING(vfs);
     TM_LOCKED(vfs);
     if (!handle->writes || handle->error || size == 0)
         return handle->writes ? handle->error : EBADF;
@@ -176,20 +176,20 @@ int tm_vfs_write(TmVfs *vfs, TmHandle *handle, const void *data, size_t size, ui
 static bool resize(TmVfs *vfs, TmNode *node, TmHandle *handle, uint64_t size, GError **error)
 {
     TmBlob *blob = node->detail->blob;
-    uint64_t old_size = tm_node_size(vfs, node);
+    uint64_t old_size = tm_node_size(vfs->tree, node);
     if (size == old_size && !(size == 0 && blob->damaged))
         return true;
     bool foreign = is_foreign(blob, handle);
     TmVerdict verdict =
         foreign ? tm_judge(tm_node_content(node), tm_role_of(node), NULL) : TM_VERDICT_UNFINISHED;
     if ((size == 0 || !blob || blob->sealed || verdict == TM_VERDICT_GOOD || verdict == TM_VERDICT_UNKNOWN) &&
-        !tm_content_restage(vfs, node, MIN(size, old_size), foreign, error))
+        !tm_restage(vfs, node, MIN(size, old_size), foreign, error))
         return false;
 
     blob = node->detail->blob;
     if (size == blob->size)
         return true;
-    if (!tm_handle_use(vfs, handle, blob, error))
+    if (!tm_handle_use(handle, blob, error))
         return false;
     /* Under the lock, so that nobody judges the blob by a size that it no longer has. */
     bool ok = ftruncate(blob->fd, (off_t)size) == 0 || tm_fail_errno(error, "a truncate failed");
@@ -197,7 +197,7 @@ static bool resize(TmVfs *vfs, TmNode *node, TmHandle *handle, uint64_t size, GE
         tm_blob_changed(blob, MIN(size, blob->size));
         blob->size = size;
     }
-    tm_blob_done(vfs, blob);
+    tm_blob_done(blob);
     return ok;
 }
 
@@ -210,7 +210,7 @@ static int change_size(TmVfs *vfs, TmNode *node, TmHandle *handle, uint64_t size
     if (failure)
         return failure;
     g_autoptr(GError) error = NULL;
-    resize(vfs, node, handle, only_grow ? MAX(size, tm_node_size(vfs, node)) : size, &error);
+    resize(vfs, node, handle, only_grow ? MAX(size, tm_node_size(vfs->tree, node)) : size, &error);
     return conclude(vfs, node, error);
 }
 
@@ -221,6 +221,7 @@ int tm_truncate(TmVfs *vfs, TmNode *node, TmHandle *handle, uint64_t size)
 
 int tm_vfs_allocate(TmVfs *vfs, TmHandle *handle, uint64_t offset, uint64_t size, bool keep_size)
 {
+    TM_REAPING(vfs);
     TM_LOCKED(vfs);
     if (!handle->writes || handle->error)
         return handle->writes ? handle->error : EBADF;
@@ -228,13 +229,13 @@ int tm_vfs_allocate(TmVfs *vfs, TmHandle *handle, uint64_t offset, uint64_t size
         return EFBIG;
     g_autoptr(GError) error = NULL;
     TmBlob *blob = handle->node->detail->blob;
-    if (blob && tm_handle_use(vfs, handle, blob, &error)) {
+    if (blob && tm_handle_use(handle, blob, &error)) {
         int fd = blob->fd;
         tm_unlock(vfs);
         if (!tm_reserve(fd, offset, size))
             tm_set_errno(&error, "cannot reserve space");
         tm_lock(vfs);
-        tm_blob_done(vfs, blob);
+        tm_blob_done(blob);
     }
     if (error)
         return tm_node_failure(vfs, handle->node, error);
@@ -243,6 +244,7 @@ int tm_vfs_allocate(TmVfs *vfs, TmHandle *handle, uint64_t offset, uint64_t size
 
 int tm_vfs_flush(TmVfs *vfs, TmHandle *handle)
 {
+    TM_REAPING(vfs);
     TM_LOCKED(vfs);
     TmBlob *blob = handle->held;
     if (!handle->writes || handle->error || !blob || !tm_blob_use(blob, NULL))
@@ -259,6 +261,6 @@ int tm_vfs_flush(TmVfs *vfs, TmHandle *handle)
             mark_damaged(vfs, handle->node);
         handle->error = tm_node_failure(vfs, handle->node, error);
     }
-    tm_blob_done(vfs, blob);
+    tm_blob_done(blob);
     return handle->error;
 }

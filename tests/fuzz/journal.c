@@ -1,8 +1,8 @@
 /* Whatever a journal says, replaying it leaves a sound tree. Each line of the input gets a true
  * checksum, unless it starts with '!'. */
 #include "fuzz.h"
-#include "stage/blob.h"
-#include "stage/replay.h"
+#include "publish/session.h"
+#include "vfs/resume.h"
 
 #include <sys/mman.h>
 
@@ -42,27 +42,30 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     static char *sources[2];
     if (!sources[0])
         sources[0] = source_path();
-    const TmVfsConfig config = {.sources = sources};
-    g_autoptr(TmVfs) vfs = tm_vfs_new(&config, NULL);
-    g_assert(vfs);
-    vfs->staged = g_strdup("/nonexistent");
+    const TmConfig config = {.sources = sources};
+    TmSession *session = tm_session_new(&config, NULL, NULL);
+    g_assert(session);
+    TmVfs *vfs = tm_session_vfs(session);
+    TmBlobs *staged = tm_blobs_new("/nonexistent");
 
     g_auto(TmJournal) journal = {.fd = journal_from(data, size)};
     g_autoptr(GHashTable) blobs = g_hash_table_new(g_str_hash, g_str_equal);
     TmSurvey survey;
-    if (tm_replay_survey(&journal, 1, &survey, NULL) && tm_replay(vfs, &journal, blobs, NULL)) {
-        for (TmNode *node = tm_node_next(tm_node_get(vfs, TM_ROOT)); node; node = tm_node_next(node)) {
+    if (tm_replay_survey(&journal, 1, &survey, NULL) && tm_resume_tree(vfs, &journal, staged, blobs, NULL)) {
+        for (TmNode *node = tm_node_next(tm_node_get(vfs->tree, TM_ROOT)); node; node = tm_node_next(node)) {
             struct stat st;
-            tm_node_stat(vfs, node, &st);
+            tm_node_stat(vfs->tree, node, &st);
             TmContent content = tm_node_content(node);
-            g_assert(tm_node_child(vfs, node->parent, node->name) == node &&
+            g_assert(tm_node_child(vfs->tree, node->parent, node->name) == node &&
                      S_ISDIR(st.st_mode) == node->folder);
-            g_assert(node->folder == (!content.blob && !content.origin));
+            g_assert(node->folder == (!content.blob && !content.origin.kind));
             g_assert(!content.blob || g_str_has_prefix(tm_file_path(content.blob->file), "/nonexistent/"));
         }
     }
     g_autoptr(GList) named = g_hash_table_get_values(blobs);
     for (GList *blob = named; blob; blob = blob->next)
-        tm_blob_unref(vfs, blob->data);
+        tm_blob_unref(blob->data);
+    tm_session_free(session);
+    tm_blobs_free(staged);
     return 0;
 }

@@ -1,14 +1,15 @@
-/* Drives the folder without FUSE: driver OUTPUT MAX_SHARD_SIZE [SOURCE...]
+/* Drives a session without FUSE: driver OUTPUT MAX_SHARD_SIZE [SOURCE...]
  *
  * Reads a command a line, with base64 for data, and answers "ERRNO RESULT". The first answer is
  * for the start. tests/mount/driver.py is the other end. */
-#include "vfs/vfs.h"
+#include "publish/session.h"
 
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
 
 typedef struct {
+    TmSession *session;
     TmVfs *vfs;
     GPtrArray *handles;
     GArray *looked_up; /* forgotten after each command */
@@ -140,9 +141,9 @@ static int publish(Driver *driver, bool finish)
 {
     g_auto(TmReport) report = {0};
     g_autoptr(GError) error = NULL;
-    if (finish ? tm_vfs_prepare_finish(driver->vfs, NULL, &error) &&
-                     tm_vfs_finish(driver->vfs, false, &report, &error)
-               : tm_vfs_commit(driver->vfs, NULL, &report, &error)) {
+    if (finish ? tm_session_prepare_finish(driver->session, NULL, &error) &&
+                     tm_session_finish(driver->session, false, &report, &error)
+               : tm_session_commit(driver->session, NULL, &report, &error)) {
         g_string_assign(driver->result, report.left_out->len ? "3" : "0");
         return 0;
     }
@@ -167,15 +168,16 @@ static void answer(int failure, const char *result)
 int main(int argc, char **argv)
 {
     g_assert(argc >= 3);
-    const TmVfsConfig config = {.output = argv[1], .max_shard_size = number(argv[2]), .sources = argv + 3};
+    const TmConfig config = {.output = argv[1], .max_shard_size = number(argv[2]), .sources = argv + 3};
     g_autoptr(GError) error = NULL;
-    g_autoptr(TmVfs) vfs = tm_vfs_new(&config, &error);
+    g_autoptr(TmSession) session = tm_session_new(&config, NULL, &error);
+    TmVfs *vfs = session ? tm_session_vfs(session) : NULL;
     answer(error ? error->code : 0, error ? error->message : "");
 
     g_autoptr(GPtrArray) handles = g_ptr_array_new();
     g_autoptr(GArray) looked_up = g_array_new(FALSE, FALSE, sizeof(TmIno));
     g_autoptr(GString) result = g_string_new(NULL);
-    Driver driver = {vfs, handles, looked_up, result};
+    Driver driver = {session, vfs, handles, looked_up, result};
     g_autofree char *line = NULL;
     for (size_t room = 0; vfs && getline(&line, &room, stdin) > 0; g_string_truncate(result, 0)) {
         g_auto(GStrv) words = g_strsplit(g_strchomp(line), " ", 0);

@@ -1,0 +1,14 @@
+/* What the user asked of a daemon. */
+#pragma once
+
+#include "publish/config.h"
+
+typedef struct {
+    const TmConfig *session; /* with absolute paths */
+    const char *mountpoint;  /* from tm_mount_path */
+    GPtrArray *fuse_options; /* -o options that are libfuse's */
+    bool foreground;
+    bool debug;
+    bool single_thread;
+    bool no_autosave;
+} TmMountConfig;

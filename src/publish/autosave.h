@@ -1,0 +1,14 @@
+/* The thread that publishes once the mount has been quiet for long enough. */
+#pragma once
+
+#include "publish/publisher.h"
+
+typedef struct TmAutosave TmAutosave;
+
+TmAutosave *tm_autosave_start(TmVfs *vfs, TmPublisher *publisher, GError **error);
+
+/* Abandons a save under way and allows no other until each hold is given back. */
+void tm_autosave_hold(TmAutosave *autosave, bool hold);
+
+/* Abandons a save under way, ends the thread and frees it. */
+void tm_autosave_stop(TmAutosave *autosave);

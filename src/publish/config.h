@@ -1,0 +1,15 @@
+/* What the user asked of a mount or of a command that writes. */
+#pragma once
+
+#include "output/item.h"
+
+typedef struct {
+    char **sources; /* ends in NULL */
+    char *output;   /* NULL: read-only */
+    TmNpyStyle style;
+    TmCast cast;
+    uint64_t max_shard_size;
+    bool tree;
+    bool salvage;
+    bool force;
+} TmConfig;

@@ -1,0 +1,8 @@
+/* Keeping what the last publish left out. */
+#pragma once
+
+#include "publish/plan.h"
+#include "publish/report.h"
+
+/* Moves those files out of the work folder, and adds to the report where they are. */
+bool tm_keep_left_out(TmVfs *vfs, const char *output, const TmPlan *plan, TmReport *report, GError **error);

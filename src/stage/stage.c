@@ -1,0 +1,197 @@
+#include "stage/stage.h"
+
+#include "stage/rescue.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#define JOURNAL "journal"
+#define DRAFT "journal.next"
+#define BLOBS "staged"
+
+struct TmStage {
+    const TmWorkdir *work;
+    const char *output;
+    TmBlobs *blobs;
+    TmJournal journal;
+    bool unsynced; /* the last publish skipped syncing the blobs */
+};
+
+TmStage *tm_stage_new(const TmWorkdir *work, const char *output)
+{
+    g_autofree char *folder = tm_workdir_path(work, BLOBS);
+    TmStage *stage = g_new(TmStage, 1);
+    *stage = (TmStage){work, output, tm_blobs_new(folder), .journal.fd = -1};
+    return stage;
+}
+
+void tm_stage_free(TmStage *stage)
+{
+    tm_journal_close(&stage->journal);
+    tm_blobs_free(stage->blobs);
+    g_free(stage);
+}
+
+TmBlobs *tm_stage_blobs(const TmStage *stage)
+{
+    return stage->blobs;
+}
+
+TmJournal *tm_stage_journal(TmStage *stage)
+{
+    return &stage->journal;
+}
+
+bool tm_stage_exists(const TmWorkdir *work)
+{
+    g_autofree char *path = tm_workdir_path(work, JOURNAL);
+    return g_file_test(path, G_FILE_TEST_EXISTS);
+}
+
+/* Leaves the journal closed if there is none. */
+static bool open_journal(TmStage *stage, const char *name, uint64_t stamp, TmSurvey *survey, GError **error)
+{
+    g_autofree char *path = tm_workdir_path(stage->work, name);
+    tm_journal_close(&stage->journal);
+    *survey = (TmSurvey){0};
+    stage->journal = (TmJournal){.fd = open(path, O_RDWR | O_NOFOLLOW | O_CLOEXEC)};
+    if (stage->journal.fd < 0)
+        return errno == ENOENT || tm_fail_errno(error, "cannot open %s", path);
+    return tm_replay_survey(&stage->journal, stamp, survey, error);
+}
+
+/* A draft takes over if the publish that it was written for took place. */
+bool tm_stage_reopen(TmStage *stage, uint64_t stamp, TmSurvey *survey, GError **error)
+{
+    g_autoptr(GError) problem = NULL;
+    if (open_journal(stage, DRAFT, stamp, survey, &problem)) {
+        if (survey->published && survey->base.stamp == stamp && !tm_draft_promote(stage, error))
+            return false;
+    } else if (problem->code != EINVAL) {
+        return tm_fail(error, problem->code, "%s", problem->message);
+    }
+    bool ok = open_journal(stage, JOURNAL, stamp, survey, error);
+    stage->unsynced = survey->unsynced;
+    return ok;
+}
+
+/* A file that no record names is the start of a call that never returned, unless records were lost. */
+bool tm_stage_sweep(TmStage *stage, GHashTable *named, bool damaged, TmLog *log, GError **error)
+{
+    g_autoptr(GPtrArray) names = tm_list_folder(tm_blobs_folder(stage->blobs), error);
+    g_autofree char *kept_in = tm_rescue_folder(stage->output);
+    for (guint i = 0; names && i < names->len; i++) {
+        const char *name = names->pdata[i];
+        if (g_hash_table_contains(named, name))
+            continue;
+        g_autofree char *path = g_build_filename(tm_blobs_folder(stage->blobs), name, NULL);
+        if (!(damaged ? tm_rescue(stage->output, path, name, error) : tm_remove_all(path, error)))
+            return false;
+        if (damaged)
+            tm_log(log, "the journal lost its end, and with it the name of %s, which is kept in %s/", name,
+                   kept_in);
+    }
+    return names && (ftruncate(stage->journal.fd, (off_t)stage->journal.end) == 0 ||
+                     tm_fail_errno(error, "cannot repair the journal"));
+}
+
+bool tm_stage_erase(TmStage *stage, GError **error)
+{
+    g_autofree char *current = tm_workdir_path(stage->work, JOURNAL);
+    g_autofree char *draft = tm_workdir_path(stage->work, DRAFT);
+    /* Closing it first would have a caching filesystem start to upload it. */
+    bool removed = tm_remove_all(current, error) && tm_remove_all(draft, error);
+    tm_journal_close(&stage->journal);
+    stage->unsynced = false;
+    /* No journal may outlast its blobs, not even across a power cut. */
+    return removed && tm_sync_folder(stage->work->path, error) && tm_workdir_empty(stage->work, error);
+}
+
+static bool create_draft(const TmStage *stage, const TmBase *base, TmJournal *draft, GError **error)
+{
+    g_autofree char *path = tm_workdir_path(stage->work, DRAFT);
+    g_autoptr(GString) lines = g_string_new(NULL);
+    *draft = (TmJournal){.fd = tm_create(path, 0600, error)};
+    return draft->fd >= 0 && tm_journal_append(draft, tm_record_base(lines, base), error);
+}
+
+bool tm_stage_begin(TmStage *stage, const TmBase *base, GError **error)
+{
+    if (mkdir(tm_blobs_folder(stage->blobs), 0777) != 0)
+        return tm_fail_errno(error, "cannot make %s", tm_blobs_folder(stage->blobs));
+    if (!create_draft(stage, base, &stage->journal, error) || !tm_journal_sync(&stage->journal, error))
+        return false;
+    /* This rename also shows, before anything is staged, that publishing will be able to. */
+    return (tm_draft_promote(stage, error) && tm_sync_parent(stage->work->path, error)) ||
+           tm_fail_prefix(error, "cannot publish safely on the filesystem of %s: ", stage->output);
+}
+
+bool tm_stage_sync(TmStage *stage, pthread_mutex_t *lock, GError **error)
+{
+    /* A publish may switch journals while the lock is released. */
+    int fd = fcntl(stage->journal.fd, F_DUPFD_CLOEXEC, 0);
+    if (fd < 0)
+        return tm_fail_errno(error, "cannot sync the journal");
+    pthread_mutex_unlock(lock);
+    bool ok = tm_sync_and_close(&fd, "the journal", error);
+    pthread_mutex_lock(lock);
+    return ok;
+}
+
+bool tm_stage_record_publish(TmStage *stage, uint64_t stamp, bool synced, GError **error)
+{
+    g_autoptr(GString) lines = g_string_new(NULL);
+    if (!tm_journal_append(&stage->journal, tm_record_publish(lines, stamp, synced), error))
+        return false;
+    stage->unsynced |= !synced;
+    return true;
+}
+
+bool tm_stage_catch_up(TmStage *stage, GError **error)
+{
+    if (!stage->unsynced)
+        return true;
+    if (syncfs(stage->journal.fd) != 0)
+        return tm_fail_errno(error, "cannot sync %s", tm_blobs_folder(stage->blobs));
+    g_autoptr(GString) lines = g_string_new(NULL);
+    stage->unsynced = !tm_journal_append(&stage->journal, tm_record_synced(lines), error);
+    return !stage->unsynced;
+}
+
+/* The last draft may have been adopted though it could not be promoted. */
+static bool free_draft_name(TmStage *stage, GError **error)
+{
+    g_autofree char *draft = tm_workdir_path(stage->work, DRAFT);
+    struct stat named;
+    struct stat in_use;
+    if (stat(draft, &named) != 0)
+        return errno == ENOENT || tm_fail_errno(error, "%s", draft);
+    if (fstat(stage->journal.fd, &in_use) != 0)
+        return tm_fail_errno(error, "cannot read the journal");
+    return named.st_ino != in_use.st_ino || tm_draft_promote(stage, error);
+}
+
+bool tm_draft_begin(TmStage *stage, const TmBase *base, TmJournal *draft, GError **error)
+{
+    return free_draft_name(stage, error) && create_draft(stage, base, draft, error);
+}
+
+bool tm_draft_sync(const TmStage *stage, const TmJournal *draft, GError **error)
+{
+    return tm_journal_sync(draft, error) && tm_sync_folder(stage->work->path, error);
+}
+
+bool tm_draft_promote(const TmStage *stage, GError **error)
+{
+    g_autofree char *draft = tm_workdir_path(stage->work, DRAFT);
+    g_autofree char *current = tm_workdir_path(stage->work, JOURNAL);
+    return tm_rename(draft, current, error) && tm_sync_folder(stage->work->path, error);
+}
+
+void tm_draft_adopt(TmStage *stage, TmJournal *draft, bool synced)
+{
+    tm_journal_close(&stage->journal);
+    stage->journal = *draft;
+    draft->fd = -1;
+    stage->unsynced = !synced;
+}

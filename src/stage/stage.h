@@ -1,0 +1,51 @@
+/* The stage: the blobs and the journal in a work folder. Its owner's lock guards it. */
+#pragma once
+
+#include "io/log.h"
+#include "io/workdir.h"
+#include "stage/replay.h"
+
+typedef struct TmStage TmStage;
+
+/* Touches no file. `work` and `output`, the output's path, must outlive it. */
+TmStage *tm_stage_new(const TmWorkdir *work, const char *output);
+
+/* Leaves every file as it is, for the next mount. */
+void tm_stage_free(TmStage *stage);
+
+TmBlobs *tm_stage_blobs(const TmStage *stage);
+TmJournal *tm_stage_journal(TmStage *stage);
+
+/* Whether a mount has left a journal there. */
+bool tm_stage_exists(const TmWorkdir *work);
+
+/* Opens the journal that an earlier mount left. `stamp` is the output's. With no journal, the survey
+ * shows no changes. */
+bool tm_stage_reopen(TmStage *stage, uint64_t stamp, TmSurvey *survey, GError **error);
+
+/* After a replay: clears away the files that are not in `named`, and the journal's damaged end. */
+bool tm_stage_sweep(TmStage *stage, GHashTable *named, bool damaged, TmLog *log, GError **error);
+
+/* Empties the work folder, the journal first. */
+bool tm_stage_erase(TmStage *stage, GError **error);
+
+/* Starts a journal in an empty work folder. */
+bool tm_stage_begin(TmStage *stage, const TmBase *base, GError **error);
+
+/* Makes every record so far durable. Releases `lock` meanwhile. */
+bool tm_stage_sync(TmStage *stage, pthread_mutex_t *lock, GError **error);
+
+/* See tm_record_publish. */
+bool tm_stage_record_publish(TmStage *stage, uint64_t stamp, bool synced, GError **error);
+
+/* Call before each change. If the last publish did not sync the blobs, they matter again. */
+bool tm_stage_catch_up(TmStage *stage, GError **error);
+
+/* A draft is a journal that is to take over. It is begun, filled, synced, promoted and adopted.
+ * Syncing and promoting need no lock. */
+bool tm_draft_begin(TmStage *stage, const TmBase *base, TmJournal *draft, GError **error);
+bool tm_draft_sync(const TmStage *stage, const TmJournal *draft, GError **error);
+bool tm_draft_promote(const TmStage *stage, GError **error);
+
+/* `synced` is as in its publish record. */
+void tm_draft_adopt(TmStage *stage, TmJournal *draft, bool synced);

@@ -1,0 +1,74 @@
+#include "vfs/gate.h"
+
+#include <glib.h>
+#include <stdatomic.h>
+
+struct TmGate {
+    pthread_mutex_t *lock;
+    pthread_cond_t changed;
+    unsigned closed;
+    unsigned moving;
+    atomic_uint_fast64_t changes;
+    int64_t stirred_at;
+};
+
+TmGate *tm_gate_new(pthread_mutex_t *lock)
+{
+    TmGate *gate = g_new(TmGate, 1);
+    *gate = (TmGate){.lock = lock, .changed = PTHREAD_COND_INITIALIZER};
+    return gate;
+}
+
+void tm_gate_free(TmGate *gate)
+{
+    g_free(gate);
+}
+
+void tm_gate_pass(TmGate *gate, const bool *busy)
+{
+    while (gate->closed || (busy && *busy))
+        pthread_cond_wait(&gate->changed, gate->lock);
+    gate->changes++;
+    tm_gate_stir(gate);
+}
+
+void tm_gate_begin_moving(TmGate *gate, bool *busy)
+{
+    *busy = true;
+    gate->moving++;
+}
+
+void tm_gate_end_moving(TmGate *gate, bool *busy)
+{
+    *busy = false;
+    gate->moving--;
+    pthread_cond_broadcast(&gate->changed);
+}
+
+void tm_gate_close(TmGate *gate)
+{
+    gate->closed++;
+    while (gate->moving)
+        pthread_cond_wait(&gate->changed, gate->lock);
+}
+
+void tm_gate_open(TmGate *gate)
+{
+    gate->closed--;
+    pthread_cond_broadcast(&gate->changed);
+}
+
+uint64_t tm_gate_changes(const TmGate *gate)
+{
+    return gate->changes;
+}
+
+int64_t tm_gate_quiet(const TmGate *gate)
+{
+    return gate->moving ? 0 : g_get_monotonic_time() - gate->stirred_at;
+}
+
+void tm_gate_stir(TmGate *gate)
+{
+    gate->stirred_at = g_get_monotonic_time();
+}

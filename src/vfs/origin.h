@@ -1,0 +1,41 @@
+/* An origin is what a file holds before anyone writes to it: a tensor of the source, or a component's
+ * metadata. Origins never change, and need no lock. */
+#pragma once
+
+#include "source/checkpoint.h"
+#include "tensor/view.h"
+
+typedef enum { TM_ORIGIN_NONE, TM_ORIGIN_TENSOR, TM_ORIGIN_METADATA } TmOriginKind;
+
+typedef struct {
+    unsigned kind : 2;
+    unsigned index : 30; /* of the tensor or the component */
+} TmOrigin;
+
+static inline TmOrigin tm_origin(TmOriginKind kind, size_t index)
+{
+    return (TmOrigin){kind & 3U, index & ((1U << 30) - 1)};
+}
+
+/* All origins of one source, which must outlive it. */
+typedef struct TmOrigins TmOrigins;
+
+TmOrigins *tm_origins_new(const TmCheckpoint *source, TmNpyStyle style);
+void tm_origins_free(TmOrigins *origins);
+
+const TmCheckpoint *tm_origins_source(const TmOrigins *origins);
+
+/* NULL for any other kind. */
+const TmTensor *tm_origin_tensor(const TmOrigins *origins, TmOrigin origin);
+
+/* The name in the source, and the origin of a name. NULL stands for none. */
+const char *tm_origin_name(const TmOrigins *origins, TmOrigin origin);
+TmOrigin tm_origin_find(const TmOrigins *origins, const char *name);
+
+/* These show it as a file. */
+uint64_t tm_origin_size(const TmOrigins *origins, TmOrigin origin);
+bool tm_origin_read(const TmOrigins *origins, TmOrigin origin, size_t size, uint64_t offset, TmSlice *slice,
+                    GError **error);
+
+/* Writes the first `size` bytes to the empty file `fd`. */
+bool tm_origin_copy(const TmOrigins *origins, TmOrigin origin, uint64_t size, int fd, GError **error);

@@ -1,0 +1,19 @@
+/* Telling the journal of changes to the tree. */
+#pragma once
+
+#include "vfs/core.h"
+
+/* The file or folder at `path` now has this state. It came from `from` unless that is NULL. */
+bool tm_recorder_put(TmVfs *vfs, const char *from, const char *path, TmAttrs attrs, TmContent content,
+                     GError **error);
+
+/* The same for a node. Does nothing if it has been removed. */
+bool tm_recorder_node(TmVfs *vfs, const TmNode *node, TmAttrs attrs, TmContent content, GError **error);
+
+bool tm_recorder_remove(TmVfs *vfs, const char *path, GError **error);
+
+/* Records the whole tree in a draft, whose base has these names for the origins. */
+bool tm_recorder_tree(const TmVfs *vfs, const TmAliases *aliases, TmJournal *draft, GError **error);
+
+/* NULL if the base does not hold it. */
+const char *tm_alias_of(const TmVfs *vfs, const TmAliases *aliases, TmOrigin origin);

@@ -1,0 +1,7 @@
+/* Changing a file's bytes. */
+#pragma once
+
+#include "vfs/core.h"
+
+/* Sets the size of a file. `handle` may be NULL. */
+int tm_truncate(TmVfs *vfs, TmNode *node, TmHandle *handle, uint64_t size);
