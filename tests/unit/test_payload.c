@@ -46,7 +46,7 @@ static void make_sample(GRand *random, Order order, bool swapped, int fd, Sample
     TmTensor *tensor = &sample->tensor;
     size_t width = tensor->dtype->bits / 8;
     size_t size = START + choose_shape(random, order, sample) * width;
-    g_autofree char *stored = g_malloc(size);
+    g_autofree char *stored = g_malloc0(size);
     for (size_t i = 0; i < size; i++)
         stored[i] = (char)(i * i * 2654435761U >> 13);
     ck_assert(tm_write(fd, stored, size));
