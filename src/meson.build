@@ -65,6 +65,8 @@ sources = {
     'stage/replay.c',
     'stage/rescue.c',
     'stage/stage.c',
+    'stage/sync.c',
+    'stage/verify.c',
   ),
   'vfs': files(
     'vfs/attrs.c',
@@ -80,6 +82,7 @@ sources = {
     'vfs/restage.c',
     'vfs/resume.c',
     'vfs/tree.c',
+    'vfs/whole.c',
     'vfs/write.c',
   ),
   'publish': files(

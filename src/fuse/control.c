@@ -68,12 +68,6 @@ static bool read_word(int fd, char *word)
     return false;
 }
 
-static bool is_unmounted(TmServer *server)
-{
-    struct pollfd device = {.fd = fuse_session_fd(server->fuse)};
-    return fuse_session_exited(server->fuse) || (poll(&device, 1, 0) == 1 && (device.revents & POLLERR));
-}
-
 /* Keeps the connection for the final result. */
 static void park(TmServer *server, int *fd, bool discard)
 {
@@ -107,7 +101,7 @@ static void serve_unmount(TmServer *server, int *fd, bool discard)
         return;
     }
     char word[MAX_WORD];
-    if ((read_word(*fd, word) && strcmp(word, TM_SAY_UNMOUNTED) == 0) || is_unmounted(server)) {
+    if ((read_word(*fd, word) && strcmp(word, TM_SAY_UNMOUNTED) == 0) || tm_server_is_ending(server)) {
         park(server, fd, discard);
         /* A bind mount, or a copy in another namespace, would keep the loop alive. */
         tm_server_stop(server);
@@ -144,7 +138,7 @@ static void serve_connection(TmServer *server, void *data)
         serve_status(server, fd);
     } else if (strcmp(word, TM_ASK_SETTLE) == 0) {
         tm_session_wait_for_publish(server->session);
-        if (is_unmounted(server))
+        if (tm_server_is_ending(server))
             park(server, &fd, false);
         else
             send_result(fd, NULL, NULL);

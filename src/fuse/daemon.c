@@ -122,6 +122,9 @@ static void serve(TmServer *server)
     if (eventfd_write(server->ended, 1) != 0)
         tm_say("cannot stop the control thread: %s", g_strerror(errno));
     tm_server_wait_for_jobs(server);
+    /* An aborted connection leaves its mount, and files open in it. */
+    if (tm_server_is_cut_off(server) && !tm_mount_find(server->config->mountpoint, &(TmMountInfo){0}, NULL))
+        tm_vfs_release_writers(tm_session_vfs(server->session));
 }
 
 static int finish(TmServer *server)

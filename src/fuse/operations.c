@@ -169,10 +169,12 @@ static void push_contents(TmServer *server, fuse_ino_t ino, const TmOpened *open
     (void)fuse_lowlevel_notify_store(server->fuse, ino, 0, &contents, 0);
 }
 
-static int open_file(TmServer *server, fuse_ino_t ino, struct fuse_file_info *info)
+static int open_file(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *info)
 {
+    TmServer *server = server_of(req);
     TmOpened opened;
-    int failure = tm_vfs_open(tm_session_vfs(server->session), ino, info->flags, &opened);
+    int failure =
+        tm_vfs_open(tm_session_vfs(server->session), ino, info->flags, fuse_req_ctx(req)->pid, &opened);
     if (failure)
         return failure;
     push_contents(server, ino, &opened);
@@ -197,7 +199,7 @@ static void reply_open(fuse_req_t req, int failure, const struct fuse_file_info 
 
 static void op_open(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *info)
 {
-    reply_open(req, open_file(server_of(req), ino, info), info);
+    reply_open(req, open_file(req, ino, info), info);
 }
 
 static void op_create(fuse_req_t req, fuse_ino_t parent, const char *name, mode_t mode,
@@ -208,7 +210,7 @@ static void op_create(fuse_req_t req, fuse_ino_t parent, const char *name, mode_
     info->flags &= ~O_TRUNC;
     int failure = make(req, parent, name, mode, &st);
     if (!failure)
-        failure = open_file(server, st.st_ino, info);
+        failure = open_file(req, st.st_ino, info);
     struct fuse_entry_param entry = entry_for(&st);
     if (failure)
         fuse_reply_err(req, failure);
@@ -251,7 +253,7 @@ static void op_fallocate(fuse_req_t req, fuse_ino_t ino, int mode, off_t offset,
 
 static void op_flush(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *info)
 {
-    fuse_reply_err(req, tm_vfs_flush(vfs_of(req), handle_of(info)));
+    fuse_reply_err(req, tm_vfs_flush(vfs_of(req), handle_of(info), fuse_req_ctx(req)->pid));
 }
 
 static void op_fsync(fuse_req_t req, fuse_ino_t ino, int data_only, struct fuse_file_info *info)
@@ -268,7 +270,7 @@ static void op_release(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *in
 static void op_opendir(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *info)
 {
     TmOpened opened = {0};
-    int failure = tm_vfs_open(vfs_of(req), ino, O_RDONLY, &opened);
+    int failure = tm_vfs_open(vfs_of(req), ino, O_RDONLY, 0, &opened);
     info->fh = (uintptr_t)opened.handle;
     info->cache_readdir = info->keep_cache = !server_of(req)->config->session->output;
     reply_open(req, failure, info);

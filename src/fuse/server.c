@@ -72,6 +72,17 @@ void tm_server_flush_mappings(TmServer *server)
     pthread_mutex_unlock(&server->flush_lock);
 }
 
+bool tm_server_is_cut_off(TmServer *server)
+{
+    struct pollfd device = {.fd = fuse_session_fd(server->fuse)};
+    return poll(&device, 1, 0) == 1 && (device.revents & POLLERR);
+}
+
+bool tm_server_is_ending(TmServer *server)
+{
+    return fuse_session_exited(server->fuse) || tm_server_is_cut_off(server);
+}
+
 void tm_server_stop(TmServer *server)
 {
     pthread_mutex_lock(&server->flush_lock);

@@ -43,5 +43,11 @@ bool tm_server_admits(TmServer *server, uid_t uid, mode_t needed);
  * worker, which may be the only one that could serve those writes. */
 void tm_server_flush_mappings(TmServer *server);
 
+/* Whether the kernel has ended the connection, as it does when the last copy of the mount is gone. */
+bool tm_server_is_cut_off(TmServer *server);
+
+/* That, or the loop has been told to return. */
+bool tm_server_is_ending(TmServer *server);
+
 /* Makes the FUSE loop return. */
 void tm_server_stop(TmServer *server);

@@ -1,5 +1,6 @@
 #include "io/io.h"
 
+#include "format/sum.h"
 #include "format/text.h"
 
 #include <dirent.h>
@@ -58,6 +59,19 @@ bool tm_write(int fd, const void *data, size_t size)
     return write_all(fd, data, size, -1);
 }
 
+bool tm_sum_range(int fd, uint64_t offset, uint64_t size, uint64_t *sum)
+{
+    char buffer[64 * 1024];
+    *sum = 0;
+    for (uint64_t done = 0; done < size; done += sizeof buffer) {
+        ssize_t count = tm_pread(fd, buffer, MIN(size - done, sizeof buffer), offset + done);
+        if (count <= 0)
+            return count == 0;
+        *sum += tm_sum(buffer, (size_t)count, offset + done);
+    }
+    return true;
+}
+
 bool tm_reserve(int fd, uint64_t offset, uint64_t size)
 {
     return fallocate(fd, FALLOC_FL_KEEP_SIZE, (off_t)offset, (off_t)size) == 0 ||
@@ -99,6 +113,20 @@ bool tm_sync_folder(const char *path, GError **error)
     if (fd >= 0 && (fsync(fd) == 0 || errno == EINVAL || errno == EOPNOTSUPP))
         return true;
     return tm_fail_errno(error, "cannot sync the folder %s", path);
+}
+
+/* The first attempt also fails for an old error of any file there. */
+static bool sync_twice(int fd)
+{
+    if (syncfs(fd) == 0)
+        return true;
+    return syncfs(fd) == 0;
+}
+
+bool tm_sync_filesystem(const char *folder, GError **error)
+{
+    g_auto(TmFd) fd = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    return (fd >= 0 && sync_twice(fd)) || tm_fail_errno(error, "cannot sync %s", folder);
 }
 
 bool tm_sync_parent(const char *path, GError **error)

@@ -18,6 +18,9 @@ ssize_t tm_pread(int fd, void *data, size_t size, uint64_t offset);
 bool tm_pwrite(int fd, const void *data, size_t size, uint64_t offset);
 bool tm_write(int fd, const void *data, size_t size);
 
+/* tm_sum of a range of a file, as far as the file goes. Sets errno on failure. */
+bool tm_sum_range(int fd, uint64_t offset, uint64_t size, uint64_t *sum);
+
 /* Reserves space where the filesystem can. Fails, with errno, only if there is none. */
 bool tm_reserve(int fd, uint64_t offset, uint64_t size);
 
@@ -31,6 +34,9 @@ bool tm_write_file(const char *path, const void *data, size_t size, GError **err
 bool tm_sync_folder(const char *path, GError **error);
 bool tm_sync_parent(const char *path, GError **error);
 bool tm_rename(const char *from, const char *to, GError **error);
+
+/* It does not tell whether the writeback of any one file has failed. */
+bool tm_sync_filesystem(const char *folder, GError **error);
 
 /* Removes a file or a whole folder, following no link. A missing one is no error. */
 bool tm_remove_all(const char *path, GError **error);

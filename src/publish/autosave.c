@@ -24,7 +24,7 @@ static bool undisturbed(const TmProgress *progress)
 /* One second, and ten for each GiB: so saving never takes much of the disk's time. */
 static int64_t quiet_needed(TmVfs *vfs)
 {
-    g_autoptr(TmPlan) plan = tm_plan_of_tree(vfs, NULL);
+    g_autoptr(TmPlan) plan = tm_plan_of_tree(vfs, false, NULL);
     double bytes = 0;
     for (guint i = 0; plan && i < plan->items->len; i++)
         bytes += (double)g_array_index(plan->items, TmItem, i).from->size;

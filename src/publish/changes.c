@@ -112,6 +112,9 @@ void tm_changes_report(const TmChanges *changes, const char *output, bool writte
         tm_append_line(report->summary, "  metadata changed");
     for (guint i = 0; i < changes->notes->len; i++)
         tm_append_line(report->summary, "  %s", (char *)changes->notes->pdata[i]);
+    for (guint i = 0; i < plan->open_ended->len; i++)
+        tm_append_line(report->summary, "  %s: taken as it is, though still open for writing",
+                       (char *)plan->open_ended->pdata[i]);
     if (plan->left_out->len)
         tm_append_line(report->summary, "  %u left out", plan->left_out->len);
     for (guint i = 0; i < plan->left_out->len; i++) {

@@ -16,7 +16,7 @@ bool tm_keep_left_out(TmVfs *vfs, const char *output, const TmPlan *plan, TmRepo
         if (entry->stored || size == 0 || entry->ino == previous)
             continue;
         if ((!tm_node_content(node).blob && !tm_restage(vfs, node, size, true, error)) ||
-            !tm_rescue(output, tm_file_path(node->detail->blob->file), entry->path, error))
+            !tm_rescue(output, tm_file_path(node->detail->content.blob->file), entry->path, error))
             return tm_fail_prefix(error, "published, but cannot keep %s: ", entry->path);
         previous = entry->ino;
         kept = true;

@@ -3,6 +3,7 @@
 #include "format/metadata.h"
 #include "format/text.h"
 #include "vfs/content.h"
+#include "vfs/whole.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -22,6 +23,7 @@ static TmPlan *plan_new(GTree *metadata)
     plan->left_out = g_array_new(FALSE, FALSE, sizeof(TmLeftOut));
     g_array_set_clear_func(plan->left_out, left_out_clear);
     plan->blobs = g_ptr_array_new();
+    plan->open_ended = g_ptr_array_new_with_free_func(g_free);
     plan->names = g_string_chunk_new(4096);
     return plan;
 }
@@ -33,6 +35,7 @@ static void plan_clear(gpointer data)
     g_tree_unref(plan->metadata);
     g_array_unref(plan->left_out);
     g_ptr_array_unref(plan->blobs);
+    g_ptr_array_unref(plan->open_ended);
     g_string_chunk_free(plan->names);
 }
 
@@ -66,6 +69,7 @@ const TmItem *tm_plan_find(const TmPlan *plan, const char *name)
 typedef struct {
     TmVfs *vfs;
     TmPlan *plan;
+    bool take_open;
     GPtrArray *nodes;   /* that gave each item */
     GHashTable *places; /* name -> the index of its item, plus one */
 } Planner;
@@ -76,34 +80,57 @@ static void leave_out(const Planner *planner, const TmNode *node, char *reason, 
     g_array_append_val(planner->plan->left_out, entry);
 }
 
+static TmVerdict judge_own(const Planner *planner, const TmNode *node, TmRole role, GError **why)
+{
+    TmContent own = tm_node_content(node);
+    TmVerdict verdict = tm_judge(own, role, why);
+    if (verdict != TM_VERDICT_GOOD || !own.blob || !own.blob->open_ended)
+        return verdict;
+    if (planner->take_open) {
+        g_ptr_array_add(planner->plan->open_ended, tm_node_path(node, NULL));
+        return verdict;
+    }
+    tm_set_error(why, EBUSY,
+                 "unfinished: it is open for writing, and has not been written from first byte to last");
+    return TM_VERDICT_WANTING;
+}
+
+/* The first spare that is good, or else the origin. */
+static TmVerdict fall_back(TmContent own, TmRole role, TmContent *chosen, GError **error)
+{
+    for (size_t i = 0; i <= TM_MAX_SPARES && !own.lapsed; i++) {
+        TmBlob *spare = i < TM_MAX_SPARES ? own.spares[i] : NULL;
+        *chosen = (TmContent){own.origin, .blob = spare, .replaces = spare ? own.replaces : NULL};
+        g_autoptr(GError) why = NULL;
+        TmVerdict verdict = tm_judge(*chosen, role, &why);
+        if (verdict == TM_VERDICT_UNKNOWN)
+            g_propagate_error(error, g_steal_pointer(&why));
+        if (verdict == TM_VERDICT_GOOD || verdict == TM_VERDICT_UNKNOWN)
+            return verdict;
+    }
+    *chosen = (TmContent){0};
+    return TM_VERDICT_WANTING;
+}
+
 /* Picks the file's own content, or what it was replacing, or nothing (all NULL). */
 static bool choose_content(const Planner *planner, const TmNode *node, TmRole role, TmContent *chosen,
                            GError **error)
 {
-    TmContent own = tm_node_content(node);
-    const TmContent candidates[] = {own, {own.origin, own.spare, NULL, own.replaces}, {.origin = own.origin}};
-    g_autoptr(GError) first_problem = NULL;
-    size_t i = 0;
-    for (*chosen = (TmContent){0}; i < G_N_ELEMENTS(candidates); i++) {
-        g_autoptr(GError) why = NULL;
-        TmVerdict verdict = tm_judge(candidates[i], role, &why);
-        if (verdict == TM_VERDICT_UNKNOWN)
-            return tm_fail(error, why->code, "%s", why->message);
-        if (verdict == TM_VERDICT_GOOD) {
-            *chosen = candidates[i];
-            break;
-        }
-        if (!first_problem)
-            first_problem = g_steal_pointer(&why);
-    }
+    g_autoptr(GError) problem = NULL;
+    *chosen = tm_node_content(node);
+    TmVerdict verdict = judge_own(planner, node, role, &problem);
+    if (verdict == TM_VERDICT_UNKNOWN)
+        return tm_fail(error, problem->code, "%s", problem->message);
+    if (problem && (verdict = fall_back(*chosen, role, chosen, error)) == TM_VERDICT_UNKNOWN)
+        return false;
     const char *refusal = node->detail ? node->detail->refusal : NULL;
-    if (refusal || first_problem) {
+    if (refusal || problem) {
         const char *kept = role == TM_ROLE_TENSOR ? "; the archive keeps the earlier tensor"
                                                   : "; the archive keeps the earlier metadata";
-        leave_out(planner, node,
-                  g_strconcat(refusal ? refusal : first_problem->message,
-                              i < G_N_ELEMENTS(candidates) ? kept : NULL, NULL),
-                  i == 0);
+        leave_out(
+            planner, node,
+            g_strconcat(refusal ? refusal : problem->message, verdict == TM_VERDICT_GOOD ? kept : NULL, NULL),
+            !problem);
     }
     return true;
 }
@@ -188,12 +215,12 @@ static int by_path(gconstpointer a, gconstpointer b)
     return tm_compare_natural(((const TmLeftOut *)a)->path, ((const TmLeftOut *)b)->path);
 }
 
-TmPlan *tm_plan_of_tree(TmVfs *vfs, GError **error)
+TmPlan *tm_plan_of_tree(TmVfs *vfs, bool take_open, GError **error)
 {
     g_autoptr(TmPlan) plan = plan_new(tm_metadata_new());
     g_autoptr(GPtrArray) nodes = g_ptr_array_new();
     g_autoptr(GHashTable) places = g_hash_table_new(g_str_hash, g_str_equal);
-    Planner planner = {vfs, plan, nodes, places};
+    Planner planner = {vfs, plan, take_open, nodes, places};
     plan->changes = tm_gate_changes(vfs->gate);
     for (const TmNode *node = tm_node_get(vfs->tree, TM_ROOT); node; node = tm_node_next(node)) {
         TmRole role = tm_role_of(node);
@@ -212,15 +239,24 @@ TmPlan *tm_plan_of_tree(TmVfs *vfs, GError **error)
     return g_steal_pointer(&plan);
 }
 
-void tm_plan_seal(TmPlan *plan)
+bool tm_plan_seal(TmVfs *vfs, TmPlan *plan, GError **error)
 {
-    for (guint i = 0; i < plan->blobs->len; i++)
-        tm_blob_ref(plan->blobs->pdata[i])->sealed = true;
+    bool ok = true;
+    for (guint i = 0; i < plan->blobs->len; i++) {
+        TmBlob *blob = tm_blob_ref(plan->blobs->pdata[i]);
+        blob->sealed = true;
+        blob->pins++;
+        ok = ok && tm_whole_accept(vfs, blob, error);
+    }
+    return ok;
 }
 
 void tm_plan_release(TmPlan *plan)
 {
-    for (guint i = 0; i < plan->blobs->len; i++)
-        tm_blob_unref(plan->blobs->pdata[i]);
+    for (guint i = 0; i < plan->blobs->len; i++) {
+        TmBlob *blob = plan->blobs->pdata[i];
+        blob->pins--;
+        tm_blob_unref(blob);
+    }
     g_ptr_array_set_size(plan->blobs, 0);
 }

@@ -13,20 +13,22 @@ typedef struct {
 typedef struct {
     GArray *items; /* of TmItem, by name. Once the blobs are released, `from` is not to be used */
     GTree *metadata;
-    bool source_metadata; /* it comes from the source's own file */
-    GArray *left_out;     /* of TmLeftOut, in natural order */
-    GPtrArray *blobs;     /* that the items and the metadata come from */
+    bool source_metadata;  /* it comes from the source's own file */
+    GArray *left_out;      /* of TmLeftOut, in natural order */
+    GPtrArray *blobs;      /* that the items and the metadata come from */
+    GPtrArray *open_ended; /* paths of the files that it took though they are still being written */
     GStringChunk *names;
     uint64_t changes; /* how many the mount had seen */
 } TmPlan;
 
 TmPlan *tm_plan_of_source(const TmVfs *vfs);
 
-/* The types of the items are not chosen yet. Holds no references to the blobs until sealed. */
-TmPlan *tm_plan_of_tree(TmVfs *vfs, GError **error);
+/* The types of the items are not chosen yet. Holds no references to the blobs until sealed. Unless
+ * `take_open`, it leaves out the files that are open-ended. */
+TmPlan *tm_plan_of_tree(TmVfs *vfs, bool take_open, GError **error);
 
 /* Holds the blobs as they are, so that the plan can be written unlocked; and lets them go. */
-void tm_plan_seal(TmPlan *plan);
+bool tm_plan_seal(TmVfs *vfs, TmPlan *plan, GError **error);
 void tm_plan_release(TmPlan *plan);
 
 const TmItem *tm_plan_find(const TmPlan *plan, const char *name);

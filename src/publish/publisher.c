@@ -2,6 +2,7 @@
 
 #include "publish/changes.h"
 #include "publish/rebase.h"
+#include "stage/sync.h"
 #include "vfs/content.h"
 
 struct TmPublisher {
@@ -92,12 +93,12 @@ static bool take_snapshot(TmPublisher *publisher, TmPublishMode mode, TmPlan **p
     TM_LOCKED(vfs);
     tm_gate_close(vfs->gate);
     tm_published_plan(publisher);
-    *plan = tm_plan_of_tree(vfs, error);
+    *plan = tm_plan_of_tree(vfs, mode == TM_PUBLISH_COMMIT, error);
     bool ok = *plan != NULL;
     if (ok && mode == TM_PUBLISH_AUTOSAVE && !may_autosave(publisher, *plan))
         g_clear_pointer(plan, tm_plan_unref);
     if (*plan) {
-        tm_plan_seal(*plan);
+        ok = tm_plan_seal(vfs, *plan, error);
         tm_removed_forget(vfs->removed, mode == TM_PUBLISH_AUTOSAVE);
         publisher->publishing = true;
     }
@@ -134,24 +135,45 @@ static bool install(TmPublisher *publisher, uint64_t stamp, bool synced, bool *i
     return ok;
 }
 
+/* A resume trusts the blobs over the output, so they must be as durable. Only the last publish may leave
+ * them unsynced, if the output gets all that the tree holds. */
+static bool secure_blobs(TmVfs *vfs, const TmPlan *plan, bool last, bool *synced, GError **error)
+{
+    TmBlob *const *blobs = (TmBlob **)plan->blobs->pdata;
+    guint count = plan->blobs->len;
+    *synced = !last || plan->left_out->len > 0;
+    if (!*synced && !tm_blobs_check(vfs->stage, blobs, count, &vfs->lock, error))
+        return false;
+    *synced |= tm_gate_changes(vfs->gate) != plan->changes;
+    if (*synced && !tm_blobs_sync(vfs->stage, blobs, count, &vfs->lock, error))
+        return false;
+    if (*synced)
+        tm_blobs_promise(vfs->stage, blobs, count);
+    return true;
+}
+
 static bool write_plan(TmPublisher *publisher, TmPlan *plan, bool last, TmProgress *progress, GError **error)
 {
     uint64_t stamp = 0;
-    if (!tm_output_prepare(publisher->output, plan->items, plan->metadata, progress, &stamp, error))
-        return false;
+    bool prepared =
+        tm_output_prepare(publisher->output, plan->items, plan->metadata, progress, &stamp, error);
 
     TmVfs *vfs = publisher->vfs;
     TM_LOCKED(vfs);
-    /* A resume trusts the blobs over the output, so they must be as durable. */
-    bool synced = !last || plan->left_out->len > 0 || tm_gate_changes(vfs->gate) != plan->changes;
-    if ((synced && !tm_blobs_sync((TmBlob **)plan->blobs->pdata, plan->blobs->len, &vfs->lock, error)) ||
-        !tm_progress_add(progress, 0, error))
+    TmBlob *const *blobs = (TmBlob **)plan->blobs->pdata;
+    guint count = plan->blobs->len;
+    /* If the cause is a blob that the disk has lost, the next publish leaves that out. */
+    if (!prepared)
+        (void)tm_blobs_check(vfs->stage, blobs, count, &vfs->lock, NULL);
+    bool synced = false;
+    if (!prepared || !secure_blobs(vfs, plan, last, &synced, error) || !tm_progress_add(progress, 0, error))
         return false;
     bool installed = false;
     bool ok = publisher->base.kind == TM_BASE_OUTPUT
                   ? tm_rebase(vfs, publisher->output, publisher->base, plan, stamp, synced, &installed, error)
                   : install(publisher, stamp, synced, &installed, error);
     if (installed) {
+        tm_blobs_promise(vfs->stage, blobs, count);
         tm_plan_unref(publisher->published);
         publisher->published = tm_plan_ref(plan);
         publisher->base.output_stamp = stamp;
@@ -197,7 +219,10 @@ static void conclude(TmPublisher *publisher, TmPlan *plan, TmReport *report)
     publisher->publishing = false;
     tm_plan_release(plan);
     for (TmNode *node = tm_node_get(vfs->tree, TM_ROOT); node; node = tm_node_next(node))
-        tm_content_drop_spare(vfs, node);
+        tm_content_drop_spares(vfs, node);
+    for (guint i = 0; !report && i < plan->open_ended->len; i++)
+        tm_log(vfs->log, "%s: taken as it is, though still open for writing",
+               (char *)plan->open_ended->pdata[i]);
     if (!report)
         return;
     g_auto(TmChanges) changes = {0};
@@ -216,7 +241,8 @@ bool tm_publish(TmPublisher *publisher, TmPublishMode mode, TmProgress *progress
     pthread_mutex_lock(&publisher->lock);
     bool ok = take_snapshot(publisher, mode, &plan, error);
     if (plan) {
-        ok = publish_plan(publisher, plan, mode == TM_PUBLISH_LAST, progress ? progress : &silent, error);
+        ok = ok &&
+             publish_plan(publisher, plan, mode == TM_PUBLISH_LAST, progress ? progress : &silent, error);
         conclude(publisher, plan, ok ? report : NULL);
     }
     pthread_mutex_unlock(&publisher->lock);

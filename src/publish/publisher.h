@@ -17,7 +17,7 @@ TmPublisher *tm_publisher_new(const TmConfig *config, TmVfs *vfs, TmOutput *outp
 void tm_publisher_free(TmPublisher *publisher);
 
 typedef enum {
-    TM_PUBLISH_COMMIT,
+    TM_PUBLISH_COMMIT,   /* takes files that are still being written as they are */
     TM_PUBLISH_AUTOSAVE, /* does nothing where the rules of autosave forbid it */
     TM_PUBLISH_LAST,     /* the work folder is about to go, so the blobs need no sync */
 } TmPublishMode;

@@ -1,7 +1,9 @@
 #include "publish/rebase.h"
 
+#include "stage/sync.h"
 #include "vfs/recorder.h"
 #include "vfs/restage.h"
+#include "vfs/whole.h"
 
 /* The names are the plan's, which stays the published one for as long as they are used. */
 static TmAliases aliases_in(const TmVfs *vfs, const TmPlan *plan)
@@ -24,9 +26,11 @@ static bool stage_orphans(TmVfs *vfs, const TmAliases *aliases, GError **error)
             continue;
         if (!tm_restage(vfs, node, tm_node_size(vfs->tree, node), true, error))
             return false;
-        TmBlob *copy = node->detail->blob;
-        if (!tm_blobs_sync(&copy, 1, &vfs->lock, error))
+        TmBlob *copy = node->detail->content.blob;
+        copy->sealed = true;
+        if (!tm_whole_accept(vfs, copy, error) || !tm_blobs_sync(vfs->stage, &copy, 1, &vfs->lock, error))
             return false;
+        tm_blobs_promise(vfs->stage, &copy, 1);
     }
     return true;
 }

@@ -1,6 +1,7 @@
 #include "publish/start.h"
 
 #include "source/open.h"
+#include "vfs/recorder.h"
 #include "vfs/resume.h"
 
 /* In place of any that are open. */
@@ -25,14 +26,13 @@ static bool open_output_as_source(TmStart *start, GError **error)
     return open_sources(start, (const char *[]){tm_output_path(start->output), NULL}, error);
 }
 
-/* Decides what a new mount is based on. */
-static bool choose_base(TmStart *start, uint64_t stamp, GError **error)
+/* Decides what a new mount is based on. With `continued`, that is the output in any case. */
+static bool choose_base(TmStart *start, uint64_t stamp, bool continued, GError **error)
 {
     const TmConfig *config = start->config;
     const TmOutput *output = start->output;
     bool exists = tm_output_exists(output);
-    bool continued =
-        !config->sources[0] && exists && (stamp || !tm_output_is_folder(output)) && !config->force;
+    continued |= !config->sources[0] && exists && (stamp || !tm_output_is_folder(output)) && !config->force;
     if (continued && !open_output_as_source(start, error))
         return tm_fail_prefix(error, "cannot continue the existing output (--force replaces it): ");
     bool in_place = false;
@@ -42,7 +42,7 @@ static bool choose_base(TmStart *start, uint64_t stamp, GError **error)
     if (exists && !in_place && !config->force)
         return tm_fail(error, EEXIST, "%s exists and is not the source; use --force to replace it",
                        tm_output_path(output));
-    if (in_place && config->salvage)
+    if (in_place && config->salvage && !start->resumed)
         return tm_fail(error, EINVAL, "--salvage would drop the rest of %s for good; choose another output",
                        tm_output_path(output));
 
@@ -69,9 +69,9 @@ static void build_tree(TmStart *start)
     start->vfs = tm_vfs_new(&shown, start->source, start->stage, start->log);
 }
 
-static bool start_afresh(TmStart *start, uint64_t stamp, GError **error)
+static bool start_afresh(TmStart *start, uint64_t stamp, bool continued, GError **error)
 {
-    if (!tm_stage_erase(start->stage, error) || !choose_base(start, stamp, error))
+    if (!tm_stage_erase(start->stage, error) || !choose_base(start, stamp, continued, error))
         return false;
     build_tree(start);
     start->fresh = true;
@@ -105,6 +105,22 @@ static bool reopen_base(TmStart *start, const TmSurvey *survey, uint64_t stamp, 
     return true;
 }
 
+/* Replaces a journal of an earlier version with one that says the same. */
+static bool upgrade(TmStart *start, GError **error)
+{
+    TmVfs *vfs = start->vfs;
+    g_auto(TmJournal) draft = {.fd = -1};
+    g_autoptr(GString) lines = g_string_new(NULL);
+    if (start->published)
+        tm_record_publish(lines, start->base.output_stamp, true);
+    if (!tm_draft_begin(start->stage, &start->base, &draft, error) ||
+        !tm_recorder_tree(vfs, &vfs->aliases, &draft, error) || !tm_journal_append(&draft, lines, error) ||
+        !tm_draft_sync(start->stage, &draft, error) || !tm_draft_promote(start->stage, error))
+        return false;
+    tm_draft_adopt(start->stage, &draft, true);
+    return true;
+}
+
 static bool resume(TmStart *start, const TmSurvey *survey, uint64_t stamp, GError **error)
 {
     start->resumed = true;
@@ -114,7 +130,8 @@ static bool resume(TmStart *start, const TmSurvey *survey, uint64_t stamp, GErro
     start->base.output_stamp = stamp;
     start->published = survey->published;
     build_tree(start);
-    if (!tm_resume(start->vfs, survey, error))
+    if (!tm_resume(start->vfs, survey, error) ||
+        (survey->version < TM_WORK_VERSION && !upgrade(start, error)))
         return false;
     tm_blobs_reap(tm_stage_blobs(start->stage));
     tm_log(start->log, "resumed the changes of an earlier mount from %s",
@@ -131,6 +148,22 @@ static bool refuse_to_resume(const TmStart *start, const GError *cause, GError *
                    tm_blobs_folder(tm_stage_blobs(start->stage)), tm_output_workdir(start->output)->path);
 }
 
+/* The earlier mount had published all, and only its staged files are in doubt. */
+static bool continue_from_output(TmStart *start, const TmSurvey *survey, uint64_t stamp, GError **error)
+{
+    g_clear_pointer(&start->vfs, tm_vfs_free);
+    start->base = (TmBase){0};
+    start->published = false;
+    start->resumed = survey->base.command == hash_command(start);
+    if (!tm_sync_parent(tm_output_path(start->output), error) ||
+        !start_afresh(start, stamp, start->resumed, error))
+        return false;
+    if (start->resumed)
+        tm_log(start->log, "resumed from %s itself, as an earlier mount had published all its changes",
+               tm_output_path(start->output));
+    return true;
+}
+
 static bool start_writable(TmStart *start, GError **error)
 {
     start->output = tm_output_open(start->config->output, start->config->max_shard_size, error);
@@ -143,13 +176,13 @@ static bool start_writable(TmStart *start, GError **error)
     TmSurvey survey = {0};
     if (!tm_stage_reopen(start->stage, stamp, &survey, &cause))
         return refuse_to_resume(start, cause, error);
-    if (!(survey.has_changes || survey.damaged) || survey.concluded) {
-        if (!start_afresh(start, stamp, error))
-            return false;
-    } else if (!resume(start, &survey, stamp, &cause)) {
-        return refuse_to_resume(start, cause, error);
-    }
-    return tm_output_follow(start->output, start->source, start->base.kind == TM_BASE_OUTPUT, error);
+    bool ok = true;
+    if (!survey.has_changes && !survey.damaged)
+        ok = start_afresh(start, stamp, false, error);
+    else if (!resume(start, &survey, stamp, &cause))
+        ok = survey.concluded ? continue_from_output(start, &survey, stamp, error)
+                              : refuse_to_resume(start, cause, error);
+    return ok && tm_output_follow(start->output, start->source, start->base.kind == TM_BASE_OUTPUT, error);
 }
 
 bool tm_start(TmStart *start, GError **error)

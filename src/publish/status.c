@@ -38,7 +38,7 @@ cJSON *tm_status(const TmStart *start, TmPublisher *publisher)
     TmVfs *vfs = start->vfs;
     TM_LOCKED(vfs);
     g_autoptr(GError) error = NULL;
-    g_autoptr(TmPlan) plan = start->output ? tm_plan_of_tree(vfs, &error) : NULL;
+    g_autoptr(TmPlan) plan = start->output ? tm_plan_of_tree(vfs, true, &error) : NULL;
     if (error)
         tm_log_failure(vfs->log, NULL, error);
 

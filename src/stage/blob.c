@@ -6,29 +6,44 @@
 
 #include <fcntl.h>
 #include <inttypes.h>
+#include <pthread.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
-/* Past this many files, one sync of the filesystem is quicker than one for each. */
-enum { MAX_SINGLE_SYNCS = 64 };
+enum {
+    /* A quarter of the mappings that Linux allows a process. */
+    MAX_WATCHED = 16384,
+    /* Once this much space waits to be freed, it is worth a sync. */
+    MANY_BYTES = 1 << 20,
+    BLOCK = 4096,
+};
 
 struct TmBlobs {
     char *folder;
     uint64_t last_number;
+    GHashTable *watched;
+
     pthread_mutex_t doomed_lock;
     GSList *doomed; /* paths */
+    GSList *waiting;
+    uint64_t waiting_bytes;
 };
 
 TmBlobs *tm_blobs_new(const char *folder)
 {
     TmBlobs *blobs = g_new(TmBlobs, 1);
-    *blobs = (TmBlobs){.folder = g_strdup(folder), .doomed_lock = PTHREAD_MUTEX_INITIALIZER};
+    *blobs = (TmBlobs){.folder = g_strdup(folder),
+                       .watched = g_hash_table_new(NULL, NULL),
+                       .doomed_lock = PTHREAD_MUTEX_INITIALIZER};
     return blobs;
 }
 
 void tm_blobs_free(TmBlobs *blobs)
 {
     g_slist_free_full(blobs->doomed, g_free);
+    g_slist_free_full(blobs->waiting, g_free);
+    g_hash_table_unref(blobs->watched);
     g_free(blobs->folder);
     g_free(blobs);
 }
@@ -47,6 +62,38 @@ void tm_blobs_reap(TmBlobs *blobs)
     for (const GSList *path = doomed; path; path = path->next)
         (void)unlink(path->data);
     g_slist_free_full(doomed, g_free);
+}
+
+bool tm_blobs_many_waiting(TmBlobs *blobs)
+{
+    pthread_mutex_lock(&blobs->doomed_lock);
+    bool many = blobs->waiting_bytes >= MANY_BYTES;
+    pthread_mutex_unlock(&blobs->doomed_lock);
+    return many;
+}
+
+GSList *tm_blobs_take_waiting(TmBlobs *blobs)
+{
+    pthread_mutex_lock(&blobs->doomed_lock);
+    GSList *paths = g_steal_pointer(&blobs->waiting);
+    blobs->waiting_bytes = 0;
+    pthread_mutex_unlock(&blobs->doomed_lock);
+    return paths;
+}
+
+void tm_blobs_return_waiting(TmBlobs *blobs, GSList *paths, bool synced)
+{
+    pthread_mutex_lock(&blobs->doomed_lock);
+    GSList **list = synced ? &blobs->doomed : &blobs->waiting;
+    *list = g_slist_concat(paths, *list);
+    pthread_mutex_unlock(&blobs->doomed_lock);
+}
+
+void tm_blobs_unwatch(TmBlobs *blobs)
+{
+    g_autoptr(GList) watched = g_hash_table_get_keys(blobs->watched);
+    for (const GList *blob = watched; blob; blob = blob->next)
+        tm_blob_unwatch(blob->data);
 }
 
 TmBlob *tm_blob_adopt(TmBlobs *blobs, const char *file_name)
@@ -96,19 +143,37 @@ void tm_blob_unref(TmBlob *blob)
 {
     if (!blob || --blob->refs > 0)
         return;
+    tm_blob_unwatch(blob);
+    tm_blob_drop_twin(blob);
+    tm_ranges_clear(&blob->written);
     TmBlobs *blobs = blob->home;
     pthread_mutex_lock(&blobs->doomed_lock);
-    blobs->doomed = g_slist_prepend(blobs->doomed, g_strdup(tm_file_path(blob->file)));
+    GSList **list = blob->precious ? &blobs->waiting : &blobs->doomed;
+    *list = g_slist_prepend(*list, g_strdup(tm_file_path(blob->file)));
+    blobs->waiting_bytes += blob->precious ? blob->size + BLOCK : 0;
     pthread_mutex_unlock(&blobs->doomed_lock);
     tm_blob_changed(blob, 0);
     tm_file_free(blob->file);
     g_free(blob);
 }
 
+/* Only a watch from the first byte on misses no error. */
+static void watch(TmBlob *blob)
+{
+    if (blob->watch || blob->size > 0 || g_hash_table_size(blob->home->watched) == MAX_WATCHED)
+        return;
+    void *mapping = mmap(NULL, 1, PROT_NONE, MAP_PRIVATE, blob->fd, 0);
+    if (mapping != MAP_FAILED) {
+        blob->watch = mapping;
+        g_hash_table_add(blob->home->watched, blob);
+    }
+}
+
 bool tm_blob_use(TmBlob *blob, GError **error)
 {
     if (blob->users == 0 && (blob->fd = open(tm_file_path(blob->file), O_RDWR | O_NOFOLLOW | O_CLOEXEC)) < 0)
         return tm_fail_errno(error, "cannot open %s", tm_file_path(blob->file));
+    watch(blob);
     blob->users++;
     blob->refs++;
     return true;
@@ -123,10 +188,12 @@ void tm_blob_done(TmBlob *blob)
 
 void tm_blob_changed(TmBlob *blob, uint64_t offset)
 {
-    blob->unsynced = true;
+    blob->unsynced = blob->open_ended = true;
+    blob->vouched = false;
     g_clear_pointer(&blob->metadata, g_tree_unref);
     g_clear_error(&blob->metadata_problem);
-    if (blob->parsed && blob->header == TM_NPY_OK && offset >= blob->npy.tensor.offset)
+    if (blob->parsed && blob->header != TM_NPY_SHORT &&
+        offset >= (blob->header == TM_NPY_OK ? blob->npy.tensor.offset : TM_NPY_MAX_HEADER))
         return;
     blob->parsed = false;
     tm_npy_file_clear(&blob->npy);
@@ -155,40 +222,22 @@ bool tm_blob_parse_metadata(TmBlob *blob, GError **error)
     return text != NULL;
 }
 
-static bool sync_files(const char *folder, const GPtrArray *paths, GError **error)
+bool tm_blob_is_complete(TmBlob *blob)
 {
-    if (paths->len > MAX_SINGLE_SYNCS) {
-        g_auto(TmFd) fd = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-        return (fd >= 0 && syncfs(fd) == 0) || tm_fail_errno(error, "cannot sync %s", folder);
-    }
-    for (guint i = 0; i < paths->len; i++) {
-        int fd = open(paths->pdata[i], O_RDONLY | O_NOFOLLOW | O_CLOEXEC);
-        if (fd < 0)
-            return tm_fail_errno(error, "cannot open %s", (char *)paths->pdata[i]);
-        if (!tm_sync_and_close(&fd, paths->pdata[i], error))
-            return false;
-    }
-    return paths->len == 0 || tm_sync_folder(folder, error);
+    return tm_blob_parse(blob, NULL) && blob->header == TM_NPY_OK &&
+           tm_npy_check_size(&blob->npy, blob->size, NULL);
 }
 
-bool tm_blobs_sync(TmBlob *const *blobs, size_t count, pthread_mutex_t *lock, GError **error)
+void tm_blob_unwatch(TmBlob *blob)
 {
-    if (count == 0)
-        return true;
-    g_autoptr(GPtrArray) paths = g_ptr_array_new();
-    for (size_t i = 0; i < count; i++) {
-        tm_blob_ref(blobs[i])->precious = true;
-        if (blobs[i]->unsynced)
-            g_ptr_array_add(paths, (char *)tm_file_path(blobs[i]->file));
-    }
-    pthread_mutex_unlock(lock);
-    bool ok = sync_files(blobs[0]->home->folder, paths, error);
-    pthread_mutex_lock(lock);
-    for (size_t i = 0; i < count; i++) {
-        /* Any other may have been written to meanwhile. */
-        if (ok && blobs[i]->sealed)
-            blobs[i]->unsynced = false;
-        tm_blob_unref(blobs[i]);
-    }
-    return ok;
+    if (!blob->watch)
+        return;
+    munmap(g_steal_pointer(&blob->watch), 1);
+    g_hash_table_remove(blob->home->watched, blob);
+}
+
+void tm_blob_drop_twin(TmBlob *blob)
+{
+    tm_blob_unref(g_steal_pointer(&blob->twin));
+    tm_ranges_clear(&blob->delta);
 }

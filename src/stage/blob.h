@@ -2,9 +2,8 @@
  * Its owner's lock guards it. */
 #pragma once
 
+#include "format/ranges.h"
 #include "output/item.h"
-
-#include <pthread.h>
 
 /* The folder of blobs. */
 typedef struct TmBlobs TmBlobs;
@@ -13,21 +12,50 @@ TmBlobs *tm_blobs_new(const char *folder);
 void tm_blobs_free(TmBlobs *blobs);
 const char *tm_blobs_folder(const TmBlobs *blobs);
 
-/* Deletes the files of the blobs that nothing refers to any more. It can take long, and needs no lock. */
+/* Deletes the files of the blobs that nothing refers to any more. It can take long. */
 void tm_blobs_reap(TmBlobs *blobs);
 
-typedef struct {
+/* A precious blob's file must outlast the records that need it, so it first waits for a sync of the
+ * journal. Take the waiting before that sync, and return them after it. These need no lock. */
+bool tm_blobs_many_waiting(TmBlobs *blobs);
+GSList *tm_blobs_take_waiting(TmBlobs *blobs);
+void tm_blobs_return_waiting(TmBlobs *blobs, GSList *paths, bool synced);
+
+/* Ends every watch, so that the folder can be removed on any filesystem. */
+void tm_blobs_unwatch(TmBlobs *blobs);
+
+typedef struct TmBlob TmBlob;
+
+struct TmBlob {
     TmBlobs *home;
     uint64_t number;
     TmFile *file;
     uint64_t size;
+    uint64_t sum; /* tm_sum of what it should hold */
     unsigned refs;
     unsigned users; /* of fd, which is open only for them */
     int fd;
-    bool sealed;   /* it is published, being published or a spare: a change works on a copy */
+
+    /* How safe it is. */
+    unsigned pins; /* publishes and fsyncs that are about to make it precious */
+    bool sealed;   /* someone relies on it as it is: a change works on a copy */
     bool precious; /* it has been promised to survive a power cut */
     bool unsynced;
-    bool damaged; /* a write into its middle failed */
+    bool vouched; /* the journal has its present size and sum, so a resume can tell that it is whole */
+    bool damaged; /* it does not hold what was written */
+    /* A mapping that keeps its inode in memory while it is unsynced, and with that any error of
+     * writeback. Without one, only the sum can tell. */
+    void *watch;
+
+    /* How far its writers have come. */
+    TmRanges written;
+    bool editing;    /* it began as a copy of a whole file, and `written` counts from then */
+    bool open_ended; /* it is being written, and not yet from first byte to last */
+    bool unfinished; /* it was so when an earlier mount ended, or it lost data then */
+
+    /* The precious blob that it is a copy of, and where they differ. See vfs/restage.c. */
+    TmBlob *twin;
+    TmRanges delta;
 
     /* What reading it has shown so far. */
     bool parsed;
@@ -37,7 +65,7 @@ typedef struct {
     GTree *metadata;
     GError *metadata_problem;
     TmExactness exactness; /* only the publisher touches it */
-} TmBlob;
+};
 
 /* Makes an empty one. `name` only helps a person who looks into the work folder. */
 TmBlob *tm_blob_create(TmBlobs *blobs, const char *name, GError **error);
@@ -64,5 +92,8 @@ bool tm_blob_parse(TmBlob *blob, GError **error);
 /* Fills in `metadata` or `metadata_problem`. Fails only if the file cannot be read. */
 bool tm_blob_parse_metadata(TmBlob *blob, GError **error);
 
-/* Makes these blobs durable. Releases `lock` meanwhile. */
-bool tm_blobs_sync(TmBlob *const *blobs, size_t count, pthread_mutex_t *lock, GError **error);
+/* Whether it is a .npy file of just the length that its header announces. */
+bool tm_blob_is_complete(TmBlob *blob);
+
+void tm_blob_unwatch(TmBlob *blob);
+void tm_blob_drop_twin(TmBlob *blob);

@@ -102,6 +102,28 @@ bool tm_journal_read(TmJournal *journal, TmLineVisit *visit, void *data, bool *d
     }
 }
 
+static bool pass_over(GStrv fields, void *data, GError **error)
+{
+    (void)fields;
+    (void)data;
+    (void)error;
+    return true;
+}
+
+bool tm_journal_rewrite(const TmJournal *journal, GError **error)
+{
+    g_autofree char *buffer = g_malloc(READ_CHUNK);
+    for (uint64_t done = 0; done < journal->end; done += READ_CHUNK) {
+        ssize_t count = tm_pread(journal->fd, buffer, MIN(journal->end - done, READ_CHUNK), done);
+        if (count < 0 || !tm_pwrite(journal->fd, buffer, (size_t)count, done))
+            return tm_fail_errno(error, "cannot write the journal");
+    }
+    TmJournal found = *journal;
+    bool damaged = false;
+    return tm_journal_read(&found, pass_over, NULL, &damaged, error) &&
+           (found.end >= journal->end || tm_fail(error, EIO, "the disk has lost a part of the journal"));
+}
+
 void tm_journal_close(TmJournal *journal)
 {
     if (journal->fd >= 0)

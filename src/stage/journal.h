@@ -23,6 +23,9 @@ bool tm_journal_append(TmJournal *journal, const GString *lines, GError **error)
 
 bool tm_journal_sync(const TmJournal *journal, GError **error);
 
+/* Writes its lines again where they are. After a failed sync, Linux would never try them again. */
+bool tm_journal_rewrite(const TmJournal *journal, GError **error);
+
 typedef bool TmLineVisit(GStrv fields, void *data, GError **error);
 
 /* Visits the lines before the first damaged one, and sets `end` behind them. */

@@ -46,9 +46,23 @@ GString *tm_record_state(GString *out, const char *from, const char *path, const
     }
     add_optional(line, state->origin);
     add_optional(line, state->blob ? tm_blob_file_name(state->blob) : NULL);
-    add_optional(line, state->spare ? tm_blob_file_name(state->spare) : NULL);
+    g_autoptr(GString) spares = g_string_new(NULL);
+    for (size_t i = 0; i < TM_MAX_SPARES && state->spares[i]; i++)
+        g_string_append_printf(spares, "%s%s", i ? "/" : "", tm_blob_file_name(state->spares[i]));
+    add_optional(line, spares->len ? spares->str : NULL);
     add_optional(line, state->replaces ? state->replaces->name : NULL);
     tm_line_number(line, state->blob && state->blob->damaged);
+    return append(out, line);
+}
+
+GString *tm_record_blob(GString *out, const TmBlob *blob)
+{
+    GString *line = g_string_new("blob");
+    tm_line_text(line, tm_blob_file_name(blob));
+    tm_line_number(line, blob->size);
+    tm_line_number(line, blob->sum);
+    const char *state = blob->sealed && !blob->unsynced ? "durable" : "whole";
+    tm_line_text(line, blob->damaged ? "damaged" : state);
     return append(out, line);
 }
 
@@ -64,19 +78,11 @@ GString *tm_record_clear(GString *out)
     return append(out, g_string_new("clear"));
 }
 
-char *tm_boot_id(void)
-{
-    char *id = NULL;
-    return g_file_get_contents("/proc/sys/kernel/random/boot_id", &id, NULL, NULL) ? g_strstrip(id)
-                                                                                   : g_strdup("");
-}
-
 GString *tm_record_publish(GString *out, uint64_t stamp, bool synced)
 {
-    g_autofree char *boot = synced ? NULL : tm_boot_id();
     GString *line = g_string_new("publish");
     tm_line_number(line, stamp);
-    add_optional(line, boot);
+    add_optional(line, synced ? NULL : "");
     return append(out, line);
 }
 

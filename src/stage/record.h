@@ -7,7 +7,7 @@
 
 #define TM_WORK_MAGIC "tensormount-work"
 
-enum { TM_WORK_VERSION = 1 };
+enum { TM_WORK_VERSION = 2, TM_MAX_SPARES = 4 };
 
 typedef enum { TM_BASE_NONE, TM_BASE_SOURCE, TM_BASE_OUTPUT } TmBaseKind;
 
@@ -35,7 +35,7 @@ typedef struct {
     TmAttrs attrs;
     const char *origin; /* by its name in the base, or NULL */
     TmBlob *blob;
-    TmBlob *spare;
+    TmBlob *spares[TM_MAX_SPARES];
     const TmDtype *replaces;
 } TmState;
 
@@ -47,12 +47,12 @@ GString *tm_record_base(GString *out, const TmBase *base);
 /* The file or folder at `path` now has this state. It came from `from` unless that is NULL. */
 GString *tm_record_state(GString *out, const char *from, const char *path, const TmState *state);
 
+/* Its size and sum, and whether it is whole, durable or damaged. */
+GString *tm_record_blob(GString *out, const TmBlob *blob);
+
 GString *tm_record_remove(GString *out, const char *path);
 GString *tm_record_clear(GString *out);
 
 /* The output is about to get this stamp. `synced` tells whether the blobs in it are durable. */
 GString *tm_record_publish(GString *out, uint64_t stamp, bool synced);
 GString *tm_record_synced(GString *out);
-
-/* Differs after a restart of the machine. "" if unknown. */
-char *tm_boot_id(void);

@@ -35,11 +35,11 @@ static bool survey_line(GStrv fields, void *data, GError **error)
     TmSurvey *survey = surveyor->survey;
     uint64_t numbers[BASE_NUMBERS];
     surveyor->lines++;
-    survey->concluded = survey->unsynced = false;
     if (surveyor->lines == 1) {
         if (strcmp(fields[0], TM_WORK_MAGIC) != 0 || !fields[1] || !read_numbers(fields + 1, numbers, 1))
             return tm_fail(error, EINVAL, "its journal is not one of ours");
-        return numbers[0] == TM_WORK_VERSION ||
+        survey->version = numbers[0];
+        return (numbers[0] >= 1 && numbers[0] <= TM_WORK_VERSION) ||
                tm_fail(error, EINVAL,
                        "its work folder has version %" PRIu64 ", which needs a newer tensormount",
                        numbers[0]);
@@ -51,14 +51,13 @@ static bool survey_line(GStrv fields, void *data, GError **error)
         survey->base =
             (TmBase){(TmBaseKind)numbers[0], numbers[1], numbers[2], numbers[3], numbers[4], numbers[5]};
     } else if (is_record(fields, "publish", 2) && read_numbers(fields + 1, numbers, 1)) {
-        const char *then = optional(fields[2]);
-        g_autofree char *now = then ? tm_boot_id() : NULL;
         survey->has_changes = true;
         survey->published |= numbers[0] == surveyor->stamp;
-        survey->unsynced = then != NULL;
-        survey->concluded = then && numbers[0] == surveyor->stamp && (!*then || strcmp(then, now) != 0);
-    } else {
+        survey->unsynced = optional(fields[2]) != NULL;
+        survey->concluded = survey->unsynced && numbers[0] == surveyor->stamp;
+    } else if (strcmp(fields[0], "blob") != 0) {
         survey->has_changes = true;
+        survey->concluded = survey->unsynced = false;
     }
     return true;
 }
@@ -77,13 +76,36 @@ typedef struct {
     const TmPlayer *player;
 } Replay;
 
-static bool find_blob(const Replay *replay, const char *field, TmBlob **blob)
+static bool find_blob(const Replay *replay, const char *file_name, TmBlob **blob)
 {
-    const char *file_name = optional(field);
     *blob = file_name ? g_hash_table_lookup(replay->named, file_name) : NULL;
     if (file_name && !*blob && (*blob = tm_blob_adopt(replay->blobs, file_name)))
         g_hash_table_insert(replay->named, (char *)tm_blob_file_name(*blob), *blob);
     return !file_name || *blob;
+}
+
+static bool find_spares(const Replay *replay, const char *list, TmBlob **spares)
+{
+    g_auto(GStrv) names = g_strsplit(list ? list : "", "/", TM_MAX_SPARES);
+    for (char **name = names; *name; name++)
+        if (!find_blob(replay, *name, spares++))
+            return false;
+    return true;
+}
+
+static bool play_blob(const Replay *replay, char *const *fields)
+{
+    TmBlob *blob = NULL;
+    uint64_t numbers[2];
+    if (!find_blob(replay, fields[0], &blob) || !blob || !read_numbers(fields + 1, numbers, 2))
+        return false;
+    blob->size = numbers[0];
+    blob->sum = numbers[1];
+    blob->vouched = true;
+    blob->sealed = strcmp(fields[3], "durable") == 0;
+    blob->unsynced = !blob->sealed;
+    blob->damaged |= strcmp(fields[3], "damaged") == 0;
+    return true;
 }
 
 static bool play_state(const Replay *replay, char *from, char *path, char *const *fields)
@@ -102,12 +124,13 @@ static bool play_state(const Replay *replay, char *from, char *path, char *const
         .origin = optional(fields[0]),
         .replaces = optional(fields[3]) ? tm_dtype_resolve(optional(fields[3]), NULL) : NULL,
     };
-    if (!find_blob(replay, fields[1], &state.blob) || !find_blob(replay, fields[2], &state.spare))
+    if (!find_blob(replay, optional(fields[1]), &state.blob) ||
+        !find_spares(replay, optional(fields[2]), state.spares))
         return false;
     if (state.blob)
-        state.blob->damaged = strcmp(fields[4], "0") != 0;
+        state.blob->damaged |= strcmp(fields[4], "0") != 0;
     bool filled = state.origin || state.blob;
-    return (S_ISREG(state.attrs.mode) ? filled : S_ISDIR(state.attrs.mode) && !filled && !state.spare) &&
+    return (S_ISREG(state.attrs.mode) ? filled : S_ISDIR(state.attrs.mode) && !filled && !state.spares[0]) &&
            replay->player->put(replay->player->data, from, path, &state);
 }
 
@@ -121,6 +144,8 @@ static bool play_line(GStrv fields, void *data, GError **error)
         ok = play_state(replay, NULL, fields[1], fields + 2);
     else if (is_record(fields, "move", 2 + STATE_FIELDS))
         ok = play_state(replay, fields[1], fields[2], fields + 3);
+    else if (is_record(fields, "blob", 4))
+        ok = play_blob(replay, fields + 1);
     else if (is_record(fields, "remove", 1))
         ok = player->remove(player->data, fields[1]);
     else if (is_record(fields, "clear", 0))

@@ -5,12 +5,13 @@
 
 /* What a journal says, apart from its changes. */
 typedef struct {
+    uint64_t version;
     TmBase base;
     bool has_changes;
     bool damaged;   /* lines after the last good one were dropped */
     bool published; /* it has a publish record with the stamp that was asked about */
-    bool concluded; /* that publish was the last, and a restart may have cost the blobs since */
-    bool unsynced;  /* the last publish did not sync the blobs */
+    bool unsynced;  /* it ends in a publish that did not sync the blobs */
+    bool concluded; /* and the output is that publish, so it holds all that the tree did */
 } TmSurvey;
 
 /* `stamp` is the output's. */

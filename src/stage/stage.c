@@ -15,13 +15,17 @@ struct TmStage {
     TmBlobs *blobs;
     TmJournal journal;
     bool unsynced; /* the last publish skipped syncing the blobs */
+
+    pthread_mutex_t sync_lock; /* Linux tells only one fsync of an error */
+    bool doubtful;             /* under it: an fsync of the journal has failed */
 };
 
 TmStage *tm_stage_new(const TmWorkdir *work, const char *output)
 {
     g_autofree char *folder = tm_workdir_path(work, BLOBS);
     TmStage *stage = g_new(TmStage, 1);
-    *stage = (TmStage){work, output, tm_blobs_new(folder), .journal.fd = -1};
+    *stage = (TmStage){work, output, tm_blobs_new(folder), .journal.fd = -1,
+                       .sync_lock = PTHREAD_MUTEX_INITIALIZER};
     return stage;
 }
 
@@ -102,6 +106,7 @@ bool tm_stage_erase(TmStage *stage, GError **error)
     /* Closing it first would have a caching filesystem start to upload it. */
     bool removed = tm_remove_all(current, error) && tm_remove_all(draft, error);
     tm_journal_close(&stage->journal);
+    tm_blobs_unwatch(stage->blobs);
     stage->unsynced = false;
     /* No journal may outlast its blobs, not even across a power cut. */
     return removed && tm_sync_folder(stage->work->path, error) && tm_workdir_empty(stage->work, error);
@@ -129,13 +134,33 @@ bool tm_stage_begin(TmStage *stage, const TmBase *base, GError **error)
 bool tm_stage_sync(TmStage *stage, pthread_mutex_t *lock, GError **error)
 {
     /* A publish may switch journals while the lock is released. */
-    int fd = fcntl(stage->journal.fd, F_DUPFD_CLOEXEC, 0);
-    if (fd < 0)
+    g_auto(TmJournal) journal = stage->journal;
+    journal.fd = fcntl(journal.fd, F_DUPFD_CLOEXEC, 0);
+    if (journal.fd < 0)
         return tm_fail_errno(error, "cannot sync the journal");
+    GSList *waiting = tm_blobs_take_waiting(stage->blobs);
     pthread_mutex_unlock(lock);
-    bool ok = tm_sync_and_close(&fd, "the journal", error);
+    pthread_mutex_lock(&stage->sync_lock);
+    bool ok = (!stage->doubtful || tm_journal_rewrite(&journal, error)) && tm_journal_sync(&journal, error);
+    stage->doubtful = !ok;
+    pthread_mutex_unlock(&stage->sync_lock);
+    tm_blobs_return_waiting(stage->blobs, waiting, ok);
     pthread_mutex_lock(lock);
     return ok;
+}
+
+bool tm_stage_vouch(TmStage *stage, TmBlob *blob, GError **error)
+{
+    g_autoptr(GString) lines = g_string_new(NULL);
+    bool ok = tm_journal_append(&stage->journal, tm_record_blob(lines, blob), error);
+    blob->vouched |= ok;
+    return ok;
+}
+
+void tm_stage_condemn(TmStage *stage, TmBlob *blob)
+{
+    blob->damaged = true;
+    (void)tm_stage_vouch(stage, blob, NULL);
 }
 
 bool tm_stage_record_publish(TmStage *stage, uint64_t stamp, bool synced, GError **error)
@@ -151,8 +176,8 @@ bool tm_stage_catch_up(TmStage *stage, GError **error)
 {
     if (!stage->unsynced)
         return true;
-    if (syncfs(stage->journal.fd) != 0)
-        return tm_fail_errno(error, "cannot sync %s", tm_blobs_folder(stage->blobs));
+    if (!tm_sync_filesystem(tm_blobs_folder(stage->blobs), error))
+        return false;
     g_autoptr(GString) lines = g_string_new(NULL);
     stage->unsynced = !tm_journal_append(&stage->journal, tm_record_synced(lines), error);
     return !stage->unsynced;

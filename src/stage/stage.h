@@ -5,6 +5,8 @@
 #include "io/workdir.h"
 #include "stage/replay.h"
 
+#include <pthread.h>
+
 typedef struct TmStage TmStage;
 
 /* Touches no file. `work` and `output`, the output's path, must outlive it. */
@@ -34,6 +36,12 @@ bool tm_stage_begin(TmStage *stage, const TmBase *base, GError **error);
 
 /* Makes every record so far durable. Releases `lock` meanwhile. */
 bool tm_stage_sync(TmStage *stage, pthread_mutex_t *lock, GError **error);
+
+/* Records that the blob is whole as it is now. */
+bool tm_stage_vouch(TmStage *stage, TmBlob *blob, GError **error);
+
+/* Marks it as damaged. If the record fails too, this mount knows, and a resume has the sum. */
+void tm_stage_condemn(TmStage *stage, TmBlob *blob);
 
 /* See tm_record_publish. */
 bool tm_stage_record_publish(TmStage *stage, uint64_t stamp, bool synced, GError **error);

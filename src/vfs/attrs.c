@@ -2,6 +2,7 @@
 #include "format/text.h"
 #include "vfs/content.h"
 #include "vfs/recorder.h"
+#include "vfs/whole.h"
 #include "vfs/write.h"
 
 #include <limits.h>
@@ -46,7 +47,13 @@ static int set_attrs(TmVfs *vfs, TmNode *node, unsigned fields, const struct sta
     if (!tm_recorder_node(vfs, node, attrs, tm_node_content(node), &error))
         return tm_node_failure(vfs, node, error);
     tm_node_detail(vfs->tree, node)->attrs = attrs;
-    return 0;
+    /* A plain touch accepts what a crash left unfinished. Programs that copy times give their own. */
+    TmBlob *blob = node->detail->content.blob;
+    if (!blob || !blob->unfinished || (fields & TM_SET_SIZE) || !(fields & TM_SET_MTIME) ||
+        st->st_mtim.tv_nsec != UTIME_NOW)
+        return 0;
+    blob->unfinished = false;
+    return tm_whole_accept(vfs, blob, &error) ? 0 : tm_node_failure(vfs, node, error);
 }
 
 int tm_vfs_setattr(TmVfs *vfs, TmIno ino, TmHandle *handle, unsigned fields, struct stat *st)

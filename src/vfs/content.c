@@ -22,11 +22,11 @@ static TmVerdict judge_tensor(TmBlob *blob, const TmDtype *replaces, GError **wh
         return TM_VERDICT_UNKNOWN;
     if (blob->header != TM_NPY_OK) {
         g_propagate_error(why, g_error_copy(blob->npy_problem));
-        return blob->header == TM_NPY_BAD ? TM_VERDICT_REFUSED : TM_VERDICT_UNFINISHED;
+        return blob->header == TM_NPY_BAD ? TM_VERDICT_REFUSED : TM_VERDICT_WANTING;
     }
     if (!tm_npy_type(&blob->npy, replaces, why))
         return TM_VERDICT_REFUSED;
-    return tm_npy_check_size(&blob->npy, blob->size, why) ? TM_VERDICT_GOOD : TM_VERDICT_UNFINISHED;
+    return tm_npy_check_size(&blob->npy, blob->size, why) ? TM_VERDICT_GOOD : TM_VERDICT_WANTING;
 }
 
 static TmVerdict judge_metadata(TmBlob *blob, GError **why)
@@ -36,14 +36,14 @@ static TmVerdict judge_metadata(TmBlob *blob, GError **why)
     if (blob->metadata)
         return TM_VERDICT_GOOD;
     tm_set_error(why, EINVAL, "invalid metadata: %s", blob->metadata_problem->message);
-    return TM_VERDICT_UNFINISHED;
+    return TM_VERDICT_WANTING;
 }
 
 TmVerdict tm_judge(TmContent content, TmRole role, GError **why)
 {
     if (role == TM_ROLE_SCRATCH) {
         tm_set_error(why, EINVAL, "a scratch file: only NAME" TM_NPY_SUFFIX " is a tensor");
-        return TM_VERDICT_UNFINISHED;
+        return TM_VERDICT_WANTING;
     }
     if (!content.blob) {
         if (content.origin.kind == (role == TM_ROLE_TENSOR ? TM_ORIGIN_TENSOR : TM_ORIGIN_METADATA))
@@ -53,10 +53,16 @@ TmVerdict tm_judge(TmContent content, TmRole role, GError **why)
     }
     if (content.blob->damaged) {
         tm_set_error(why, EIO, "a write into it failed; write the whole file again");
-        return TM_VERDICT_UNFINISHED;
+        return TM_VERDICT_WANTING;
     }
-    return role == TM_ROLE_TENSOR ? judge_tensor(content.blob, content.replaces, why)
-                                  : judge_metadata(content.blob, why);
+    TmVerdict verdict = role == TM_ROLE_TENSOR ? judge_tensor(content.blob, content.replaces, why)
+                                               : judge_metadata(content.blob, why);
+    if (verdict != TM_VERDICT_GOOD || !content.blob->unfinished)
+        return verdict;
+    tm_set_error(why, EINVAL,
+                 "unfinished: it was still being written when a mount ended, or lost data in a power cut (if "
+                 "it is right, 'touch' it in the mount or copy it in again)");
+    return TM_VERDICT_WANTING;
 }
 
 /* The type that a good blob hands on to the file that replaces it. */
@@ -79,7 +85,8 @@ bool tm_content_fallback(const TmVfs *vfs, TmContent old, TmRole role, bool trus
     if (role == TM_ROLE_SCRATCH)
         return true;
     fallback->origin = old.origin;
-    fallback->spare = old.spare;
+    fallback->lapsed = old.lapsed;
+    memcpy(fallback->spares, old.spares, sizeof old.spares);
     if (!old.blob || !trust)
         return true;
     g_autoptr(GError) why = NULL;
@@ -88,21 +95,25 @@ bool tm_content_fallback(const TmVfs *vfs, TmContent old, TmRole role, bool trus
         g_propagate_error(error, g_steal_pointer(&why));
         return false;
     }
-    if (verdict == TM_VERDICT_GOOD) {
-        fallback->spare = old.blob;
+    if (verdict == TM_VERDICT_GOOD && (!old.blob->open_ended || old.blob->editing)) {
+        tm_spares_renew(fallback, old.blob);
+        fallback->lapsed = false;
         fallback->replaces = role == TM_ROLE_TENSOR ? type_handed_on(vfs, old) : NULL;
     }
     return true;
 }
 
-void tm_content_drop_spare(TmVfs *vfs, TmNode *node)
+void tm_content_drop_spares(TmVfs *vfs, TmNode *node)
 {
     TmContent content = tm_node_content(node);
-    if (!content.spare || node->detail->writers > 0 || node->detail->busy ||
-        (content.spare->precious && (!content.blob || content.blob->unsynced)) ||
+    const TmBlob *blob = content.blob;
+    if (!content.spares[0] || !blob || node->detail->busy || (node->detail->writers > 0 && !blob->precious) ||
         tm_judge(content, tm_role_of(node), NULL) != TM_VERDICT_GOOD)
         return;
-    /* A resume takes a spare whose file is gone for none, so this needs no record. */
-    content.spare = NULL;
+    /* A resume passes over a spare whose file is gone, so this needs no record. */
+    if (blob->precious)
+        memset((void *)content.spares, 0, sizeof content.spares);
+    else
+        tm_spares_renew(&content, NULL);
     tm_node_set_content(vfs->tree, node, content);
 }

@@ -13,9 +13,9 @@ TmRole tm_role_of(const TmNode *node);
 
 typedef enum {
     TM_VERDICT_GOOD,
-    TM_VERDICT_UNFINISHED, /* more writing could make it good */
-    TM_VERDICT_REFUSED,    /* its header can never be stored */
-    TM_VERDICT_UNKNOWN,    /* it could not be read */
+    TM_VERDICT_WANTING, /* more writing could make it good */
+    TM_VERDICT_REFUSED, /* its header can never be stored */
+    TM_VERDICT_UNKNOWN, /* it could not be read */
 } TmVerdict;
 
 /* Judges the blob or, if there is none, the origin. Sets `why` unless it is good. */
@@ -26,6 +26,5 @@ TmVerdict tm_judge(TmContent content, TmRole role, GError **why);
 bool tm_content_fallback(const TmVfs *vfs, TmContent old, TmRole role, bool trust, TmContent *fallback,
                          GError **error);
 
-/* Lets the spare go if the blob is good and closed. A published or synced spare stays until the
- * blob is as safe. */
-void tm_content_drop_spare(TmVfs *vfs, TmNode *node);
+/* Lets go of the spares that the file no longer needs. */
+void tm_content_drop_spares(TmVfs *vfs, TmNode *node);

@@ -31,8 +31,14 @@ void tm_vfs_free(TmVfs *vfs)
 
 void tm_reap(TmVfs *vfs)
 {
-    if (vfs->stage)
-        tm_blobs_reap(tm_stage_blobs(vfs->stage));
+    if (!vfs->stage)
+        return;
+    if (tm_blobs_many_waiting(tm_stage_blobs(vfs->stage))) {
+        TM_LOCKED(vfs);
+        /* The next sync tries again, and has someone to tell. */
+        (void)tm_stage_sync(vfs->stage, &vfs->lock, NULL);
+    }
+    tm_blobs_reap(tm_stage_blobs(vfs->stage));
 }
 
 int tm_begin_change(TmVfs *vfs, TmNode *node)

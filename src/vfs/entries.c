@@ -135,7 +135,8 @@ int tm_vfs_make(TmVfs *vfs, TmIno parent, const char *name, mode_t mode, uid_t u
         tm_node_stat(vfs->tree, node, st);
     }
     tm_blob_unref(content.blob);
-    tm_removed_settle(vfs->removed, path);
+    if (!error)
+        tm_removed_settle(vfs->removed, path);
     return error ? tm_log_failure(vfs->log, path, error) : 0;
 }
 
@@ -190,9 +191,10 @@ static bool arrive(TmVfs *vfs, const Move *move, TmContent *content, GError **er
     TmContent inherited = tm_removed_recall(vfs->removed, move->path);
     if (move->target && !fallback_of(vfs, move->target, &inherited, error))
         return false;
-    if (content->blob && (inherited.origin.kind || inherited.spare || move->role != tm_role_of(move->node))) {
+    if (content->blob && (inherited.origin.kind || inherited.spares[0])) {
         content->origin = inherited.origin;
-        content->spare = inherited.spare;
+        content->lapsed = inherited.lapsed;
+        memcpy((void *)content->spares, (void *)inherited.spares, sizeof inherited.spares);
     }
     if (inherited.replaces && move->role == TM_ROLE_TENSOR)
         content->replaces = inherited.replaces;
@@ -221,9 +223,11 @@ static bool move_node(TmVfs *vfs, const Move *move, const char *name, GError **e
         !tm_recorder_put(vfs, from, move->path, attrs, content, error))
         return false;
 
+    tm_content_ref(&left_behind);
+    tm_node_set_content(vfs->tree, node, content);
     if (set_aside)
         tm_removed_remember(vfs->removed, from, left_behind);
-    tm_node_set_content(vfs->tree, node, content);
+    tm_content_unref(&left_behind);
     node->detail->attrs = attrs;
     if (move->role != TM_ROLE_SCRATCH)
         tm_removed_settle(vfs->removed, move->path);
@@ -232,7 +236,7 @@ static bool move_node(TmVfs *vfs, const Move *move, const char *name, GError **e
     if (move->target)
         tm_node_remove(vfs->tree, move->target);
     tm_node_move(vfs->tree, node, move->folder, name);
-    tm_content_drop_spare(vfs, node);
+    tm_content_drop_spares(vfs, node);
     return true;
 }
 

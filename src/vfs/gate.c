@@ -24,10 +24,15 @@ void tm_gate_free(TmGate *gate)
     g_free(gate);
 }
 
-void tm_gate_pass(TmGate *gate, const bool *busy)
+void tm_gate_wait(TmGate *gate, const bool *busy)
 {
     while (gate->closed || (busy && *busy))
         pthread_cond_wait(&gate->changed, gate->lock);
+}
+
+void tm_gate_pass(TmGate *gate, const bool *busy)
+{
+    tm_gate_wait(gate, busy);
     gate->changes++;
     tm_gate_stir(gate);
 }

@@ -11,7 +11,10 @@ typedef struct TmGate TmGate;
 TmGate *tm_gate_new(pthread_mutex_t *lock);
 void tm_gate_free(TmGate *gate);
 
-/* Waits until the gate is open and *busy is false, and counts a change. `busy` may be NULL. */
+/* Waits until the gate is open and *busy is false. `busy` may be NULL. */
+void tm_gate_wait(TmGate *gate, const bool *busy);
+
+/* The same, and counts a change. */
 void tm_gate_pass(TmGate *gate, const bool *busy);
 
 /* Between these a change is moving bytes with the lock released, and *busy is true. */

@@ -31,17 +31,15 @@ unsigned tm_handles_writers(const TmHandles *handles)
     return handles->writers;
 }
 
-GArray *tm_handles_written(const TmHandles *handles)
+GList *tm_handles_writing(const TmHandles *handles)
 {
-    GArray *inos = g_array_new(FALSE, FALSE, sizeof(TmIno));
+    GList *writing = NULL;
     GHashTableIter iter;
-    gpointer key = NULL;
-    for (g_hash_table_iter_init(&iter, handles->open); g_hash_table_iter_next(&iter, &key, NULL);) {
-        const TmHandle *handle = key;
-        if (handle->writes)
-            g_array_append_vals(inos, &(TmIno){handle->node->ino}, 1);
-    }
-    return inos;
+    gpointer handle = NULL;
+    for (g_hash_table_iter_init(&iter, handles->open); g_hash_table_iter_next(&iter, &handle, NULL);)
+        if (((const TmHandle *)handle)->writes)
+            writing = g_list_prepend(writing, handle);
+    return writing;
 }
 
 TmHandle *tm_handle_open(TmHandles *handles, TmNode *node, bool writes)

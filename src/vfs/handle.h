@@ -8,6 +8,7 @@ typedef struct TmHandle TmHandle;
 struct TmHandle {
     TmNode *node;
     bool writes;
+    pid_t opener;
     int error;       /* of the first failed write */
     TmBlob *held;    /* whose descriptor it keeps open */
     uint64_t found;  /* the number of the blob that was complete when it opened, or 0 */
@@ -20,13 +21,13 @@ typedef struct TmHandles TmHandles;
 
 TmHandles *tm_handles_new(void);
 
-/* Also frees those still open, as an unmount can swallow the last releases. Their nodes go with the tree. */
+/* Also frees those still open. Their nodes go with the tree. */
 void tm_handles_free(TmHandles *handles);
 
 unsigned tm_handles_writers(const TmHandles *handles);
 
-/* The nodes that are open for writing, as an array of TmIno. */
-GArray *tm_handles_written(const TmHandles *handles);
+/* All those that write. */
+GList *tm_handles_writing(const TmHandles *handles);
 
 /* The caller holds a reference to the node meanwhile. One that is written must have its detail. */
 TmHandle *tm_handle_open(TmHandles *handles, TmNode *node, bool writes);

@@ -1,5 +1,6 @@
 /* Opening, reading and closing. */
 #include "vfs/content.h"
+#include "vfs/whole.h"
 #include "vfs/write.h"
 
 #include <fcntl.h>
@@ -8,10 +9,13 @@ static void release(TmVfs *vfs, TmHandle *handle)
 {
     TmNode *node = handle->node;
     bool wrote = handle->writes;
+    if (wrote)
+        tm_gate_wait(vfs->gate, &node->detail->busy);
     tm_handle_close(vfs->handles, handle);
     if (wrote) {
         tm_gate_stir(vfs->gate);
-        tm_content_drop_spare(vfs, node);
+        tm_whole_review(vfs, node);
+        tm_content_drop_spares(vfs, node);
     }
     tm_node_unref(vfs->tree, node, 1);
 }
@@ -25,7 +29,7 @@ static int open_for_writing(TmVfs *vfs, TmHandle *handle, int flags)
 
     g_autoptr(GError) why = NULL;
     TmContent content = tm_node_content(node);
-    TmVerdict verdict = content.blob ? tm_judge(content, tm_role_of(node), &why) : TM_VERDICT_UNFINISHED;
+    TmVerdict verdict = content.blob ? tm_judge(content, tm_role_of(node), &why) : TM_VERDICT_WANTING;
     if (verdict == TM_VERDICT_GOOD)
         handle->found = content.blob->number;
     if (flags & O_APPEND)
@@ -47,7 +51,7 @@ static int check_origin(TmVfs *vfs, const TmNode *node)
     return ok ? 0 : tm_log_failure(vfs->log, NULL, error);
 }
 
-int tm_vfs_open(TmVfs *vfs, TmIno ino, int flags, TmOpened *opened)
+int tm_vfs_open(TmVfs *vfs, TmIno ino, int flags, pid_t caller, TmOpened *opened)
 {
     TM_REAPING(vfs);
     TM_LOCKED(vfs);
@@ -61,6 +65,7 @@ int tm_vfs_open(TmVfs *vfs, TmIno ino, int flags, TmOpened *opened)
         tm_node_detail(vfs->tree, node);
     node->refs++;
     TmHandle *handle = tm_handle_open(vfs->handles, node, writes);
+    handle->opener = caller;
     int failure = writes ? open_for_writing(vfs, handle, flags) : 0;
     if (!failure)
         failure = check_origin(vfs, node);
@@ -87,7 +92,6 @@ static bool read_blob(int fd, size_t size, uint64_t offset, TmSlice *slice, GErr
 
 int tm_vfs_read(TmVfs *vfs, TmHandle *handle, size_t size, uint64_t offset, TmSlice *slice)
 {
-    TM_REAPING(vfs);
     TM_LOCKED(vfs);
     g_autoptr(GError) error = NULL;
     TmContent content = tm_node_content(handle->node);
@@ -115,10 +119,9 @@ int tm_vfs_fsync(TmVfs *vfs, TmHandle *handle)
     if (handle->error || !vfs->stage)
         return handle->error;
     g_autoptr(GError) error = NULL;
-    TmBlob *blob = tm_node_content(handle->node).blob;
-    bool ok = tm_blobs_sync(&blob, blob != NULL, &vfs->lock, &error) &&
-              tm_stage_sync(vfs->stage, &vfs->lock, &error);
-    return ok ? 0 : tm_node_failure(vfs, handle->node, error);
+    TmNode *node = handle->node;
+    tm_gate_wait(vfs->gate, &tm_node_detail(vfs->tree, node)->busy);
+    return tm_whole_sync(vfs, node, &error) ? 0 : tm_node_failure(vfs, node, error);
 }
 
 void tm_vfs_release(TmVfs *vfs, TmHandle *handle)
@@ -131,5 +134,17 @@ void tm_vfs_release(TmVfs *vfs, TmHandle *handle)
 GArray *tm_vfs_open_for_writing(TmVfs *vfs)
 {
     TM_LOCKED(vfs);
-    return tm_handles_written(vfs->handles);
+    GArray *inos = g_array_new(FALSE, FALSE, sizeof(TmIno));
+    g_autoptr(GList) writing = tm_handles_writing(vfs->handles);
+    for (const GList *handle = writing; handle; handle = handle->next)
+        g_array_append_vals(inos, &(TmIno){((const TmHandle *)handle->data)->node->ino}, 1);
+    return inos;
+}
+
+void tm_vfs_release_writers(TmVfs *vfs)
+{
+    TM_LOCKED(vfs);
+    g_autoptr(GList) writing = tm_handles_writing(vfs->handles);
+    for (const GList *handle = writing; handle; handle = handle->next)
+        release(vfs, handle->data);
 }

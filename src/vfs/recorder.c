@@ -1,5 +1,7 @@
 #include "vfs/recorder.h"
 
+#include <string.h>
+
 enum { TREE_BATCH = 256 * 1024 };
 
 const char *tm_alias_of(const TmVfs *vfs, const TmAliases *aliases, TmOrigin origin)
@@ -11,8 +13,10 @@ const char *tm_alias_of(const TmVfs *vfs, const TmAliases *aliases, TmOrigin ori
 
 static TmState state_of(const TmVfs *vfs, const TmAliases *aliases, TmAttrs attrs, TmContent content)
 {
-    return (TmState){attrs, tm_alias_of(vfs, aliases, content.origin), content.blob, content.spare,
-                     content.replaces};
+    TmState state = {attrs, tm_alias_of(vfs, aliases, content.origin), content.blob,
+                     .replaces = content.replaces};
+    memcpy((void *)state.spares, (void *)content.spares, sizeof state.spares);
+    return state;
 }
 
 bool tm_recorder_put(TmVfs *vfs, const char *from, const char *path, TmAttrs attrs, TmContent content,
@@ -35,12 +39,21 @@ bool tm_recorder_remove(TmVfs *vfs, const char *path, GError **error)
     return tm_journal_append(tm_stage_journal(vfs->stage), tm_record_remove(lines, path), error);
 }
 
+static void add_blob(GString *lines, const TmBlob *blob)
+{
+    if (blob && blob->vouched)
+        tm_record_blob(lines, blob);
+}
+
 bool tm_recorder_tree(const TmVfs *vfs, const TmAliases *aliases, TmJournal *draft, GError **error)
 {
     g_autoptr(GString) batch = tm_record_clear(g_string_new(NULL));
     for (const TmNode *node = tm_node_get(vfs->tree, TM_ROOT); node; node = tm_node_next(node)) {
         g_autofree char *path = tm_node_path(node, NULL);
         TmState state = state_of(vfs, aliases, tm_node_attrs(vfs->tree, node), tm_node_content(node));
+        add_blob(batch, state.blob);
+        for (size_t i = 0; i < TM_MAX_SPARES; i++)
+            add_blob(batch, state.spares[i]);
         if (tm_record_state(batch, NULL, path, &state)->len < TREE_BATCH)
             continue;
         if (!tm_journal_append(draft, batch, error))

@@ -2,13 +2,19 @@
 
 struct TmRemoved {
     GHashTable *contents; /* path -> the TmContent that a new file there would replace */
-    char *with_blob;      /* the one such path whose content may hold a blob */
+    char *with_blob;      /* the one such path whose content may hold a blob that is not precious */
 };
+
+static void content_free(gpointer content)
+{
+    tm_content_unref(content);
+    g_free(content);
+}
 
 TmRemoved *tm_removed_new(void)
 {
     TmRemoved *removed = g_new0(TmRemoved, 1);
-    removed->contents = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
+    removed->contents = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, content_free);
     return removed;
 }
 
@@ -19,25 +25,34 @@ void tm_removed_free(TmRemoved *removed)
     g_free(removed);
 }
 
+static void replace(TmContent *held, TmContent content)
+{
+    tm_content_ref(&content);
+    tm_content_unref(held);
+    *held = content;
+}
+
+/* What stays may be older than what was removed, so no failed overwrite may bring it back. */
 static void release_remembered_blob(TmRemoved *removed)
 {
-    TmContent *content =
-        removed->with_blob ? g_hash_table_lookup(removed->contents, removed->with_blob) : NULL;
-    if (content && content->spare) {
-        tm_blob_unref(g_steal_pointer(&content->spare));
-        /* The origin is older than what was removed, so it must not come back in its place. */
-        content->origin = (TmOrigin){0};
+    TmContent *held = removed->with_blob ? g_hash_table_lookup(removed->contents, removed->with_blob) : NULL;
+    if (held && held->spares[0]) {
+        TmContent content = *held;
+        tm_spares_renew(&content, NULL);
+        content.lapsed = true;
+        replace(held, content);
     }
     g_clear_pointer(&removed->with_blob, g_free);
 }
 
 void tm_removed_remember(TmRemoved *removed, const char *path, TmContent fallback)
 {
-    if (tm_blob_ref(fallback.spare) || g_strcmp0(path, removed->with_blob) == 0) {
+    tm_content_ref(&fallback);
+    if (fallback.spares[0] || g_strcmp0(path, removed->with_blob) == 0) {
         release_remembered_blob(removed);
         removed->with_blob = g_strdup(path);
     }
-    if (fallback.origin.kind || fallback.spare || fallback.replaces)
+    if (fallback.origin.kind || fallback.spares[0] || fallback.replaces)
         g_hash_table_replace(removed->contents, g_strdup(path), g_memdup2(&fallback, sizeof fallback));
 }
 
@@ -61,5 +76,5 @@ void tm_removed_forget(TmRemoved *removed, bool keep_types)
     GHashTableIter iter;
     gpointer content = NULL;
     for (g_hash_table_iter_init(&iter, removed->contents); g_hash_table_iter_next(&iter, NULL, &content);)
-        ((TmContent *)content)->origin = (TmOrigin){0};
+        replace(content, (TmContent){.replaces = ((TmContent *)content)->replaces});
 }

@@ -1,28 +1,91 @@
 #include "vfs/restage.h"
 
+#include "stage/sync.h"
 #include "vfs/content.h"
 #include "vfs/recorder.h"
 
-static bool copy_content(const TmVfs *vfs, TmContent from, uint64_t size, int fd, GError **error)
+/* A program that edits a tensor and syncs it again and again would copy all of it each time, since a
+ * synced blob never changes. So the blob before that, which nothing needs any more, becomes the next. */
+static bool has_free_twin(const TmBlob *from, uint64_t size)
 {
-    if (from.blob)
-        return tm_file_copy(from.blob->file, 0, size, fd, 0, error);
-    return tm_origin_copy(vfs->origins, from.origin, size, fd, error);
+    const TmBlob *twin = from ? from->twin : NULL;
+    return twin && from->precious && twin->refs == 1 && twin->size == size && from->size == size;
+}
+
+static bool copy_delta(const TmBlob *from, const TmRanges *delta, int fd, GError **error)
+{
+    for (uint64_t start = 0, end = 0; tm_ranges_next(delta, &start, &end);)
+        if (!tm_file_copy(from->file, start, end - start, fd, start, error))
+            return false;
+    return true;
+}
+
+/* Takes over the twin's file, once no record on the disk needs that. Gives where it differs. */
+static bool take_twin(TmVfs *vfs, TmBlob *from, const TmBlob *blob, TmRanges *delta, GError **error)
+{
+    TmBlob *twin = g_steal_pointer(&from->twin);
+    *delta = from->delta;
+    from->delta = (TmRanges){0};
+    bool ok = tm_stage_sync(vfs->stage, &vfs->lock, error) &&
+              tm_rename(tm_file_path(twin->file), tm_file_path(blob->file), error);
+    twin->precious = !ok;
+    tm_blob_unref(twin);
+    return ok;
+}
+
+/* `delta` is NULL unless the file already holds all but that. */
+static bool copy_content(const TmVfs *vfs, TmContent from, const TmRanges *delta, TmBlob *blob,
+                         GError **error)
+{
+    const TmBlob *old = from.blob;
+    bool ok = false;
+    if (!old)
+        ok = tm_origin_copy(vfs->origins, from.origin, blob->size, blob->fd, error);
+    else
+        ok = delta ? copy_delta(old, delta, blob->fd, error)
+                   : tm_file_copy(old->file, 0, blob->size, blob->fd, 0, error);
+    if (!ok || (old && old->size == blob->size))
+        return ok;
+    return tm_sum_range(blob->fd, 0, blob->size, &blob->sum) ||
+           tm_fail_errno(error, "cannot read the staged file");
+}
+
+/* A copy is as far written as the original. Of a whole file it is an edit, which starts from nothing. */
+static void inherit(TmBlob *blob, TmBlob *from)
+{
+    blob->editing = !from || from->editing || from->written.prefix >= from->size;
+    if (!from)
+        return;
+    blob->damaged = from->damaged;
+    blob->unfinished = from->unfinished;
+    blob->open_ended = from->open_ended;
+    for (uint64_t start = 0, end = 0;
+         from->written.prefix < from->size && tm_ranges_next(&from->written, &start, &end);)
+        (void)tm_ranges_add(&blob->written, start, MIN(end, blob->size));
+    if (from->precious && from->size == blob->size)
+        blob->twin = tm_blob_ref(from);
+    tm_blob_drop_twin(from);
 }
 
 static bool fill_blob(TmVfs *vfs, TmContent from, TmBlob *blob, uint64_t size, GError **error)
 {
-    if (!tm_blob_use(blob, error))
-        return false;
-    int fd = blob->fd;
-    tm_blob_ref(from.blob);
-    tm_unlock(vfs);
-    bool ok = copy_content(vfs, from, size, fd, error);
-    tm_lock(vfs);
-    blob->size = size;
-    blob->damaged = from.blob && from.blob->damaged;
-    tm_blob_unref(from.blob);
-    tm_blob_done(blob);
+    TmRanges delta = {0};
+    bool twin = has_free_twin(from.blob, size);
+    bool ok = (!twin || take_twin(vfs, from.blob, blob, &delta, error)) && tm_blob_use(blob, error);
+    if (ok) {
+        blob->size = size;
+        blob->sum = from.blob ? from.blob->sum : 0;
+        tm_unlock(vfs);
+        ok = copy_content(vfs, from, twin ? &delta : NULL, blob, error);
+        tm_lock(vfs);
+        tm_blob_done(blob);
+    }
+    tm_ranges_clear(&delta);
+    /* If the disk has lost a part of the original, the copy is damaged like it. */
+    if (from.blob && !from.blob->damaged)
+        ok &= tm_blobs_check(vfs->stage, &from.blob, 1, &vfs->lock, ok ? error : NULL);
+    if (ok)
+        inherit(blob, from.blob);
     return ok;
 }
 

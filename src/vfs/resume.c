@@ -1,8 +1,11 @@
 #include "vfs/resume.h"
 
+#include "stage/verify.h"
 #include "vfs/content.h"
 
 #include <string.h>
+
+enum { NAMED_FILES = 10 };
 
 /* Where a path leads: a folder that exists, and a name in it. */
 typedef struct {
@@ -34,8 +37,9 @@ static bool removable(const TmNode *node)
 static bool play_put(void *data, char *from, char *path, const TmState *state)
 {
     TmVfs *vfs = data;
-    TmContent content = {tm_origin_find(vfs->origins, state->origin), state->blob, state->spare,
-                         state->replaces};
+    TmContent content = {tm_origin_find(vfs->origins, state->origin), .blob = state->blob,
+                         .replaces = state->replaces};
+    memcpy((void *)content.spares, (void *)state->spares, sizeof content.spares);
     Place to = {.node = tm_node_get(vfs->tree, TM_ROOT)};
     if ((state->origin && !content.origin.kind) || ((from || *path) && !resolve(vfs, path, &to)))
         return false;
@@ -86,54 +90,76 @@ bool tm_resume_tree(TmVfs *vfs, TmJournal *journal, TmBlobs *blobs, GHashTable *
     return tm_replay(journal, blobs, named, &(TmPlayer){play_put, play_remove, play_clear, vfs}, error);
 }
 
-/* Takes the size from the file. *exists is false if a power cut or a clean-up took it. */
-static bool measure(TmBlob *blob, struct stat *st, bool *exists, GError **error)
-{
-    *exists = lstat(tm_file_path(blob->file), st) == 0;
-    blob->size = *exists ? (uint64_t)st->st_size : 0;
-    blob->precious = true;
-    return *exists || errno == ENOENT || tm_fail_errno(error, "%s", tm_file_path(blob->file));
-}
-
-static bool restore_file(TmVfs *vfs, TmNode *node, bool published, GError **error)
+static void drop_unsound_spares(TmVfs *vfs, TmNode *node)
 {
     TmContent content = tm_node_content(node);
-    struct stat st;
-    bool exists = true;
-    if (content.spare && !measure(content.spare, &st, &exists, error))
-        return false;
-    if (!exists) {
-        content.spare = NULL;
-        tm_node_set_content(vfs->tree, node, content);
+    size_t kept = 0;
+    for (size_t i = 0; i < TM_MAX_SPARES && content.spares[i]; i++) {
+        TmBlob *spare = g_steal_pointer(&content.spares[i]);
+        spare->precious = spare->vouched && !spare->damaged;
+        if (spare->precious)
+            content.spares[kept++] = spare;
     }
-    if (!content.blob)
+    tm_node_set_content(vfs->tree, node, content);
+}
+
+/* Sets *lost if the file is not known to hold what was written. */
+static bool restore_file(TmVfs *vfs, TmNode *node, bool *lost, GError **error)
+{
+    TmContent content = tm_node_content(node);
+    TmBlob *blob = content.blob;
+    if (content.spares[0])
+        drop_unsound_spares(vfs, node);
+    if (!blob)
         return true;
-    if (!measure(content.blob, &st, &exists, error))
-        return false;
-    if (!exists) {
-        g_autofree char *path = tm_node_path(node, NULL);
-        tm_log(vfs->log, "%s: its staged file is gone, so it is empty", path);
-        return tm_write_file(tm_file_path(content.blob->file), "", 0, error);
-    }
+    *lost |= !blob->vouched || blob->damaged;
+    struct stat st;
+    if (lstat(tm_file_path(blob->file), &st) != 0)
+        return errno == ENOENT ? tm_write_file(tm_file_path(blob->file), "", 0, error)
+                               : tm_fail_errno(error, "%s", tm_file_path(blob->file));
     /* Writes leave no record. */
     TmAttrs *attrs = &node->detail->attrs;
     if (st.st_mtim.tv_sec > attrs->ctime.tv_sec ||
         (st.st_mtim.tv_sec == attrs->ctime.tv_sec && st.st_mtim.tv_nsec > attrs->ctime.tv_nsec))
         attrs->mtime = attrs->ctime = st.st_mtim;
     /* The output may hold it, and then a failed edit must not cost it. */
-    content.blob->sealed = published && tm_judge(content, tm_role_of(node), NULL) == TM_VERDICT_GOOD;
+    if (blob->sealed || tm_judge(content, tm_role_of(node), NULL) == TM_VERDICT_GOOD)
+        blob->sealed = blob->precious = blob->vouched && !blob->damaged;
     return true;
+}
+
+static void name_unfinished(TmVfs *vfs)
+{
+    unsigned count = 0;
+    for (TmNode *node = tm_node_get(vfs->tree, TM_ROOT); node; node = tm_node_next(node)) {
+        const TmBlob *blob = tm_node_content(node).blob;
+        g_autoptr(GError) why = NULL;
+        if (!blob || blob->vouched || tm_role_of(node) == TM_ROLE_SCRATCH ||
+            tm_judge(tm_node_content(node), tm_role_of(node), &why) == TM_VERDICT_GOOD ||
+            ++count > NAMED_FILES)
+            continue;
+        (void)tm_node_failure(vfs, node, why);
+    }
+    if (count > NAMED_FILES)
+        tm_log(vfs->log, "%u more files are not whole; 'tensormount status' lists them", count - NAMED_FILES);
 }
 
 bool tm_resume(TmVfs *vfs, const TmSurvey *survey, GError **error)
 {
+    TM_LOCKED(vfs);
     g_autoptr(GHashTable) named =
         g_hash_table_new_full(g_str_hash, g_str_equal, NULL, (GDestroyNotify)tm_blob_unref);
-    if (!tm_resume_tree(vfs, tm_stage_journal(vfs->stage), tm_stage_blobs(vfs->stage), named, error))
+    if (!tm_resume_tree(vfs, tm_stage_journal(vfs->stage), tm_stage_blobs(vfs->stage), named, error) ||
+        !tm_blobs_verify(tm_stage_blobs(vfs->stage), named, survey->version, error))
         return false;
+    bool lost = survey->version == 1;
     for (TmNode *node = tm_node_get(vfs->tree, TM_ROOT); node; node = tm_node_next(node))
-        if (!restore_file(vfs, node, survey->published, error))
+        if (!restore_file(vfs, node, &lost, error))
             return false;
+    if (lost && survey->concluded)
+        return tm_fail(error, ESTALE, "the output is safer than the staged files");
+    name_unfinished(vfs);
     tm_gate_pass(vfs->gate, NULL);
-    return tm_stage_sweep(vfs->stage, named, survey->damaged, vfs->log, error);
+    return tm_stage_sweep(vfs->stage, named, survey->damaged, vfs->log, error) &&
+           tm_stage_sync(vfs->stage, &vfs->lock, error);
 }

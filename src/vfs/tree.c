@@ -165,38 +165,59 @@ TmDetail *tm_node_detail(TmTree *tree, TmNode *node)
     if (!node->detail) {
         TmAttrs attrs = tm_node_attrs(tree, node);
         node->detail = g_new(TmDetail, 1);
-        *node->detail = (TmDetail){.attrs = attrs};
+        *node->detail = (TmDetail){.attrs = attrs, .content.origin = node->origin};
     }
     return node->detail;
 }
 
 TmContent tm_node_content(const TmNode *node)
 {
-    const TmDetail *detail = node->detail;
-    if (!detail)
-        return (TmContent){.origin = node->origin};
-    return (TmContent){node->origin, detail->blob, detail->spare, detail->replaces};
+    return node->detail ? node->detail->content : (TmContent){.origin = node->origin};
+}
+
+void tm_content_ref(const TmContent *content)
+{
+    tm_blob_ref(content->blob);
+    /* A handle on the file that a spare came from may still be open. */
+    for (size_t i = 0; i < TM_MAX_SPARES && content->spares[i]; i++)
+        tm_blob_ref(content->spares[i])->sealed = true;
+}
+
+void tm_content_unref(const TmContent *content)
+{
+    tm_blob_unref(content->blob);
+    for (size_t i = 0; i < TM_MAX_SPARES; i++)
+        tm_blob_unref(content->spares[i]);
+}
+
+void tm_spares_renew(TmContent *content, TmBlob *newest)
+{
+    TmBlob *kept[TM_MAX_SPARES] = {newest};
+    size_t count = newest != NULL;
+    for (size_t i = 0; i < TM_MAX_SPARES && content->spares[i] && !(count && kept[count - 1]->precious);
+         i++) {
+        TmBlob *spare = content->spares[i];
+        if (spare == newest || spare->damaged || !(spare->precious || spare->pins))
+            continue;
+        count = MIN(count + 1, TM_MAX_SPARES);
+        kept[count - 1] = spare;
+    }
+    memcpy((void *)content->spares, (void *)kept, sizeof kept);
 }
 
 void tm_node_set_content(TmTree *tree, TmNode *node, TmContent content)
 {
     TmDetail *detail = tm_node_detail(tree, node);
-    TmContent old = tm_node_content(node);
+    tm_content_ref(&content);
+    tm_content_unref(&detail->content);
+    detail->content = content;
     node->origin = content.origin;
-    detail->blob = tm_blob_ref(content.blob);
-    detail->spare = tm_blob_ref(content.spare);
-    detail->replaces = content.replaces;
-    /* A handle on the file that it came from may still be open. */
-    if (content.spare)
-        content.spare->sealed = true;
-    tm_blob_unref(old.blob);
-    tm_blob_unref(old.spare);
 }
 
 uint64_t tm_node_size(const TmTree *tree, const TmNode *node)
 {
-    if (node->detail && node->detail->blob)
-        return node->detail->blob->size;
+    if (node->detail && node->detail->content.blob)
+        return node->detail->content.blob->size;
     return tm_origin_size(tree->origins, node->origin);
 }
 

@@ -11,20 +11,27 @@ typedef struct TmNode TmNode;
 typedef struct TmTree TmTree;
 
 /* What a file holds: its blob if it has one, or else its origin. Where the blob is no good, the
- * archive gets the spare, or else the origin. */
+ * archive gets the first spare that is, or else the origin. */
 typedef struct {
     TmOrigin origin;
+    bool lapsed; /* the spares and the origin were removed long ago, and count only after a crash */
     TmBlob *blob;
-    TmBlob *spare;
+    TmBlob *spares[TM_MAX_SPARES]; /* the newest first, then NULL */
     const TmDtype *replaces;
 } TmContent;
+
+/* Take and give back a reference to each of its blobs. */
+void tm_content_ref(const TmContent *content);
+void tm_content_unref(const TmContent *content);
+
+/* Puts `newest` (or NULL) first among the spares. Of the others it keeps what a power cut could need: the
+ * newest that is precious, and any newer that are about to be. Changes no references. */
+void tm_spares_renew(TmContent *content, TmBlob *newest);
 
 /* What an untouched tensor does without, so that half a million of them stay small. */
 typedef struct {
     TmAttrs attrs;
-    TmBlob *blob;
-    TmBlob *spare;
-    const TmDtype *replaces;
+    TmContent content;
     char *refusal; /* why the last write failed */
     TmNode *first_child;
     GArray *listing; /* the children's numbers in natural order, until they change */

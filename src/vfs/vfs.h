@@ -74,14 +74,14 @@ typedef struct {
     bool first;     /* it has never been opened before */
 } TmOpened;
 
-/* Opens a file or a folder. `flags` are those of open(2). */
-int tm_vfs_open(TmVfs *vfs, TmIno ino, int flags, TmOpened *opened);
+/* Opens a file or a folder. `flags` are those of open(2). `caller` is 0 if unknown. */
+int tm_vfs_open(TmVfs *vfs, TmIno ino, int flags, pid_t caller, TmOpened *opened);
 int tm_vfs_read(TmVfs *vfs, TmHandle *handle, size_t size, uint64_t offset, TmSlice *slice);
 
 /* `paged` is for the pages of a mapping, whose writer sees no error. A failure sticks to the handle. */
 int tm_vfs_write(TmVfs *vfs, TmHandle *handle, const void *data, size_t size, uint64_t offset, bool paged);
 int tm_vfs_allocate(TmVfs *vfs, TmHandle *handle, uint64_t offset, uint64_t size, bool keep_size);
-int tm_vfs_flush(TmVfs *vfs, TmHandle *handle);
+int tm_vfs_flush(TmVfs *vfs, TmHandle *handle, pid_t caller);
 
 /* Makes the file's contents, and every name so far, survive a power cut. */
 int tm_vfs_fsync(TmVfs *vfs, TmHandle *handle);
@@ -89,3 +89,6 @@ void tm_vfs_release(TmVfs *vfs, TmHandle *handle);
 
 /* The files that are open for writing, as an array of TmIno. */
 GArray *tm_vfs_open_for_writing(TmVfs *vfs);
+
+/* For when no file can be open any more: an unmount can swallow the last releases. */
+void tm_vfs_release_writers(TmVfs *vfs);

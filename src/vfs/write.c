@@ -1,9 +1,10 @@
 /* One change at a time holds a file, and moves its bytes unlocked. */
 #include "vfs/write.h"
 
+#include "format/sum.h"
 #include "vfs/content.h"
-#include "vfs/recorder.h"
 #include "vfs/restage.h"
+#include "vfs/whole.h"
 
 #include <fcntl.h>
 #include <string.h>
@@ -30,19 +31,13 @@ static int conclude(TmVfs *vfs, TmNode *node, const GError *error)
     TmDetail *detail = node->detail;
     tm_gate_end_moving(vfs->gate, &detail->busy);
     detail->written = true;
+    tm_whole_review(vfs, node);
     g_free(detail->refusal);
     detail->refusal = error ? g_strdup(error->message) : NULL;
     if (error)
         return tm_node_failure(vfs, node, error);
     detail->attrs.mtime = detail->attrs.ctime = tm_now();
     return 0;
-}
-
-/* The blob no longer holds what its writer thinks. If even the record fails, this mount knows. */
-static void mark_damaged(TmVfs *vfs, TmNode *node)
-{
-    node->detail->blob->damaged = true;
-    (void)tm_recorder_node(vfs, node, node->detail->attrs, tm_node_content(node), NULL);
 }
 
 /* Whether the blob is a finished file of someone else's, and not this handle's own work. */
@@ -64,7 +59,7 @@ static bool read_head(const TmVfs *vfs, const TmNode *node, char *head, size_t s
 /* The size of the file's header if it has a good one, or else 0. */
 static bool good_header_size(const TmVfs *vfs, const TmNode *node, uint64_t *size, GError **error)
 {
-    TmBlob *blob = node->detail->blob;
+    TmBlob *blob = node->detail->content.blob;
     if (!blob) {
         g_autoptr(GString) header =
             tm_npy_header(tm_origin_tensor(vfs->origins, node->origin), &vfs->config.style);
@@ -100,7 +95,7 @@ static bool vet_header(TmVfs *vfs, const TmHandle *handle, const Write *write, u
         return result == TM_NPY_SHORT;
     TmContent fallback;
     if (!tm_content_fallback(vfs, tm_node_content(node), TM_ROLE_TENSOR,
-                             is_foreign(node->detail->blob, handle), &fallback, error))
+                             is_foreign(node->detail->content.blob, handle), &fallback, error))
         return false;
     g_autofree char *path = tm_node_path(node, NULL);
     g_autofree char *name = tm_names_from_path(tm_tree_names(vfs->tree), path, error);
@@ -111,7 +106,7 @@ static bool vet_header(TmVfs *vfs, const TmHandle *handle, const Write *write, u
  * unfinished works on a copy, so that the archive can still have the old one. */
 static bool needs_copy(const TmHandle *handle, const Write *write, uint64_t header_size)
 {
-    const TmBlob *blob = handle->node->detail->blob;
+    const TmBlob *blob = handle->node->detail->content.blob;
     if (!blob || blob->sealed)
         return true;
     return is_foreign(blob, handle) && (!header_size || write->offset + write->size > blob->size ||
@@ -120,21 +115,27 @@ static bool needs_copy(const TmHandle *handle, const Write *write, uint64_t head
 
 static bool store(TmVfs *vfs, TmHandle *handle, const Write *write, GError **error)
 {
-    TmBlob *blob = handle->node->detail->blob;
+    TmBlob *blob = handle->node->detail->content.blob;
     if (!tm_handle_use(handle, blob, error))
         return false;
     int fd = blob->fd;
     uint64_t size = blob->size;
     tm_unlock(vfs);
-    bool ok =
-        tm_pwrite(fd, write->data, write->size, write->offset) || tm_fail_errno(error, "a write failed");
+    uint64_t replaced = 0;
+    uint64_t added = tm_sum(write->data, write->size, write->offset);
+    bool ok = ((write->offset >= size || tm_sum_range(fd, write->offset, write->size, &replaced)) &&
+               tm_pwrite(fd, write->data, write->size, write->offset)) ||
+              tm_fail_errno(error, "a write failed");
     bool intact = ok || (write->offset >= size && ftruncate(fd, (off_t)size) == 0);
     tm_lock(vfs);
     tm_blob_changed(blob, write->offset);
-    if (ok)
+    if (ok) {
         blob->size = MAX(size, write->offset + write->size);
+        blob->sum += added - replaced;
+        tm_whole_note_write(blob, write->data, write->size, write->offset, write->paged);
+    }
     if (!intact)
-        mark_damaged(vfs, handle->node);
+        tm_stage_condemn(vfs->stage, blob);
     tm_blob_done(blob);
     return ok;
 }
@@ -175,27 +176,36 @@ int tm_vfs_write(TmVfs *vfs, TmHandle *handle, const void *data, size_t size, ui
 
 static bool resize(TmVfs *vfs, TmNode *node, TmHandle *handle, uint64_t size, GError **error)
 {
-    TmBlob *blob = node->detail->blob;
+    TmBlob *blob = node->detail->content.blob;
     uint64_t old_size = tm_node_size(vfs->tree, node);
     if (size == old_size && !(size == 0 && blob->damaged))
         return true;
     bool foreign = is_foreign(blob, handle);
     TmVerdict verdict =
-        foreign ? tm_judge(tm_node_content(node), tm_role_of(node), NULL) : TM_VERDICT_UNFINISHED;
+        foreign ? tm_judge(tm_node_content(node), tm_role_of(node), NULL) : TM_VERDICT_WANTING;
     if ((size == 0 || !blob || blob->sealed || verdict == TM_VERDICT_GOOD || verdict == TM_VERDICT_UNKNOWN) &&
         !tm_restage(vfs, node, MIN(size, old_size), foreign, error))
         return false;
 
-    blob = node->detail->blob;
+    blob = node->detail->content.blob;
     if (size == blob->size)
         return true;
     if (!tm_handle_use(handle, blob, error))
         return false;
+    uint64_t cut_off = 0;
+    uint64_t tail = blob->size - MIN(size, blob->size);
+    int fd = blob->fd;
+    tm_unlock(vfs);
+    bool ok = tm_sum_range(fd, size, tail, &cut_off);
+    tm_lock(vfs);
     /* Under the lock, so that nobody judges the blob by a size that it no longer has. */
-    bool ok = ftruncate(blob->fd, (off_t)size) == 0 || tm_fail_errno(error, "a truncate failed");
+    ok = (ok && ftruncate(fd, (off_t)size) == 0) || tm_fail_errno(error, "a truncate failed");
     if (ok) {
         tm_blob_changed(blob, MIN(size, blob->size));
+        tm_blob_drop_twin(blob);
+        tm_ranges_clip(&blob->written, size);
         blob->size = size;
+        blob->sum -= cut_off;
     }
     tm_blob_done(blob);
     return ok;
@@ -228,7 +238,7 @@ int tm_vfs_allocate(TmVfs *vfs, TmHandle *handle, uint64_t offset, uint64_t size
     if (offset >= TM_MAX_BYTES || size >= TM_MAX_BYTES)
         return EFBIG;
     g_autoptr(GError) error = NULL;
-    TmBlob *blob = handle->node->detail->blob;
+    TmBlob *blob = handle->node->detail->content.blob;
     if (blob && tm_handle_use(handle, blob, &error)) {
         int fd = blob->fd;
         tm_unlock(vfs);
@@ -242,7 +252,19 @@ int tm_vfs_allocate(TmVfs *vfs, TmHandle *handle, uint64_t offset, uint64_t size
     return keep_size ? 0 : change_size(vfs, handle->node, handle, offset + size, true);
 }
 
-int tm_vfs_flush(TmVfs *vfs, TmHandle *handle)
+/* The last release comes too late for a kill that follows a close. But any child of the writer closes
+ * its copy of the descriptor too, so only the opener's close counts, and only for a file with no gaps. */
+static void vouch_at_close(TmVfs *vfs, const TmHandle *handle, pid_t caller)
+{
+    TmDetail *detail = handle->node->detail;
+    tm_gate_wait(vfs->gate, &detail->busy);
+    TmBlob *blob = detail->content.blob;
+    if (blob && !blob->vouched && !blob->unfinished &&
+        (!blob->open_ended || (blob->editing && caller && caller == handle->opener)))
+        (void)tm_stage_vouch(vfs->stage, blob, NULL);
+}
+
+int tm_vfs_flush(TmVfs *vfs, TmHandle *handle, pid_t caller)
 {
     TM_REAPING(vfs);
     TM_LOCKED(vfs);
@@ -256,11 +278,12 @@ int tm_vfs_flush(TmVfs *vfs, TmHandle *handle)
     if (fd >= 0 && close(fd) != 0)
         tm_set_errno(&error, "a write failed");
     tm_lock(vfs);
-    if (error) {
-        if (blob == handle->node->detail->blob && !blob->sealed)
-            mark_damaged(vfs, handle->node);
+    if (error && blob->unsynced)
+        tm_stage_condemn(vfs->stage, blob);
+    if (error)
         handle->error = tm_node_failure(vfs, handle->node, error);
-    }
+    else
+        vouch_at_close(vfs, handle, caller);
     tm_blob_done(blob);
     return handle->error;
 }

@@ -68,7 +68,7 @@ static int open_place(Driver *driver, Place *place, int flags)
     if (failure == ENOENT && (flags & O_CREAT))
         failure = make(driver, place, S_IFREG | 0644);
     TmOpened opened;
-    if (failure || (failure = tm_vfs_open(driver->vfs, place->st.st_ino, flags, &opened)))
+    if (failure || (failure = tm_vfs_open(driver->vfs, place->st.st_ino, flags, 1, &opened)))
         return failure;
     g_string_printf(driver->result, "%u", driver->handles->len);
     g_ptr_array_add(driver->handles, opened.handle);
@@ -132,7 +132,7 @@ static int on_handle(Driver *driver, char **words)
         g_autofree guchar *data = g_base64_decode(words[2], &size);
         return tm_vfs_write(driver->vfs, handle, data, size, number(words[3]), false);
     }
-    int failure = tm_vfs_flush(driver->vfs, handle);
+    int failure = tm_vfs_flush(driver->vfs, handle, 1);
     tm_vfs_release(driver->vfs, handle);
     return failure;
 }

@@ -2,6 +2,7 @@
  *
  *   TM_FAULT=KIND:N   at the Nth call: ENOSPC, EIO, short (half a write, then ENOSPC) or kill
  *   TM_DENY=a,b       these calls always fail as unsupported
+ *   TM_CLOSE=NAME     closing a file of this name after writing it fails, once
  *   TM_PAUSE=FILE     copy_file_range waits while FILE exists
  *   TM_TRACE=FILE     append a line for each call: its name and its paths
  */
@@ -14,11 +15,28 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 static atomic_long calls;
 static atomic_bool disk_filled;
+static atomic_bool close_failed;
+
+static char *path_of(int fd)
+{
+    g_autofree char *link = g_strdup_printf("/proc/self/fd/%d", fd);
+    return g_file_read_link(link, NULL);
+}
+
+static bool is_denied(const char *call)
+{
+    const char *denied = getenv("TM_DENY");
+    if (!denied || !strstr(denied, call))
+        return false;
+    errno = EOPNOTSUPP;
+    return true;
+}
 
 static void trace(const char *call, int fd, const char *path, const char *other)
 {
@@ -26,8 +44,7 @@ static void trace(const char *call, int fd, const char *path, const char *other)
     FILE *log = log_path ? fopen(log_path, "ae") : NULL;
     if (!log)
         return;
-    g_autofree char *link = g_strdup_printf("/proc/self/fd/%d", fd);
-    g_autofree char *target = path ? g_strdup(path) : g_file_read_link(link, NULL);
+    g_autofree char *target = path ? g_strdup(path) : path_of(fd);
     (void)fprintf(log, "%s %s %s\n", call, target, other ? other : "");
     (void)fclose(log);
 }
@@ -39,11 +56,8 @@ static bool fails(const char *call, int fd, const char *path, const char *other,
     const char *pause = strcmp(call, "copy_file_range") == 0 ? getenv("TM_PAUSE") : NULL;
     while (pause && access(pause, F_OK) == 0)
         g_usleep(1000);
-    const char *denied = getenv("TM_DENY");
-    if (denied && strstr(denied, call)) {
-        errno = EOPNOTSUPP;
+    if (is_denied(call))
         return true;
-    }
     const char *fault = getenv("TM_FAULT");
     if (size && atomic_exchange(&disk_filled, false)) {
         errno = ENOSPC;
@@ -71,6 +85,26 @@ static bool fails(const char *call, int fd, const char *path, const char *other,
     { \
         return fails(#name, __VA_ARGS__) ? -1 : __real_##name arguments; \
     }
+
+/* These two are not counted, since neither has to succeed. */
+int __real_close(int fd);
+int __wrap_close(int fd)
+{
+    const char *name = getenv("TM_CLOSE");
+    bool written = name && (fcntl(fd, F_GETFL) & O_ACCMODE) != O_RDONLY && lseek(fd, 0, SEEK_END) > 0;
+    g_autofree char *path = written ? path_of(fd) : NULL;
+    int result = __real_close(fd);
+    if (!path || !g_str_has_suffix(path, name) || atomic_exchange(&close_failed, true))
+        return result;
+    errno = EIO;
+    return -1;
+}
+
+void *__real_mmap64(void *at, size_t size, int protection, int flags, int fd, off_t offset);
+void *__wrap_mmap64(void *at, size_t size, int protection, int flags, int fd, off_t offset)
+{
+    return is_denied("mmap64") ? MAP_FAILED : __real_mmap64(at, size, protection, flags, fd, offset);
+}
 
 // clang-format off
 WRAP(int, open64, (const char *path, int flags, mode_t mode), (path, flags, mode), -1, path, NULL, NULL)

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -106,6 +107,12 @@ class Scenario:
         assert found in (before, after)
         return folder, step + (found == after and STEPS[step][0] in ("mkdir", "rename", "unlink"))
 
+    def replace_damaged(self, folder, step, call):
+        """A staged file whose fsync has failed counts for nothing, until it is written again."""
+        staged = re.fullmatch(r"fsync .*/staged/\d+-(\w+\.npy) ", call)
+        if staged:
+            folder.save(staged[1], self.folders[step][staged[1]])
+
     def run(self, kind, number):
         self.reset()
         folder, step = None, 0
@@ -119,6 +126,8 @@ class Scenario:
                 if folder:
                     folder.kill()
                 folder, step = self.resume(step)
+            if kind != "kill" and step < len(STEPS):
+                self.replace_damaged(folder, step, self.calls[number - 1])
             if step < len(STEPS) and STEPS[step][0] == "patch":
                 folder.save("b.npy", self.folders[step]["b.npy"])
             assert self.play(folder, step) is None

@@ -52,7 +52,7 @@ def test_the_same_command_resumes(command, commits):
         ("", ["m", "--tree"], "without --tree"),
         ("echo theirs > out", ["m"], "another program"),
         (
-            "echo 'tensormount-work 2 '$(printf 'tensormount-work 2' | md5sum | cut -c-8) > .out.*/journal",
+            "echo 'tensormount-work 3 '$(printf 'tensormount-work 3' | md5sum | cut -c-8) > .out.*/journal",
             ["m"],
             "newer",
         ),
@@ -191,8 +191,11 @@ def test_the_journal_cut_at_every_byte(in_memory):
         ("mkdir", "d"), ("rename", "a.npy", "d/a.npy"), ("save", "n.npy", npy(f32(3))), ("unlink", "b.npy"),
         ("save", "d/a.npy", npy(f32(4))), ("rename", "d", "e"),
     ]:  # fmt: skip
+        start = journal.stat().st_size
         getattr(folder, call)(*arguments)
-        states[journal.stat().st_size] = folder.snapshot()
+        for line in journal.read_bytes()[start:].splitlines(keepends=True):
+            start += len(line)
+            states[start] = folder.snapshot()
     folder.kill()
     os.rename(".out.tensormount", "whole")
     for size in range(0, max(states) + 1, 7 if SANITIZED else 1):
