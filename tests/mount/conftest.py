@@ -31,8 +31,11 @@ def sandbox(tmp_path, monkeypatch, request):
     for name in ("ASAN_OPTIONS", "UBSAN_OPTIONS", "TSAN_OPTIONS"):
         monkeypatch.setenv(name, f"log_path={tmp_path}/sanitizer:print_stacktrace=1")
     marker = f"TM_TEST={tmp_path}".encode()
+    limit = request.node.get_closest_marker("timeout")
     # A test that waits on a stuck daemon cannot be interrupted, but it ends with the daemon.
-    watchdog = threading.Timer(float(request.config.getini("timeout")), end_our_processes, [marker])
+    watchdog = threading.Timer(
+        float(limit.args[0] if limit else request.config.getini("timeout")), end_our_processes, [marker]
+    )
     watchdog.start()
     yield folder
     watchdog.cancel()
