@@ -13,7 +13,9 @@ struct TmFile {
     atomic_bool changed;
     uint64_t size;
     uint64_t stamp;
-    ino_t inode;
+    atomic_uint_fast64_t identity; /* when its content was last known */
+    TmSampling sampling;
+    uint64_t sample;
     struct timespec mtime;
 };
 
@@ -60,7 +62,7 @@ TmFile *tm_file_open(const char *path, GError **error)
     file->watched = true;
     file->size = (uint64_t)st.st_size;
     file->stamp = tm_stamp(&st);
-    file->inode = st.st_ino;
+    file->identity = tm_identity(&st);
     file->mtime = st.st_mtim;
     return file;
 }
@@ -125,9 +127,7 @@ bool tm_file_borrow(TmFile *file, TmLoan *loan, GError **error)
         return true;
     struct stat st;
     loan->fd = open_regular(file->path, &st, error);
-    if (loan->fd < 0)
-        return false;
-    return !file->watched || st.st_ino == file->inode || fail_changed(file, error);
+    return loan->fd >= 0;
 }
 
 void tm_loan_end(TmLoan *loan)
@@ -145,8 +145,16 @@ bool tm_loan_check(const TmLoan *loan, GError **error)
     struct stat st;
     if (fstat(loan->fd, &st) != 0)
         return tm_fail_errno(error, "%s", file->path);
-    if (tm_stamp(&st) != file->stamp)
-        file->changed = true;
+    if (!file->changed && tm_identity(&st) != file->identity) {
+        uint64_t sample = 0;
+        bool comparable = tm_stamp(&st) == file->stamp && file->sampling.blocks;
+        if (comparable && !tm_sample(loan->fd, file->size, file->sampling, &sample))
+            return tm_fail_errno(error, "cannot read %s", file->path);
+        if (comparable && sample == file->sample)
+            file->identity = tm_identity(&st);
+        else
+            file->changed = true;
+    }
     return !file->changed || fail_changed(file, error);
 }
 
@@ -156,6 +164,20 @@ bool tm_loan_read(const TmLoan *loan, void *data, size_t size, uint64_t offset, 
     if (count < 0)
         return tm_fail_errno(error, "cannot read %s", loan->file->path);
     return (size_t)count == size || fail_changed(loan->file, error);
+}
+
+bool tm_file_sample(TmFile *file, TmSampling sampling, uint64_t *sample, GError **error)
+{
+    g_auto(TmLoan) loan = {0};
+    if (!tm_file_borrow(file, &loan, error))
+        return false;
+    if (!tm_sample(loan.fd, file->size, sampling, sample))
+        return tm_fail_errno(error, "cannot read %s", file->path);
+    if (!tm_loan_check(&loan, error))
+        return false;
+    file->sampling = sampling;
+    file->sample = *sample;
+    return true;
 }
 
 bool tm_file_check(TmFile *file, GError **error)

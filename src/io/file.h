@@ -3,6 +3,7 @@
 
 #include "format/tensor.h"
 #include "io/io.h"
+#include "io/sample.h"
 
 typedef struct {
     TmFile *file;
@@ -26,6 +27,10 @@ const char *tm_file_path(const TmFile *file);
 uint64_t tm_file_size(const TmFile *file);
 uint64_t tm_file_stamp(const TmFile *file);
 struct timespec tm_file_mtime(const TmFile *file);
+
+/* Samples it, and remembers that. If its inode or change time then differs but its stamp does not, the
+ * sample decides whether it has changed. Without one, it has. */
+bool tm_file_sample(TmFile *file, TmSampling sampling, uint64_t *sample, GError **error);
 
 /* Takes an open file as it is now, edits included, and stops watching it. */
 bool tm_file_accept_changes(TmFile *file, GError **error);

@@ -197,15 +197,25 @@ bool tm_same_file(const char *a, const char *b)
     return stat(a, &x) == 0 && stat(b, &y) == 0 && x.st_dev == y.st_dev && x.st_ino == y.st_ino;
 }
 
+uint64_t tm_mix(uint64_t hash, uint64_t value)
+{
+    hash = (hash + value + 1) * UINT64_C(0x9E3779B97F4A7C15);
+    return hash ^ hash >> 29;
+}
+
+static uint64_t mix_time(uint64_t hash, struct timespec time)
+{
+    return tm_mix(tm_mix(hash, (uint64_t)time.tv_sec), (uint64_t)time.tv_nsec);
+}
+
 uint64_t tm_stamp(const struct stat *st)
 {
-    const int64_t fields[] = {st->st_size, st->st_mtim.tv_sec, st->st_mtim.tv_nsec};
-    uint64_t hash = 0;
-    for (size_t i = 0; i < G_N_ELEMENTS(fields); i++) {
-        hash = (hash + (uint64_t)fields[i] + 1) * UINT64_C(0x9E3779B97F4A7C15);
-        hash ^= hash >> 29;
-    }
-    return hash;
+    return mix_time(tm_mix(0, (uint64_t)st->st_size), st->st_mtim);
+}
+
+uint64_t tm_identity(const struct stat *st)
+{
+    return mix_time(tm_mix(tm_stamp(st), st->st_ino), st->st_ctim);
 }
 
 struct timespec tm_now(void)

@@ -54,4 +54,10 @@ bool tm_same_file(const char *a, const char *b);
  * hashes stand for sets of files. */
 uint64_t tm_stamp(const struct stat *st);
 
+/* A hash of the stamp, the inode and the change time. While it stays, the file is untouched. */
+uint64_t tm_identity(const struct stat *st);
+
+/* Adds a value to a hash. */
+uint64_t tm_mix(uint64_t hash, uint64_t value);
+
 struct timespec tm_now(void);

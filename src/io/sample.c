@@ -1,28 +1,37 @@
 #include "io/sample.h"
 
-#include "io/file.h"
+#include "io/io.h"
 
-enum { BLOCKS = 32, BLOCK_SIZE = 4096 };
+#include <fcntl.h>
 
-char *tm_sample_file(const char *path, GError **error)
+enum { PAGE = 4096 };
+
+static bool add_blocks(int fd, uint64_t size, TmSampling sampling, uint64_t *sample)
 {
-    g_autoptr(GError) failure = NULL;
-    g_autoptr(TmFile) file = tm_file_open(path, &failure);
-    if (!file && failure->code == ENOENT)
-        return g_strdup("");
-    if (!file) {
-        g_propagate_error(error, g_steal_pointer(&failure));
-        return NULL;
+    uint64_t last = size - sampling.block_size;
+    uint64_t step = (last - sampling.head) / (sampling.blocks - 1);
+    for (unsigned i = 0; i < sampling.blocks; i++) {
+        uint64_t offset = i + 1 == sampling.blocks ? last : (sampling.head + i * step) / PAGE * PAGE;
+        uint64_t sum = 0;
+        if (!tm_sum_range(fd, offset, sampling.block_size, &sum))
+            return false;
+        *sample = tm_mix(*sample, sum);
     }
-    g_autoptr(GChecksum) sum = g_checksum_new(G_CHECKSUM_MD5);
-    g_checksum_update(sum, (const guchar *)&(uint64_t){tm_file_size(file)}, sizeof(uint64_t));
-    uint64_t step = MAX(tm_file_size(file) / BLOCKS, BLOCK_SIZE);
-    for (uint64_t offset = 0; offset < tm_file_size(file); offset += step) {
-        guchar block[BLOCK_SIZE];
-        size_t size = MIN(tm_file_size(file) - offset, sizeof block);
-        if (!tm_file_read(file, block, size, offset, error))
-            return NULL;
-        g_checksum_update(sum, block, (gssize)size);
-    }
-    return g_strdup(g_checksum_get_string(sum));
+    return true;
+}
+
+bool tm_sample(int fd, uint64_t size, TmSampling sampling, uint64_t *sample)
+{
+    bool all = size <= sampling.head + (uint64_t)sampling.blocks * sampling.block_size;
+    uint64_t sum = 0;
+    if (!tm_sum_range(fd, 0, all ? size : sampling.head, &sum))
+        return false;
+    *sample = tm_mix(size, sum);
+    if (all)
+        return true;
+    /* Reading ahead would fetch many times as much from shared storage. */
+    (void)posix_fadvise(fd, 0, 0, POSIX_FADV_RANDOM);
+    bool ok = add_blocks(fd, size, sampling, sample);
+    (void)posix_fadvise(fd, 0, 0, POSIX_FADV_NORMAL);
+    return ok;
 }

@@ -1,9 +1,17 @@
-/* Telling a file that we published from one that another program has put in its place.
+/* Telling one content from another without reading it all.
  *
- * Its time cannot: touch changes that, and so does a caching filesystem when it uploads. */
+ * Times cannot: a program may set them back, touch changes them, and so does a caching filesystem when
+ * it uploads. Journals hold samples, so the method is a stored format. */
 #pragma once
 
-#include "io/io.h"
+#include <stdbool.h>
+#include <stdint.h>
 
-/* A checksum of the file's size and of blocks spread over it; "" if there is no file. */
-char *tm_sample_file(const char *path, GError **error);
+typedef struct {
+    uint64_t head;   /* bytes at the start, which are all read */
+    unsigned blocks; /* at least 2, spread over the rest */
+    unsigned block_size;
+} TmSampling;
+
+/* A checksum of the size and of those bytes. Sets errno on failure. */
+bool tm_sample(int fd, uint64_t size, TmSampling sampling, uint64_t *sample);

@@ -1,11 +1,11 @@
 #include "output/output.h"
 
 #include "format/safetensors/header.h"
-#include "io/sample.h"
 #include "output/model_folder.h"
 #include "output/replace.h"
 #include "output/swap.h"
 #include "source/open.h"
+#include "source/table.h"
 
 #include <fcntl.h>
 #include <string.h>
@@ -154,6 +154,18 @@ bool tm_output_install(TmOutput *output, bool *installed, GError **error)
     g_autofree char *path = tm_workdir_path(&output->target.work, PREPARED);
     *installed = tm_rename(path, output->target.path, error);
     return *installed && tm_sync_parent(output->target.path, error);
+}
+
+/* "" if there is no file. */
+static char *tm_sample_file(const char *path, GError **error)
+{
+    if (!g_file_test(path, G_FILE_TEST_EXISTS))
+        return g_strdup("");
+    g_autoptr(TmFile) file = tm_file_open(path, error);
+    uint64_t sample = 0;
+    return file && tm_source_sample(file, TM_THOROUGH, &sample, error)
+               ? g_strdup_printf("%" G_GUINT64_FORMAT, sample)
+               : NULL;
 }
 
 void tm_output_own(TmOutput *output)

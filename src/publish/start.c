@@ -59,7 +59,7 @@ static bool choose_base(TmStart *start, uint64_t stamp, bool continued, GError *
         .existed = exists,
         .output_stamp = stamp,
     };
-    return true;
+    return tm_checkpoint_sample(start->source, &start->base.sample, error);
 }
 
 static void build_tree(TmStart *start)
@@ -91,14 +91,19 @@ static bool reopen_base(TmStart *start, const TmSurvey *survey, uint64_t stamp, 
     if (base->kind == TM_BASE_SOURCE ? !sources[0] : !same_command)
         return tm_fail(error, EINVAL, "they were made with another source");
 
+    if (base->kind == TM_BASE_OUTPUT && base->stamp != stamp)
+        return tm_fail(error, ESTALE, "the source has changed since");
     if (base->kind == TM_BASE_OUTPUT)
-        return base->stamp == stamp ? open_output_as_source(start, error)
-                                    : tm_fail(error, ESTALE, "the source has changed since");
+        return open_output_as_source(start, error) &&
+               tm_checkpoint_sample(start->source, &start->base.sample, error);
     if (!open_sources(start,
                       base->kind == TM_BASE_SOURCE ? (const char *const *)sources : (const char *[]){NULL},
                       error))
         return false;
-    if (tm_checkpoint_stamp(start->source) != base->stamp)
+    if (!tm_checkpoint_sample(start->source, &start->base.sample, error))
+        return false;
+    if (tm_checkpoint_stamp(start->source) != base->stamp ||
+        (survey->version > 1 && start->base.sample != base->sample))
         return tm_fail(error, ESTALE, "the source has changed since, or is another");
     if (stamp && stamp != base->output_stamp && !survey->published && !config->force)
         return tm_fail(error, EEXIST, "another program has written the output since (--force replaces it)");

@@ -2,8 +2,12 @@
 
 #include "source/discover.h"
 #include "source/load.h"
+#include "source/table.h"
 
 #include <string.h>
+
+/* In all, since each block can cost a round trip to shared storage. */
+enum { LIGHT_BLOCKS = 24, LIGHT_BLOCK_SIZE = 4096 };
 
 static void note_model_folder(TmCheckpoint *checkpoint, const char *source, const TmFound *found)
 {
@@ -39,6 +43,23 @@ static bool add_source(TmCheckpoint *checkpoint, const char *source, bool alone,
     return true;
 }
 
+static bool sample_shards(TmCheckpoint *checkpoint, TmSampling sampling, uint64_t *all, GError **error)
+{
+    *all = 0;
+    for (guint i = 0; i < checkpoint->shards->len; i++) {
+        uint64_t sample = 0;
+        if (!tm_source_sample(tm_checkpoint_file(checkpoint, i), sampling, &sample, error))
+            return false;
+        *all = tm_mix(*all, sample);
+    }
+    return true;
+}
+
+bool tm_checkpoint_sample(TmCheckpoint *checkpoint, uint64_t *sample, GError **error)
+{
+    return sample_shards(checkpoint, TM_THOROUGH, sample, error);
+}
+
 TmCheckpoint *tm_checkpoint_open(const char *const *sources, bool salvage, GError **error)
 {
     return tm_checkpoint_open_except(sources, salvage, NULL, error);
@@ -53,5 +74,10 @@ TmCheckpoint *tm_checkpoint_open_except(const char *const *sources, bool salvage
             return NULL;
     if (checkpoint->components->len == 0)
         tm_checkpoint_add_component(checkpoint, "");
-    return tm_checkpoint_index_names(checkpoint, error) ? g_steal_pointer(&checkpoint) : NULL;
+    guint share = LIGHT_BLOCKS / MAX(checkpoint->shards->len, 1);
+    const TmSampling light = {.blocks = MAX(share, 2), .block_size = LIGHT_BLOCK_SIZE};
+    return sample_shards(checkpoint, light, &(uint64_t){0}, error) &&
+                   tm_checkpoint_index_names(checkpoint, error)
+               ? g_steal_pointer(&checkpoint)
+               : NULL;
 }

@@ -9,3 +9,6 @@ TmCheckpoint *tm_checkpoint_open(const char *const *sources, bool salvage, GErro
 /* The same, but of several components in a folder it overlooks the one that is `output`. */
 TmCheckpoint *tm_checkpoint_open_except(const char *const *sources, bool salvage, const char *output,
                                         GError **error);
+
+/* Samples every shard thoroughly, and gives a hash of them all. Opening takes only light samples. */
+bool tm_checkpoint_sample(TmCheckpoint *checkpoint, uint64_t *sample, GError **error);

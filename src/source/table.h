@@ -10,3 +10,10 @@ bool tm_is_source_name(const char *name);
 /* Tells the format by the content, and appends what the file holds. Of any other file, the error says
  * what it is. */
 bool tm_source_list(TmFile *file, TmListing *listing, GError **error);
+
+/* tm_file_sample of any file, with all of its header if it is of a source format, and all of an index.
+ * `sampling` gives the blocks. */
+bool tm_source_sample(TmFile *file, TmSampling sampling, uint64_t *sample, GError **error);
+
+/* For whatever is about to be relied on or replaced. */
+#define TM_THOROUGH ((TmSampling){.blocks = 64, .block_size = 16384})

@@ -22,8 +22,8 @@ GString *tm_record_base(GString *out, const TmBase *base)
     tm_line_number(line, TM_WORK_VERSION);
     append(out, line);
     line = g_string_new("base");
-    const uint64_t fields[] = {base->kind, base->stamp,   base->command,
-                               base->tree, base->existed, base->output_stamp};
+    const uint64_t fields[] = {base->kind,    base->stamp,        base->command, base->tree,
+                               base->existed, base->output_stamp, base->sample};
     for (size_t i = 0; i < G_N_ELEMENTS(fields); i++)
         tm_line_number(line, fields[i]);
     return append(out, line);

@@ -19,6 +19,7 @@ typedef struct {
     bool tree;
     bool existed;          /* the output was there before the first mount */
     uint64_t output_stamp; /* as we last saw or left it */
+    uint64_t sample;       /* of the source */
 } TmBase;
 
 typedef struct {

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-enum { BASE_NUMBERS = 6, ATTR_NUMBERS = 9, STATE_FIELDS = ATTR_NUMBERS + 5, NANOSECONDS = 1000000000 };
+enum { BASE_NUMBERS = 7, ATTR_NUMBERS = 9, STATE_FIELDS = ATTR_NUMBERS + 5, NANOSECONDS = 1000000000 };
 
 static bool is_record(GStrv fields, const char *verb, guint arguments)
 {
@@ -33,7 +33,7 @@ static bool survey_line(GStrv fields, void *data, GError **error)
 {
     Surveyor *surveyor = data;
     TmSurvey *survey = surveyor->survey;
-    uint64_t numbers[BASE_NUMBERS];
+    uint64_t numbers[BASE_NUMBERS] = {0};
     surveyor->lines++;
     if (surveyor->lines == 1) {
         if (strcmp(fields[0], TM_WORK_MAGIC) != 0 || !fields[1] || !read_numbers(fields + 1, numbers, 1))
@@ -45,11 +45,12 @@ static bool survey_line(GStrv fields, void *data, GError **error)
                        numbers[0]);
     }
     if (surveyor->lines == 2) {
-        if (!is_record(fields, "base", BASE_NUMBERS) || !read_numbers(fields + 1, numbers, BASE_NUMBERS) ||
+        guint count = survey->version == 1 ? BASE_NUMBERS - 1 : BASE_NUMBERS;
+        if (!is_record(fields, "base", count) || !read_numbers(fields + 1, numbers, count) ||
             numbers[0] > TM_BASE_OUTPUT)
             return tm_fail(error, EINVAL, "its journal has no base");
-        survey->base =
-            (TmBase){(TmBaseKind)numbers[0], numbers[1], numbers[2], numbers[3], numbers[4], numbers[5]};
+        survey->base = (TmBase){
+            (TmBaseKind)numbers[0], numbers[1], numbers[2], numbers[3], numbers[4], numbers[5], numbers[6]};
     } else if (is_record(fields, "publish", 2) && read_numbers(fields + 1, numbers, 1)) {
         survey->has_changes = true;
         survey->published |= numbers[0] == surveyor->stamp;

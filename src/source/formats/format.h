@@ -9,6 +9,9 @@ typedef struct {
     const char *const *suffixes; /* of its files in a folder; ends in NULL */
     bool (*recognise)(const char *head, uint64_t file_size);
 
+    /* How many bytes at the start describe the tensors. */
+    uint64_t (*header_size)(const char *head, uint64_t file_size);
+
     /* Appends the tensors. The caller sets their file, and comes to own their encodings. */
     bool (*list)(TmFile *file, const char *head, TmListing *listing, GError **error);
 } TmSourceFormat;

@@ -1,6 +1,12 @@
 #include "format/safetensors/header.h"
 #include "source/formats/format.h"
 
+static uint64_t header_size(const char *head, uint64_t file_size)
+{
+    uint64_t length = 0;
+    return tm_header_length(head, file_size, &length, NULL) ? TM_LENGTH_SIZE + length : 0;
+}
+
 static bool list(TmFile *file, const char *head, TmListing *listing, GError **error)
 {
     uint64_t length = 0;
@@ -16,5 +22,6 @@ static bool list(TmFile *file, const char *head, TmListing *listing, GError **er
 const TmSourceFormat tm_safetensors_format = {
     .suffixes = (const char *const[]){".safetensors", ".sft", NULL},
     .recognise = tm_header_recognise,
+    .header_size = header_size,
     .list = list,
 };
