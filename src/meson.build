@@ -49,6 +49,7 @@ sources = {
     'source/table.c',
   ),
   'output': files(
+    'output/claims.c',
     'output/copy.c',
     'output/image.c',
     'output/item.c',
@@ -57,6 +58,7 @@ sources = {
     'output/output.c',
     'output/replace.c',
     'output/swap.c',
+    'output/swap_v1.c',
   ),
   'stage': files(
     'stage/blob.c',

@@ -3,6 +3,7 @@
 #include "cli/source.h"
 #include "fuse/daemon.h"
 #include "io/say.h"
+#include "output/output.h"
 
 #include <string.h>
 
@@ -30,7 +31,8 @@ static bool resolve_output(TmConfig *config, const char *mountpoint, GError **er
                        "the mount point is inside the output folder %s; choose a place outside it", given);
     config->output = g_strconcat(path, folder ? "/" : "", NULL);
     tm_wait_for_writer(path);
-    return true;
+    /* The source may be named by a file that only this brings back. */
+    return tm_output_recover(path, error);
 }
 
 int tm_run_mount(TmOptions *options, GError **error)

@@ -45,7 +45,8 @@ static bool claim_output(TmOutput *output, const TmConfig *config, const TmCheck
     if (tm_output_exists(output) && !config->force && (!in_place || config->salvage))
         return tm_fail(error, EEXIST, "%s exists; use --force to replace it and all its tensors",
                        tm_output_path(output));
-    return tm_output_follow(output, source, in_place, error);
+    return tm_output_follow(output, source, in_place, error) &&
+           (!(in_place || config->force) || tm_output_claim(output, error));
 }
 
 static bool write_output(TmOutput *output, GArray *items, GTree *metadata, const TmCast *cast, GError **error)
@@ -82,6 +83,8 @@ int tm_run_pack(TmOptions *options, GError **error)
     tm_wait_for_writer(config->output);
     for (char **input = options->arguments; *input; input++)
         tm_wait_for_writer(*input);
+    if (!tm_output_recover(config->output, error))
+        return TM_EXIT_FAILED;
     g_auto(TmInputs) inputs = {0};
     if (!tm_inputs_gather(&inputs, options->arguments, config->output, config->tree, error))
         return TM_EXIT_FAILED;
@@ -94,9 +97,10 @@ int tm_run_pack(TmOptions *options, GError **error)
     tm_metadata_merge(inputs.metadata, tm_checkpoint_metadata(source));
 
     g_autoptr(GArray) items = make_items(source, &inputs, error);
-    g_autoptr(TmOutput) output = items && tm_catch_interrupts(error)
-                                     ? tm_output_open(config->output, config->max_shard_size, error)
-                                     : NULL;
+    g_autoptr(TmOutput) output =
+        items && tm_catch_interrupts(error)
+            ? tm_output_open(config->output, config->max_shard_size, config->force, error)
+            : NULL;
     if (!output || !claim_output(output, config, source, error) ||
         !write_output(output, items, inputs.metadata, &config->cast, error))
         return TM_EXIT_FAILED;

@@ -202,6 +202,7 @@ GBytes *tm_file_read_bytes(TmFile *file, size_t size, uint64_t offset, GError **
     }
     if (!tm_file_read(file, data, size, offset, error))
         return NULL;
+    data[size] = '\0';
     return g_bytes_new_take(g_steal_pointer(&data), size);
 }
 

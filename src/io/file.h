@@ -64,6 +64,7 @@ bool tm_file_check(TmFile *file, GError **error);
 /* Reads exactly `size` bytes, and checks. */
 bool tm_file_read(TmFile *file, void *data, size_t size, uint64_t offset, GError **error);
 
+/* A NUL follows them. */
 GBytes *tm_file_read_bytes(TmFile *file, size_t size, uint64_t offset, GError **error);
 
 /* A whole file. One of over `limit` bytes fails with EFBIG, its path and `too_large`. */

@@ -16,6 +16,12 @@ static char *folder_for(const char *output)
     return g_build_filename(parent, hidden, NULL);
 }
 
+bool tm_workdir_exists(const char *output)
+{
+    g_autofree char *path = folder_for(output);
+    return g_file_test(path, G_FILE_TEST_IS_DIR);
+}
+
 char *tm_workdir_path(const TmWorkdir *work, const char *name)
 {
     return g_build_filename(work->path, name, NULL);

@@ -11,6 +11,8 @@ typedef struct {
 /* Makes or reopens the folder for the absolute path `output`. EBUSY if another writer has it. */
 bool tm_workdir_open(TmWorkdir *work, const char *output, GError **error);
 
+bool tm_workdir_exists(const char *output);
+
 /* The path of a name in it. */
 char *tm_workdir_path(const TmWorkdir *work, const char *name);
 

@@ -31,7 +31,8 @@ void tm_layout_follow(TmLayout *layout, const TmCheckpoint *source, bool in_plac
     const char *lead = source->lead ? source->lead : "";
     const char *suffix = strstr(lead, TM_ARCHIVE_SUFFIX);
     guint total = 0;
-    layout->stem = tm_shard_stem(lead, &total);
+    layout->stem =
+        suffix && suffix > lead && tm_is_index_name(lead) ? tm_index_stem(lead) : tm_shard_stem(lead, &total);
     bool named =
         in_place || tm_is_index_name(lead) || g_regex_match_simple(LOADERS_STEMS, lead, G_REGEX_RAW, 0);
     if (!layout->stem)
@@ -155,10 +156,14 @@ GString *tm_layout_index(const TmLayout *layout, const GPtrArray *shards, const 
     return index;
 }
 
+bool tm_layout_leads(const TmLayout *layout, const char *name)
+{
+    return is_lone_name(layout, name) || strcmp(name, layout->index) == 0;
+}
+
 bool tm_layout_owns(const TmLayout *layout, const char *name)
 {
     guint total = 0;
     g_autofree char *stem = tm_shard_stem(name, &total);
-    return g_strcmp0(stem, layout->stem) == 0 || is_lone_name(layout, name) ||
-           strcmp(name, layout->index) == 0;
+    return g_strcmp0(stem, layout->stem) == 0 || tm_layout_leads(layout, name);
 }

@@ -26,5 +26,8 @@ GPtrArray *tm_layout_split(const TmLayout *layout, const GPtrArray *items);
 /* The text of the index; NULL for a lone STEM.safetensors, which has none. */
 GString *tm_layout_index(const TmLayout *layout, const GPtrArray *shards, const GPtrArray *items);
 
+/* Whether a loader would start from a file of this name: the index, or the lone STEM.safetensors. */
+bool tm_layout_leads(const TmLayout *layout, const char *name);
+
 /* Whether a file name is one that this layout could have given to a shard or an index. */
 bool tm_layout_owns(const TmLayout *layout, const char *name);

@@ -16,10 +16,13 @@
 struct TmModelFolder {
     const TmTarget *target;
     TmLayout layout;
+    bool in_place;
     GPtrArray *companions; /* of TmFile: config, tokenizer and the like */
     /* File name -> a signature of its contents and its stamp, in the output and as prepared. */
     GHashTable *installed;
     GHashTable *prepared;
+    GPtrArray *fresh; /* the names of the files that were written for it */
+    GPtrArray *stale; /* and of those to delete */
 };
 
 static GHashTable *new_table(void)
@@ -35,6 +38,8 @@ TmModelFolder *tm_model_folder_new(const TmTarget *target, uint64_t max_shard_si
     folder->companions = g_ptr_array_new_with_free_func((GDestroyNotify)tm_file_free);
     folder->installed = new_table();
     folder->prepared = new_table();
+    folder->fresh = g_ptr_array_new_with_free_func(g_free);
+    folder->stale = g_ptr_array_new_with_free_func(g_free);
     return folder;
 }
 
@@ -44,6 +49,8 @@ void tm_model_folder_free(TmModelFolder *folder)
     g_ptr_array_unref(folder->companions);
     g_hash_table_unref(folder->installed);
     g_hash_table_unref(folder->prepared);
+    g_ptr_array_unref(folder->fresh);
+    g_ptr_array_unref(folder->stale);
     g_free(folder);
 }
 
@@ -84,8 +91,6 @@ static void adopt_source(TmModelFolder *folder, const TmCheckpoint *source)
                                  ? g_strdup("")
                                  : signature(sorted, tm_checkpoint_metadata(source), tm_file_stamp(file)));
     }
-    if (source->lead && tm_is_index_name(source->lead))
-        g_hash_table_replace(folder->installed, g_strdup(source->lead), g_strdup(""));
 }
 
 /* They are opened now, as the mount may come to cover their folder. */
@@ -109,6 +114,7 @@ static bool open_companions(TmModelFolder *folder, const char *from, GError **er
 
 bool tm_model_folder_follow(TmModelFolder *folder, const TmCheckpoint *source, bool in_place, GError **error)
 {
+    folder->in_place = in_place;
     tm_layout_follow(&folder->layout, source, in_place);
     if (in_place && folder->target->updating) {
         adopt_source(folder, source);
@@ -117,7 +123,37 @@ bool tm_model_folder_follow(TmModelFolder *folder, const TmCheckpoint *source, b
     return !source->model_folder || open_companions(folder, source->model_folder, error);
 }
 
-bool tm_model_folder_stamp(const char *path, GHashTable *except, uint64_t *stamp, GError **error)
+static void add_name(GHashTable *names, const TmFile *file)
+{
+    g_hash_table_add(names, g_path_get_basename(tm_file_path(file)));
+}
+
+bool tm_model_folder_claim(TmModelFolder *folder, GError **error)
+{
+    const TmCheckpoint *source = folder->layout.source;
+    g_autoptr(GHashTable) wanted = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    for (guint i = 0; i < source->shards->len; i++)
+        if (folder->in_place || (tm_checkpoint_shard(source, i)->name && !folder->layout.max_shard_size))
+            add_name(wanted, tm_checkpoint_file(source, i));
+    if (folder->in_place && source->lead)
+        g_hash_table_add(wanted, g_strdup(source->lead));
+    for (guint i = 0; i < folder->companions->len; i++)
+        add_name(wanted, folder->companions->pdata[i]);
+
+    const char *path = folder->target->path;
+    if (!g_file_test(path, G_FILE_TEST_IS_DIR))
+        return true;
+    g_autoptr(GPtrArray) names = tm_list_folder(path, error);
+    for (guint i = 0; names && i < names->len; i++) {
+        const char *name = names->pdata[i];
+        if ((g_hash_table_contains(wanted, name) || tm_layout_owns(&folder->layout, name)) &&
+            !tm_claims_take(folder->target->claims, name, error))
+            return false;
+    }
+    return names != NULL;
+}
+
+bool tm_model_folder_stamp(const char *path, GHashTable *except, bool as_v1, uint64_t *stamp, GError **error)
 {
     *stamp = 0;
     if (!g_file_test(path, G_FILE_TEST_IS_DIR))
@@ -125,7 +161,7 @@ bool tm_model_folder_stamp(const char *path, GHashTable *except, uint64_t *stamp
     g_autoptr(GPtrArray) names = tm_list_folder(path, error);
     for (guint i = 0; names && i < names->len; i++) {
         const char *name = names->pdata[i];
-        if (!(g_str_has_suffix(name, TM_ARCHIVE_SUFFIX) || tm_is_index_name(name)) ||
+        if (!tm_is_checkpoint_name(name) || (as_v1 && g_str_has_suffix(name, ".sft")) ||
             (except && g_hash_table_contains(except, name)))
             continue;
         g_autofree char *file = g_build_filename(path, name, NULL);
@@ -139,12 +175,27 @@ bool tm_model_folder_stamp(const char *path, GHashTable *except, uint64_t *stamp
 
 typedef struct {
     TmModelFolder *folder;
-    bool again;
     char *next;
-    GHashTable *superseded; /* names in the output that will be replaced or deleted */
     GTree *metadata;
     TmProgress *progress;
 } Job;
+
+static bool check_ours(const Job *job, const char *name, GError **error)
+{
+    const TmTarget *target = job->folder->target;
+    return !target->updating || tm_claims_check(target->claims, name, error);
+}
+
+static bool write_fresh(const Job *job, const char *name, const TmImage *image, TmProgress *progress,
+                        GError **error)
+{
+    const TmTarget *target = job->folder->target;
+    g_autofree char *present = g_build_filename(target->path, name, NULL);
+    g_autofree char *path = g_build_filename(job->next, name, NULL);
+    g_ptr_array_add(job->folder->fresh, g_strdup(name));
+    return tm_write_replacement(path, present, image, progress, error) &&
+           tm_claims_expect(target->claims, name, path, error);
+}
 
 static bool prepare_shard(const Job *job, const TmNewShard *shard, GError **error)
 {
@@ -160,71 +211,77 @@ static bool prepare_shard(const Job *job, const TmNewShard *shard, GError **erro
     } else {
         g_autofree char *path = g_build_filename(job->next, shard->name, NULL);
         g_autoptr(TmImage) image = tm_image_of_archive(shard->items, job->metadata, error);
-        if (!image || !tm_write_replacement(path, present, image, job->progress, error) ||
+        if (!image || !write_fresh(job, shard->name, image, job->progress, error) ||
             !tm_stamp_path(path, &stamp, error))
             return false;
         g_free(mark);
         mark = signature(shard->items, job->metadata, stamp);
-        g_hash_table_add(job->superseded, g_strdup(shard->name));
     }
     g_hash_table_replace(folder->prepared, g_strdup(shard->name), g_steal_pointer(&mark));
     return true;
 }
 
-static bool prepare_index(const Job *job, const GPtrArray *shards, const GPtrArray *items, GError **error)
+/* An index that would be the same stays if at most one shard changes, and then the model loads at every
+ * moment. */
+static bool prepare_index(const Job *job, const TmImage *index, GError **error)
 {
-    TmModelFolder *folder = job->folder;
-    g_autoptr(GString) index = tm_layout_index(&folder->layout, shards, items);
-    if (!index)
-        return true;
-    g_hash_table_replace(folder->prepared, g_strdup(folder->layout.index), g_strdup(""));
-    g_hash_table_add(job->superseded, g_strdup(folder->layout.index));
-    g_autofree char *path = g_build_filename(job->next, folder->layout.index, NULL);
-    g_autoptr(TmImage) image = tm_image_of_text(g_steal_pointer(&index));
-    return tm_write_replacement(path, NULL, image, NULL, error);
+    const TmModelFolder *folder = job->folder;
+    g_autofree char *path = g_build_filename(folder->target->path, folder->layout.index, NULL);
+    bool may_stay = folder->target->updating && folder->fresh->len <= 1 && folder->stale->len == 0;
+    g_autoptr(GBytes) present = may_stay ? tm_read_whole(path, index->size, "another index", NULL) : NULL;
+    return (present && g_bytes_equal(present, index->header)) ||
+           write_fresh(job, folder->layout.index, index, NULL, error);
 }
 
-/* After the first publish the copies are the user's to edit. */
 static bool prepare_companions(const Job *job, GError **error)
 {
     const TmModelFolder *folder = job->folder;
-    if (job->again && folder->target->updating)
-        return true;
     for (guint i = 0; i < folder->companions->len; i++) {
         TmFile *file = folder->companions->pdata[i];
         g_autofree char *name = g_path_get_basename(tm_file_path(file));
-        g_autofree char *path = g_build_filename(job->next, name, NULL);
         /* An edit since mounting is welcome here. */
         g_autoptr(TmImage) image = tm_file_accept_changes(file, error) ? tm_image_of_file(file) : NULL;
-        if (!image || !tm_write_replacement(path, NULL, image, NULL, error))
+        if (!image || !check_ours(job, name, error) || !write_fresh(job, name, image, NULL, error))
             return false;
     }
     return true;
 }
 
-/* Lists the files of an earlier checkpoint there, and adds the stamps of those that stay. */
-static bool prepare_stale(const Job *job, uint64_t *stamp, GError **error)
+/* Lists our files that the new checkpoint has no use for. Another's file stays, and is refused if it has a
+ * name that we need, or one that loaders would take for our model. */
+static bool survey_folder(const Job *job, GError **error)
+{
+    TmModelFolder *folder = job->folder;
+    const TmTarget *target = folder->target;
+    if (!target->updating)
+        return true;
+    g_autoptr(GPtrArray) names = tm_list_folder(target->path, error);
+    for (guint i = 0; names && i < names->len; i++) {
+        const char *name = names->pdata[i];
+        bool needed = g_hash_table_contains(folder->prepared, name);
+        TmOwner owner = TM_OWNER_NOBODY;
+        if ((needed || tm_layout_leads(&folder->layout, name)) && !check_ours(job, name, error))
+            return false;
+        if (!needed && tm_is_checkpoint_name(name) && !tm_claims_owner(target->claims, name, &owner, error))
+            return false;
+        if (owner == TM_OWNER_US)
+            g_ptr_array_add(folder->stale, g_strdup(name));
+    }
+    return names != NULL;
+}
+
+static bool predict_stamp(const Job *job, uint64_t *stamp, GError **error)
 {
     const TmModelFolder *folder = job->folder;
-    if (!folder->target->updating)
-        return true;
-    g_autoptr(GPtrArray) names = tm_list_folder(folder->target->path, error);
-    if (!names)
-        return false;
-    g_autoptr(GString) stale = g_string_new(NULL);
-    for (guint i = 0; i < names->len; i++) {
-        const char *name = names->pdata[i];
-        if (!g_hash_table_contains(folder->prepared, name) &&
-            (g_hash_table_contains(folder->installed, name) || tm_layout_owns(&folder->layout, name))) {
-            g_string_append_len(stale, name, (gssize)strlen(name) + 1);
-            g_hash_table_add(job->superseded, g_strdup(name));
-        }
-    }
-    g_autofree char *list = tm_workdir_path(&folder->target->work, TM_SWAP_STALE);
+    g_autoptr(GHashTable) superseded = g_hash_table_new(g_str_hash, g_str_equal);
+    for (guint i = 0; i < folder->fresh->len; i++)
+        g_hash_table_add(superseded, folder->fresh->pdata[i]);
+    for (guint i = 0; i < folder->stale->len; i++)
+        g_hash_table_add(superseded, folder->stale->pdata[i]);
     uint64_t staying = 0;
-    if (!tm_write_file(list, stale->str, stale->len, error) ||
-        !tm_sync_folder(folder->target->work.path, error) ||
-        !tm_model_folder_stamp(folder->target->path, job->superseded, &staying, error))
+    if (!tm_model_folder_stamp(job->next, NULL, false, stamp, error) ||
+        (folder->target->updating &&
+         !tm_model_folder_stamp(folder->target->path, superseded, false, &staying, error)))
         return false;
     *stamp += staying;
     return true;
@@ -236,27 +293,36 @@ bool tm_model_folder_prepare(TmModelFolder *folder, const GPtrArray *items, GTre
     g_autofree char *next = tm_workdir_path(&folder->target->work, TM_SWAP_NEXT);
     if (mkdir(next, 0777) != 0)
         return tm_fail_errno(error, "cannot make %s", next);
-    g_autoptr(GHashTable) superseded = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-    Job job = {folder, again, next, superseded, metadata, progress};
+    Job job = {folder, next, metadata, progress};
     g_hash_table_remove_all(folder->prepared);
+    g_ptr_array_set_size(folder->fresh, 0);
+    g_ptr_array_set_size(folder->stale, 0);
 
     g_autoptr(GPtrArray) shards = tm_layout_split(&folder->layout, items);
+    GString *text = tm_layout_index(&folder->layout, shards, items);
+    g_autoptr(TmImage) index = text ? tm_image_of_text(text) : NULL;
+    if (index)
+        g_hash_table_insert(folder->prepared, g_strdup(folder->layout.index), NULL);
     for (guint i = 0; i < shards->len; i++)
-        if (!prepare_shard(&job, shards->pdata[i], error))
-            return false;
-    return prepare_index(&job, shards, items, error) && prepare_companions(&job, error) &&
-           tm_sync_folder(next, error) && tm_model_folder_stamp(next, NULL, stamp, error) &&
-           prepare_stale(&job, stamp, error);
+        g_hash_table_insert(folder->prepared, g_strdup(((const TmNewShard *)shards->pdata[i])->name), NULL);
+    bool ok = survey_folder(&job, error);
+    for (guint i = 0; ok && i < shards->len; i++)
+        ok = prepare_shard(&job, shards->pdata[i], error);
+    /* After the first publish the companions there are the user's to edit. */
+    return ok && (!index || prepare_index(&job, index, error)) &&
+           ((again && folder->target->updating) || prepare_companions(&job, error)) &&
+           tm_sync_folder(next, error) && predict_stamp(&job, stamp, error);
 }
 
-void tm_model_folder_installed(TmModelFolder *folder)
+bool tm_model_folder_install(TmModelFolder *folder, bool *installed, GError **error)
 {
-    g_hash_table_unref(folder->installed);
-    folder->installed = folder->prepared;
-    folder->prepared = new_table();
-}
-
-GList *tm_model_folder_files(const TmModelFolder *folder)
-{
-    return g_hash_table_get_keys(folder->installed);
+    bool ok = tm_swap_install(folder->target, folder->fresh, folder->stale, installed, error);
+    if (*installed) {
+        g_hash_table_unref(folder->installed);
+        folder->installed = folder->prepared;
+        folder->prepared = new_table();
+    }
+    for (guint i = 0; ok && i < folder->fresh->len; i++)
+        tm_claims_arrived(folder->target->claims, folder->fresh->pdata[i]);
+    return ok;
 }

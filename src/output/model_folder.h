@@ -16,11 +16,12 @@ bool tm_model_folder_follow(TmModelFolder *folder, const TmCheckpoint *source, b
 bool tm_model_folder_prepare(TmModelFolder *folder, const GPtrArray *items, GTree *metadata, bool again,
                              TmProgress *progress, uint64_t *stamp, GError **error);
 
-/* What was prepared is now what the output holds. */
-void tm_model_folder_installed(TmModelFolder *folder);
+/* Claims the files there that a publish could replace. */
+bool tm_model_folder_claim(TmModelFolder *folder, GError **error);
 
-/* The names of the shards and the index that it holds. */
-GList *tm_model_folder_files(const TmModelFolder *folder);
+/* As tm_output_install. */
+bool tm_model_folder_install(TmModelFolder *folder, bool *installed, GError **error);
 
-/* Sums the stamps of a folder's archives and indexes, but for the names in `except` (or NULL). */
-bool tm_model_folder_stamp(const char *path, GHashTable *except, uint64_t *stamp, GError **error);
+/* Sums the stamps of a folder's shards and indexes, but for the names in `except` (or NULL). Work folders
+ * of version 1 overlooked *.sft. */
+bool tm_model_folder_stamp(const char *path, GHashTable *except, bool as_v1, uint64_t *stamp, GError **error);

@@ -5,7 +5,6 @@
 #include "output/replace.h"
 #include "output/swap.h"
 #include "source/open.h"
-#include "source/table.h"
 
 #include <fcntl.h>
 #include <string.h>
@@ -15,7 +14,8 @@
 struct TmOutput {
     TmTarget target;
     TmModelFolder *folder; /* NULL for a single file */
-    GHashTable *ours;      /* path -> a sample of each file that we put there; NULL before that */
+    bool force;
+    bool published;
 };
 
 static bool check_kind(const char *path, bool folder, GError **error)
@@ -36,12 +36,14 @@ static bool check_kind(const char *path, bool folder, GError **error)
     return tm_fail(error, EINVAL, "%s exists and is not a %s", path, folder ? "folder" : "regular file");
 }
 
-TmOutput *tm_output_open(const char *path, uint64_t max_shard_size, GError **error)
+TmOutput *tm_output_open(const char *path, uint64_t max_shard_size, bool force, GError **error)
 {
     g_autoptr(TmOutput) output = g_new0(TmOutput, 1);
     if (max_shard_size || g_str_has_suffix(path, "/"))
         output->folder = tm_model_folder_new(&output->target, max_shard_size);
     output->target.path = tm_absolute(path, error);
+    output->target.claims = tm_claims_new(output->target.path);
+    output->force = force;
     if (!output->target.path || !check_kind(output->target.path, output->folder != NULL, error) ||
         !tm_workdir_open(&output->target.work, output->target.path, error) ||
         !tm_output_settle(output, error))
@@ -49,11 +51,22 @@ TmOutput *tm_output_open(const char *path, uint64_t max_shard_size, GError **err
     return g_steal_pointer(&output);
 }
 
+bool tm_output_recover(const char *path, GError **error)
+{
+    g_autofree char *absolute = tm_absolute(path, NULL);
+    if (!absolute || !tm_workdir_exists(absolute))
+        return true;
+    TmTarget target = {.path = absolute};
+    bool ok = tm_workdir_open(&target.work, absolute, error) && tm_swap_settle(&target, error);
+    tm_workdir_close(&target.work);
+    return ok;
+}
+
 void tm_output_free(TmOutput *output)
 {
     tm_workdir_close(&output->target.work);
     g_clear_pointer(&output->folder, tm_model_folder_free);
-    g_clear_pointer(&output->ours, g_hash_table_unref);
+    g_clear_pointer(&output->target.claims, tm_claims_free);
     g_free(output->target.path);
     g_free(output);
 }
@@ -84,8 +97,14 @@ bool tm_output_exists(const TmOutput *output)
 
 bool tm_output_stamp(const TmOutput *output, uint64_t *stamp, GError **error)
 {
-    return output->folder ? tm_model_folder_stamp(output->target.path, NULL, stamp, error)
+    return output->folder ? tm_model_folder_stamp(output->target.path, NULL, false, stamp, error)
                           : tm_stamp_path(output->target.path, stamp, error);
+}
+
+bool tm_output_stamp_v1(const TmOutput *output, uint64_t *stamp, GError **error)
+{
+    return output->folder ? tm_model_folder_stamp(output->target.path, NULL, true, stamp, error)
+                          : tm_output_stamp(output, stamp, error);
 }
 
 bool tm_output_is_source(const TmOutput *output, const TmCheckpoint *source, bool *same, GError **error)
@@ -119,9 +138,27 @@ bool tm_output_is_source(const TmOutput *output, const TmCheckpoint *source, boo
     return true;
 }
 
+bool tm_output_holds_ours(const TmOutput *output, const TmCheckpoint *source, GError **error)
+{
+    for (guint i = 0; i < source->shards->len; i++) {
+        g_autofree char *name = g_path_get_basename(tm_file_path(tm_checkpoint_file(source, i)));
+        TmOwner owner = TM_OWNER_NOBODY;
+        if (!tm_claims_owner(output->target.claims, output->folder ? name : "", &owner, error))
+            return false;
+        if (owner != TM_OWNER_US)
+            return tm_fail(error, ESTALE, "the source has changed since");
+    }
+    return true;
+}
+
 bool tm_output_follow(TmOutput *output, const TmCheckpoint *source, bool in_place, GError **error)
 {
     return !output->folder || tm_model_folder_follow(output->folder, source, in_place, error);
+}
+
+static bool check_file(const TmOutput *output, GError **error)
+{
+    return output->force || tm_claims_check(output->target.claims, "", error);
 }
 
 bool tm_output_prepare(TmOutput *output, GArray *items, GTree *metadata, TmProgress *progress,
@@ -135,66 +172,48 @@ bool tm_output_prepare(TmOutput *output, GArray *items, GTree *metadata, TmProgr
         progress->total += tm_item_size(all->pdata[i]);
     }
     if (output->folder)
-        return tm_model_folder_prepare(output->folder, all, metadata, output->ours != NULL, progress, stamp,
+        return tm_model_folder_prepare(output->folder, all, metadata, output->published, progress, stamp,
                                        error);
     g_autofree char *path = tm_workdir_path(&output->target.work, PREPARED);
     g_autoptr(TmImage) image = tm_image_of_archive(all, metadata, error);
-    return image && tm_write_replacement(path, output->target.path, image, progress, error) &&
-           tm_stamp_path(path, stamp, error);
+    return image && check_file(output, error) &&
+           tm_write_replacement(path, output->target.path, image, progress, error) &&
+           tm_claims_expect(output->target.claims, "", path, error) && tm_stamp_path(path, stamp, error);
+}
+
+static bool install_file(TmOutput *output, bool *installed, GError **error)
+{
+    g_autofree char *path = tm_workdir_path(&output->target.work, PREPARED);
+    *installed = check_file(output, error) && tm_rename(path, output->target.path, error);
+    if (*installed)
+        tm_claims_arrived(output->target.claims, "");
+    return *installed && tm_sync_parent(output->target.path, error);
 }
 
 bool tm_output_install(TmOutput *output, bool *installed, GError **error)
 {
-    if (output->folder) {
-        bool ok = tm_swap_install(&output->target, installed, error);
-        if (*installed)
-            tm_model_folder_installed(output->folder);
-        return ok;
-    }
-    g_autofree char *path = tm_workdir_path(&output->target.work, PREPARED);
-    *installed = tm_rename(path, output->target.path, error);
-    return *installed && tm_sync_parent(output->target.path, error);
+    bool ok = output->folder ? tm_model_folder_install(output->folder, installed, error)
+                             : install_file(output, installed, error);
+    output->published |= *installed;
+    return ok;
 }
 
-/* "" if there is no file. */
-static char *tm_sample_file(const char *path, GError **error)
+TmClaims *tm_output_claims(const TmOutput *output)
 {
-    if (!g_file_test(path, G_FILE_TEST_EXISTS))
-        return g_strdup("");
-    g_autoptr(TmFile) file = tm_file_open(path, error);
-    uint64_t sample = 0;
-    return file && tm_source_sample(file, TM_THOROUGH, &sample, error)
-               ? g_strdup_printf("%" G_GUINT64_FORMAT, sample)
-               : NULL;
+    return output->target.claims;
 }
 
-void tm_output_own(TmOutput *output)
+bool tm_output_claim(TmOutput *output, GError **error)
 {
-    g_clear_pointer(&output->ours, g_hash_table_unref);
-    output->ours = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
-    g_autoptr(GList) names =
-        output->folder ? tm_model_folder_files(output->folder) : g_list_prepend(NULL, NULL);
-    for (const GList *name = names; name; name = name->next) {
-        g_autofree char *path = g_build_filename(output->target.path, name->data, NULL);
-        char *sample = tm_sample_file(path, NULL);
-        if (sample && *sample)
-            g_hash_table_insert(output->ours, g_steal_pointer(&path), sample);
-        else
-            g_free(sample);
-    }
+    if (output->folder)
+        return tm_model_folder_claim(output->folder, error);
+    /* --force needs no claim, and may be meant for a file that cannot be read. */
+    return tm_claims_take(output->target.claims, "", output->force ? NULL : error) || output->force;
 }
 
-bool tm_output_check_owned(const TmOutput *output, GError **error)
+void tm_output_resume(TmOutput *output)
 {
-    g_autoptr(GList) paths = output->ours ? g_hash_table_get_keys(output->ours) : NULL;
-    for (const GList *path = paths; path; path = path->next) {
-        g_autofree char *sample = tm_sample_file(path->data, error);
-        if (!sample)
-            return false;
-        if (*sample && strcmp(sample, g_hash_table_lookup(output->ours, path->data)) != 0)
-            return tm_fail(error, EEXIST, TM_OUTPUT_MEDDLED, (char *)path->data);
-    }
-    return true;
+    output->published = true;
 }
 
 bool tm_output_settle(TmOutput *output, GError **error)

@@ -5,16 +5,19 @@
 #pragma once
 
 #include "io/workdir.h"
+#include "output/claims.h"
 #include "output/item.h"
 #include "source/checkpoint.h"
 
 typedef struct TmOutput TmOutput;
 
-#define TM_OUTPUT_MEDDLED "another program has written %s; move it away and try again"
-
 /* Takes the writer's lock, and completes an installation that a crash cut short. The output is a
- * folder if `path` ends in a slash or `max_shard_size` is not 0. */
-TmOutput *tm_output_open(const char *path, uint64_t max_shard_size, GError **error);
+ * folder if `path` ends in a slash or `max_shard_size` is not 0. With `force`, a file is replaced whoever
+ * wrote it. */
+TmOutput *tm_output_open(const char *path, uint64_t max_shard_size, bool force, GError **error);
+
+/* Only completes such an installation, for a command that reads its inputs before it opens the output. */
+bool tm_output_recover(const char *path, GError **error);
 
 void tm_output_free(TmOutput *output);
 
@@ -31,8 +34,14 @@ bool tm_output_exists(const TmOutput *output);
 /* The sum of the stamps of the checkpoint's files there; 0 if there are none. */
 bool tm_output_stamp(const TmOutput *output, uint64_t *stamp, GError **error);
 
+/* The same as a work folder of version 1 has it. */
+bool tm_output_stamp_v1(const TmOutput *output, uint64_t *stamp, GError **error);
+
 /* Tells whether the output is this source. Fails if it is only a part of it, or holds it. */
 bool tm_output_is_source(const TmOutput *output, const TmCheckpoint *source, bool *same, GError **error);
+
+/* For an output that is this source: fails unless each shard is as we claimed it. */
+bool tm_output_holds_ours(const TmOutput *output, const TmCheckpoint *source, GError **error);
 
 /* Lets a folder take its layout, config and tokenizer from `source`, which must outlive it. */
 bool tm_output_follow(TmOutput *output, const TmCheckpoint *source, bool in_place, GError **error);
@@ -45,11 +54,13 @@ bool tm_output_prepare(TmOutput *output, GArray *items, GTree *metadata, TmProgr
 /* Sets *installed once there is no way back, which can be so even when it fails. */
 bool tm_output_install(TmOutput *output, bool *installed, GError **error);
 
-/* Notes that what the output holds now is our own work. A file that cannot be read is not noted. */
-void tm_output_own(TmOutput *output);
+TmClaims *tm_output_claims(const TmOutput *output);
 
-/* Fails if another program has since put something else in the place of one of those files. */
-bool tm_output_check_owned(const TmOutput *output, GError **error);
+/* After tm_output_follow: claims what is there now and would be replaced. */
+bool tm_output_claim(TmOutput *output, GError **error);
+
+/* Notes that an earlier mount has published it. */
+void tm_output_resume(TmOutput *output);
 
 /* Removes what was prepared and not installed, or completes what is half installed. Call it
  * before each tm_output_prepare but the first. */

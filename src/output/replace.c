@@ -40,6 +40,6 @@ bool tm_write_replacement(const char *path, const char *replaced, const TmImage 
                           GError **error)
 {
     g_auto(TmFd) fd = tm_create(path, 0666, error);
-    return fd >= 0 && tm_image_write(image, fd, progress, error) &&
-           (!replaced || take_after(fd, replaced, error)) && tm_sync_and_close(&fd, path, error);
+    return fd >= 0 && tm_image_write(image, fd, progress, error) && take_after(fd, replaced, error) &&
+           tm_sync_and_close(&fd, path, error);
 }

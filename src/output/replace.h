@@ -3,7 +3,7 @@
 
 #include "output/image.h"
 
-/* Writes and syncs `path`. If a file exists at `replaced` (which may be NULL), the new one gets its mode and
+/* Writes and syncs `path`. If a file exists at `replaced`, the new one gets its mode and
  * a stamp that differs from its stamp. */
 bool tm_write_replacement(const char *path, const char *replaced, const TmImage *image, TmProgress *progress,
                           GError **error);

@@ -1,57 +1,136 @@
 #include "output/swap.h"
 
-#include "io/file.h"
+#include "output/swap_v1.h"
+#include "source/discover.h"
 
 #include <string.h>
 #include <unistd.h>
 
-#define HELD "folder.held"
+/* Texts that each end in a NUL, and start with one of these. */
+#define STEPS "folder.steps"
+#define STEPS_DRAFT "folder.steps.tmp"
+enum { PUT = '+', DELETE = '-', CLAIM = '=' };
 
-static bool move_in_new(const TmTarget *target, const char *held, GError **error)
+typedef struct {
+    const TmTarget *target;
+    char *next;
+    TmClaims *claims;
+    GPtrArray *fresh; /* the names that are still to come, in natural order */
+    GPtrArray *gone;  /* the names to delete before that */
+} Swap;
+
+static bool delete_ours(const Swap *swap, bool indexes, GError **error)
 {
-    g_autofree char *next = tm_workdir_path(&target->work, TM_SWAP_NEXT);
-    g_autoptr(GPtrArray) names = tm_list_folder(next, error);
-    for (guint i = 0; names && i < names->len; i++) {
-        g_autofree char *from = g_build_filename(next, names->pdata[i], NULL);
-        g_autofree char *to = g_build_filename(held, names->pdata[i], NULL);
-        if (!tm_rename(from, to, error))
+    bool any = false;
+    for (guint i = 0; i < swap->gone->len; i++) {
+        const char *name = swap->gone->pdata[i];
+        TmOwner owner = TM_OWNER_NOBODY;
+        if (tm_is_index_name(name) == indexes && !tm_claims_owner(swap->claims, name, &owner, error))
             return false;
+        g_autofree char *path = g_build_filename(swap->target->path, name, NULL);
+        if (owner == TM_OWNER_US && unlink(path) != 0)
+            return tm_fail_errno(error, "cannot remove %s", path);
+        any |= tm_is_index_name(name) == indexes;
     }
-    return names != NULL;
+    return !any || tm_sync_folder(swap->target->path, error);
 }
 
-static bool delete_stale(const TmTarget *target, const char *held, GError **error)
+static bool move_in(const Swap *swap, bool indexes, GError **error)
 {
-    g_autofree char *list = tm_workdir_path(&target->work, TM_SWAP_STALE);
-    g_autoptr(TmFile) file = tm_file_open(list, error);
-    g_autofree char *names = file ? g_malloc0(tm_file_size(file) + 1) : NULL;
-    if (!file || !tm_file_read(file, names, tm_file_size(file), 0, error))
-        return false;
-    for (const char *name = names; name < names + tm_file_size(file); name += strlen(name) + 1) {
-        g_autofree char *path = g_build_filename(held, name, NULL);
-        if (!strchr(name, '/') && unlink(path) != 0 && errno != ENOENT)
-            return tm_fail_errno(error, "cannot remove %s", path);
+    for (guint i = 0; i < swap->fresh->len; i++) {
+        const char *name = swap->fresh->pdata[i];
+        g_autofree char *from = g_build_filename(swap->next, name, NULL);
+        g_autofree char *to = g_build_filename(swap->target->path, name, NULL);
+        if (tm_is_index_name(name) == indexes &&
+            !(tm_claims_check(swap->claims, name, error) && tm_rename(from, to, error)))
+            return false;
     }
-    return true;
+    return tm_sync_folder(swap->target->path, error);
+}
+
+/* One file that replaces another needs no gap between them. */
+static void read_steps(Swap *swap, const char *steps, size_t size)
+{
+    g_autoptr(GHashTable) to_come = g_hash_table_new(g_str_hash, g_str_equal);
+    for (guint i = 0; i < swap->fresh->len; i++)
+        g_hash_table_add(to_come, swap->fresh->pdata[i]);
+    guint changes = 0;
+    bool deletes = false;
+    for (const char *step = steps; step < steps + size; step += strlen(step) + 1) {
+        if (*step == CLAIM)
+            tm_claims_restore(swap->claims, step + 1);
+        if ((*step != PUT && *step != DELETE) || strchr(step, '/') || !tm_is_checkpoint_name(step + 1))
+            continue;
+        changes++;
+        deletes |= *step == DELETE;
+        if (*step == DELETE || g_hash_table_contains(to_come, step + 1))
+            g_ptr_array_add(swap->gone, (char *)step + 1);
+    }
+    if (changes == 1 && !deletes)
+        g_ptr_array_set_size(swap->gone, 0);
 }
 
 /* Every step can be repeated. */
-static bool update_held(const TmTarget *target, const char *held, GError **error)
+static bool follow_steps(const TmTarget *target, const char *path, GError **error)
 {
-    return (tm_sync_folder(target->work.path, error) && move_in_new(target, held, error) &&
-            delete_stale(target, held, error) && tm_sync_folder(held, error) &&
-            tm_rename(held, target->path, error) && tm_sync_parent(target->path, error)) ||
+    g_autofree char *next = tm_workdir_path(&target->work, TM_SWAP_NEXT);
+    g_autoptr(GBytes) steps = tm_read_whole(path, G_MAXINT, "too large", error);
+    g_autoptr(GPtrArray) fresh = steps ? tm_list_folder(next, error) : NULL;
+    if (!fresh)
+        return false;
+    if (mkdir(target->path, 0777) != 0 && errno != EEXIST)
+        return tm_fail_errno(error, "cannot make %s", target->path);
+    g_autoptr(TmClaims) claims = tm_claims_new(target->path);
+    g_autoptr(GPtrArray) gone = g_ptr_array_new();
+    Swap swap = {target, next, claims, fresh, gone};
+    read_steps(&swap, g_bytes_get_data(steps, NULL), g_bytes_get_size(steps));
+    return tm_sync_folder(target->work.path, error) && delete_ours(&swap, true, error) &&
+           delete_ours(&swap, false, error) && move_in(&swap, false, error) && move_in(&swap, true, error) &&
+           tm_remove_all(path, error) && tm_sync_folder(target->work.path, error);
+}
+
+static bool finish_update(const TmTarget *target, GError **error)
+{
+    g_autofree char *path = tm_workdir_path(&target->work, STEPS);
+    struct stat st;
+    if (lstat(path, &st) != 0)
+        return errno == ENOENT || tm_fail_errno(error, "%s", path);
+    return follow_steps(target, path, error) ||
            tm_fail_prefix(
                error,
                "the update of %s is unfinished, and the next publish or mount completes it: ", target->path);
 }
 
-bool tm_swap_install(const TmTarget *target, bool *installed, GError **error)
+static void add_step(GString *steps, char kind, const char *text)
+{
+    g_string_append_len(g_string_append_c(steps, kind), text, (gssize)strlen(text) + 1);
+}
+
+static bool begin_update(const TmTarget *target, const GPtrArray *fresh, const GPtrArray *stale,
+                         GError **error)
+{
+    g_autoptr(GString) steps = g_string_new(NULL);
+    for (guint i = 0; i < fresh->len; i++) {
+        if (!tm_claims_check(target->claims, fresh->pdata[i], error))
+            return false;
+        add_step(steps, PUT, fresh->pdata[i]);
+    }
+    for (guint i = 0; i < stale->len; i++)
+        add_step(steps, DELETE, stale->pdata[i]);
+    g_auto(GStrv) claims = tm_claims_list(target->claims);
+    for (char **claim = claims; *claim; claim++)
+        add_step(steps, CLAIM, *claim);
+    g_autofree char *draft = tm_workdir_path(&target->work, STEPS_DRAFT);
+    g_autofree char *path = tm_workdir_path(&target->work, STEPS);
+    return tm_write_file(draft, steps->str, steps->len, error) && tm_rename(draft, path, error);
+}
+
+bool tm_swap_install(const TmTarget *target, const GPtrArray *fresh, const GPtrArray *stale, bool *installed,
+                     GError **error)
 {
     if (target->updating) {
-        g_autofree char *held = tm_workdir_path(&target->work, HELD);
-        *installed = tm_rename(target->path, held, error);
-        return *installed && update_held(target, held, error);
+        *installed = begin_update(target, fresh, stale, error);
+        return *installed && finish_update(target, error);
     }
     /* A folder cannot be renamed over a link. */
     if (g_file_test(target->path, G_FILE_TEST_IS_SYMLINK) && unlink(target->path) != 0)
@@ -63,19 +142,14 @@ bool tm_swap_install(const TmTarget *target, bool *installed, GError **error)
 
 bool tm_swap_settle(TmTarget *target, GError **error)
 {
-    g_autofree char *held = tm_workdir_path(&target->work, HELD);
     g_autofree char *next = tm_workdir_path(&target->work, TM_SWAP_NEXT);
-    g_autofree char *stale = tm_workdir_path(&target->work, TM_SWAP_STALE);
+    g_autofree char *draft = tm_workdir_path(&target->work, STEPS_DRAFT);
+    if (!tm_swap_v1_settle(target, next, error) || !finish_update(target, error))
+        return false;
     struct stat st;
-    if (lstat(held, &st) == 0) {
-        if (!update_held(target, held, error))
-            return false;
-    } else if (errno != ENOENT) {
-        return tm_fail_errno(error, "%s", held);
-    }
     bool exists = lstat(target->path, &st) == 0;
     if (!exists && errno != ENOENT)
         return tm_fail_errno(error, "%s", target->path);
     target->updating = exists && S_ISDIR(st.st_mode);
-    return tm_remove_all(next, error) && tm_remove_all(stale, error);
+    return tm_remove_all(next, error) && tm_remove_all(draft, error);
 }

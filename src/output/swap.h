@@ -1,15 +1,18 @@
-/* Installing a prepared model folder, with nothing but rename.
+/* Installing a prepared model folder, with nothing but rename and unlink.
  *
- * A first folder is renamed into place. An existing one is renamed into the work folder, has its
- * changed files replaced there, and is renamed back, so that it keeps every file that is not ours.
- * After a crash in between, tm_swap_settle does the rest. */
+ * A first folder is renamed into place. An existing one stays where it is, with every file that is not
+ * ours. Its index goes first and returns last, and old shards go before new ones come, so nothing ever
+ * leads to a mix. The steps are written down beforehand, and after a crash tm_swap_settle does the rest. */
 #pragma once
 
 #include "output/target.h"
 
-/* Entries of the work folder: the new files, and the names to delete, each ended by a NUL. */
+/* The folder of new files, in the work folder. */
 #define TM_SWAP_NEXT "folder.next"
-#define TM_SWAP_STALE "folder.stale"
 
-bool tm_swap_install(const TmTarget *target, bool *installed, GError **error);
+/* `fresh` names the files in there, and `stale` those to delete. Sets *installed once there is no way back.
+ */
+bool tm_swap_install(const TmTarget *target, const GPtrArray *fresh, const GPtrArray *stale, bool *installed,
+                     GError **error);
+
 bool tm_swap_settle(TmTarget *target, GError **error);

@@ -45,8 +45,6 @@ TmPublisher *tm_publisher_new(const TmConfig *config, TmVfs *vfs, TmOutput *outp
         .in_sync = starts_in_sync(config, vfs->source, base),
         .has_published = published,
     };
-    if (published)
-        tm_output_own(output);
     return publisher;
 }
 
@@ -116,17 +114,15 @@ static bool needs_writing(const TmPublisher *publisher, const TmPlan *plan, bool
     tm_changes_find(publisher->published, plan, true, &changes);
     /* If what we published has been deleted or altered, the staged files are its only copy. */
     *needed = !publisher->in_sync || tm_changes_any(&changes) || (meddled && publisher->has_published);
-    if (!*needed || !meddled || !stamp || publisher->config->force)
-        return true;
-    return publisher->has_published ? tm_output_check_owned(publisher->output, error)
-                                    : tm_fail(error, EEXIST, TM_OUTPUT_MEDDLED, "it");
+    return true;
 }
 
 /* The journal learns of the new output before that appears, so a resume knows it for ours. */
 static bool install(TmPublisher *publisher, uint64_t stamp, bool synced, bool *installed, GError **error)
 {
     TmVfs *vfs = publisher->vfs;
-    if (!tm_stage_record_publish(vfs->stage, stamp, synced, error) ||
+    g_auto(GStrv) claims = tm_claims_list(tm_output_claims(publisher->output));
+    if (!tm_stage_record_publish(vfs->stage, claims, stamp, synced, error) ||
         !tm_stage_sync(vfs->stage, &vfs->lock, error))
         return false;
     tm_unlock(vfs);
@@ -182,9 +178,6 @@ static bool write_plan(TmPublisher *publisher, TmPlan *plan, bool last, TmProgre
         publisher->has_published = true;
         /* After a failed sync only writing it all again makes sure. */
         publisher->in_sync = ok;
-        tm_unlock(vfs);
-        tm_output_own(publisher->output);
-        tm_lock(vfs);
     }
     return ok;
 }

@@ -43,7 +43,9 @@ bool tm_rebase(TmVfs *vfs, TmOutput *output, TmBase base, const TmPlan *plan, ui
     base.stamp = base.output_stamp = stamp;
     g_auto(TmJournal) draft = {.fd = -1};
     g_autoptr(GString) publish = tm_record_publish(g_string_new(NULL), stamp, synced);
-    bool ok = stage_orphans(vfs, &aliases, error) && tm_draft_begin(vfs->stage, &base, &draft, error) &&
+    g_auto(GStrv) claims = tm_claims_list(tm_output_claims(output));
+    bool ok = stage_orphans(vfs, &aliases, error) &&
+              tm_draft_begin(vfs->stage, &base, claims, &draft, error) &&
               tm_recorder_tree(vfs, &aliases, &draft, error) && tm_journal_append(&draft, publish, error);
 
     tm_unlock(vfs);

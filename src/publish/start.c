@@ -1,5 +1,6 @@
 #include "publish/start.h"
 
+#include "source/discover.h"
 #include "source/open.h"
 #include "vfs/recorder.h"
 #include "vfs/resume.h"
@@ -69,25 +70,44 @@ static void build_tree(TmStart *start)
     start->vfs = tm_vfs_new(&shown, start->source, start->stage, start->log);
 }
 
+/* With `claim` or --force, what is in the output's way now is ours to replace. */
+static bool follow_source(TmStart *start, bool claim, GError **error)
+{
+    return tm_output_follow(start->output, start->source, start->base.kind == TM_BASE_OUTPUT, error) &&
+           (!(claim || start->config->force) || tm_output_claim(start->output, error));
+}
+
 static bool start_afresh(TmStart *start, uint64_t stamp, bool continued, GError **error)
 {
     if (!tm_stage_erase(start->stage, error) || !choose_base(start, stamp, continued, error))
         return false;
     build_tree(start);
     start->fresh = true;
-    return tm_stage_begin(start->stage, &start->base, error);
+    if (!follow_source(start, start->base.kind == TM_BASE_OUTPUT, error))
+        return false;
+    g_auto(GStrv) claims = tm_claims_list(tm_output_claims(start->output));
+    return tm_stage_begin(start->stage, &start->base, claims, error);
+}
+
+/* Whether the one source is the output, or its index. */
+static bool names_output(const TmStart *start)
+{
+    char *const *sources = start->config->sources;
+    g_autofree char *name = g_path_get_basename(sources[0]);
+    g_autofree char *place = tm_is_index_name(name) ? g_path_get_dirname(sources[0]) : g_strdup(sources[0]);
+    return !sources[1] && tm_same_file(place, tm_output_path(start->output));
 }
 
 /* Opens what the journal is based on, if this command means the same and it is unchanged. */
-static bool reopen_base(TmStart *start, const TmSurvey *survey, uint64_t stamp, GError **error)
+static bool reopen_base(TmStart *start, const TmSurvey *survey, GError **error)
 {
     const TmConfig *config = start->config;
+    uint64_t stamp = survey->stamp;
     const TmBase *base = &survey->base;
     char *const *sources = config->sources;
     if (base->tree != config->tree)
         return tm_fail(error, EINVAL, "they were made %s --tree", base->tree ? "with" : "without");
-    bool same_command = !sources[0] || base->command == hash_command(start) ||
-                        (!sources[1] && tm_same_file(sources[0], tm_output_path(start->output)));
+    bool same_command = !sources[0] || base->command == hash_command(start) || names_output(start);
     if (base->kind == TM_BASE_SOURCE ? !sources[0] : !same_command)
         return tm_fail(error, EINVAL, "they were made with another source");
 
@@ -95,7 +115,8 @@ static bool reopen_base(TmStart *start, const TmSurvey *survey, uint64_t stamp, 
         return tm_fail(error, ESTALE, "the source has changed since");
     if (base->kind == TM_BASE_OUTPUT)
         return open_output_as_source(start, error) &&
-               tm_checkpoint_sample(start->source, &start->base.sample, error);
+               tm_checkpoint_sample(start->source, &start->base.sample, error) &&
+               (survey->version == 1 || tm_output_holds_ours(start->output, start->source, error));
     if (!open_sources(start,
                       base->kind == TM_BASE_SOURCE ? (const char *const *)sources : (const char *[]){NULL},
                       error))
@@ -116,9 +137,10 @@ static bool upgrade(TmStart *start, GError **error)
     TmVfs *vfs = start->vfs;
     g_auto(TmJournal) draft = {.fd = -1};
     g_autoptr(GString) lines = g_string_new(NULL);
+    g_auto(GStrv) claims = tm_claims_list(tm_output_claims(start->output));
     if (start->published)
         tm_record_publish(lines, start->base.output_stamp, true);
-    if (!tm_draft_begin(start->stage, &start->base, &draft, error) ||
+    if (!tm_draft_begin(start->stage, &start->base, claims, &draft, error) ||
         !tm_recorder_tree(vfs, &vfs->aliases, &draft, error) || !tm_journal_append(&draft, lines, error) ||
         !tm_draft_sync(start->stage, &draft, error) || !tm_draft_promote(start->stage, error))
         return false;
@@ -130,14 +152,22 @@ static bool resume(TmStart *start, const TmSurvey *survey, uint64_t stamp, GErro
 {
     start->resumed = true;
     start->base = survey->base;
-    if (!reopen_base(start, survey, stamp, error))
+    for (guint i = 0; i < survey->claims->len; i++)
+        tm_claims_restore(tm_output_claims(start->output), survey->claims->pdata[i]);
+    if (!reopen_base(start, survey, error))
         return false;
     start->base.output_stamp = stamp;
+    if (start->base.kind == TM_BASE_OUTPUT)
+        start->base.stamp = stamp;
     start->published = survey->published;
     build_tree(start);
-    if (!tm_resume(start->vfs, survey, error) ||
-        (survey->version < TM_WORK_VERSION && !upgrade(start, error)))
+    /* Version 1 has no claims, but its stamps have shown that the output is as it left it. */
+    bool old = survey->version < TM_WORK_VERSION;
+    if (!tm_resume(start->vfs, survey, error) || !follow_source(start, old, error) ||
+        (old && !upgrade(start, error)))
         return false;
+    if (start->published)
+        tm_output_resume(start->output);
     tm_blobs_reap(tm_stage_blobs(start->stage));
     tm_log(start->log, "resumed the changes of an earlier mount from %s",
            tm_output_workdir(start->output)->path);
@@ -171,23 +201,24 @@ static bool continue_from_output(TmStart *start, const TmSurvey *survey, uint64_
 
 static bool start_writable(TmStart *start, GError **error)
 {
-    start->output = tm_output_open(start->config->output, start->config->max_shard_size, error);
-    uint64_t stamp = 0;
-    if (!start->output || !tm_output_stamp(start->output, &stamp, error))
+    start->output =
+        tm_output_open(start->config->output, start->config->max_shard_size, start->config->force, error);
+    TmStamps stamps = {0};
+    if (!start->output || !tm_output_stamp(start->output, &stamps.now, error) ||
+        !tm_output_stamp_v1(start->output, &stamps.v1, error))
         return false;
     start->stage = tm_stage_new(tm_output_workdir(start->output), tm_output_path(start->output));
 
     g_autoptr(GError) cause = NULL;
-    TmSurvey survey = {0};
-    if (!tm_stage_reopen(start->stage, stamp, &survey, &cause))
+    g_auto(TmSurvey) survey = {0};
+    if (!tm_stage_reopen(start->stage, stamps, &survey, &cause))
         return refuse_to_resume(start, cause, error);
-    bool ok = true;
     if (!survey.has_changes && !survey.damaged)
-        ok = start_afresh(start, stamp, false, error);
-    else if (!resume(start, &survey, stamp, &cause))
-        ok = survey.concluded ? continue_from_output(start, &survey, stamp, error)
-                              : refuse_to_resume(start, cause, error);
-    return ok && tm_output_follow(start->output, start->source, start->base.kind == TM_BASE_OUTPUT, error);
+        return start_afresh(start, stamps.now, false, error);
+    if (resume(start, &survey, stamps.now, &cause))
+        return true;
+    return survey.concluded ? continue_from_output(start, &survey, stamps.now, error)
+                            : refuse_to_resume(start, cause, error);
 }
 
 bool tm_start(TmStart *start, GError **error)

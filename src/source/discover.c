@@ -38,6 +38,11 @@ bool tm_is_index_name(const char *name)
             !g_regex_match_simple("\\.(bin|pt|pth|h5|msgpack|ckpt)\\.index\\.json$", name, G_REGEX_RAW, 0));
 }
 
+bool tm_is_checkpoint_name(const char *name)
+{
+    return tm_is_source_name(name) || tm_is_index_name(name);
+}
+
 char *tm_shard_stem(const char *name, guint *total)
 {
     g_auto(GStrv) pieces =
@@ -87,8 +92,7 @@ static void add_archive(GPtrArray *here, const char *name, const char *path)
     g_ptr_array_add(found->files, g_strdup(path));
 }
 
-/* model.safetensors.index.fp16.json is the checkpoint model.fp16. */
-static char *index_stem(const char *name)
+char *tm_index_stem(const char *name)
 {
     GString *stem = g_string_new_len(name, (gssize)(strlen(name) - strlen(".json")));
     g_string_replace(stem, TM_ARCHIVE_SUFFIX, "", 1);
@@ -104,7 +108,7 @@ static GPtrArray *scan_files(const char *folder, const GPtrArray *names, GHashTa
         const char *name = names->pdata[i];
         if (name[0] == '.' || !tm_is_index_name(name))
             continue;
-        g_autofree char *stem = index_stem(name);
+        g_autofree char *stem = tm_index_stem(name);
         TmFound *found = add_found(here, stem);
         found->index = g_build_filename(folder, name, NULL);
         if (!claim_shards(folder, found->index, claimed, error))

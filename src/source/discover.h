@@ -25,6 +25,12 @@ GPtrArray *tm_discover(const char *source, const char *output, GError **error);
 /* Whether a file name is that of an index of SafeTensors shards. */
 bool tm_is_index_name(const char *name);
 
+/* Whether it is that, or the name of a file of tensors. */
+bool tm_is_checkpoint_name(const char *name);
+
+/* model.safetensors.index.fp16.json is the checkpoint model.fp16. */
+char *tm_index_stem(const char *name);
+
 /* Splits STEM-00002-of-00005.safetensors. Returns the stem, or NULL for any other name. */
 char *tm_shard_stem(const char *name, guint *total);
 

@@ -78,6 +78,16 @@ GString *tm_record_clear(GString *out)
     return append(out, g_string_new("clear"));
 }
 
+GString *tm_record_claims(GString *out, char *const *claims)
+{
+    for (; *claims; claims++) {
+        GString *line = g_string_new("claim");
+        tm_line_text(line, *claims);
+        append(out, line);
+    }
+    return out;
+}
+
 GString *tm_record_publish(GString *out, uint64_t stamp, bool synced)
 {
     GString *line = g_string_new("publish");

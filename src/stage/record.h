@@ -54,6 +54,9 @@ GString *tm_record_blob(GString *out, const TmBlob *blob);
 GString *tm_record_remove(GString *out, const char *path);
 GString *tm_record_clear(GString *out);
 
+/* What is ours in the output. The texts mean nothing here. */
+GString *tm_record_claims(GString *out, char *const *claims);
+
 /* The output is about to get this stamp. `synced` tells whether the blobs in it are durable. */
 GString *tm_record_publish(GString *out, uint64_t stamp, bool synced);
 GString *tm_record_synced(GString *out);

@@ -25,7 +25,7 @@ static const char *optional(const char *field)
 
 typedef struct {
     TmSurvey *survey;
-    uint64_t stamp;
+    TmStamps stamps;
     uint64_t lines;
 } Surveyor;
 
@@ -39,6 +39,7 @@ static bool survey_line(GStrv fields, void *data, GError **error)
         if (strcmp(fields[0], TM_WORK_MAGIC) != 0 || !fields[1] || !read_numbers(fields + 1, numbers, 1))
             return tm_fail(error, EINVAL, "its journal is not one of ours");
         survey->version = numbers[0];
+        survey->stamp = numbers[0] == 1 ? surveyor->stamps.v1 : surveyor->stamps.now;
         return (numbers[0] >= 1 && numbers[0] <= TM_WORK_VERSION) ||
                tm_fail(error, EINVAL,
                        "its work folder has version %" PRIu64 ", which needs a newer tensormount",
@@ -53,9 +54,11 @@ static bool survey_line(GStrv fields, void *data, GError **error)
             (TmBaseKind)numbers[0], numbers[1], numbers[2], numbers[3], numbers[4], numbers[5], numbers[6]};
     } else if (is_record(fields, "publish", 2) && read_numbers(fields + 1, numbers, 1)) {
         survey->has_changes = true;
-        survey->published |= numbers[0] == surveyor->stamp;
+        survey->published |= numbers[0] == survey->stamp;
         survey->unsynced = optional(fields[2]) != NULL;
-        survey->concluded = survey->unsynced && numbers[0] == surveyor->stamp;
+        survey->concluded = survey->unsynced && numbers[0] == survey->stamp;
+    } else if (is_record(fields, "claim", 1)) {
+        g_ptr_array_add(survey->claims, g_strdup(fields[1]));
     } else if (strcmp(fields[0], "blob") != 0) {
         survey->has_changes = true;
         survey->concluded = survey->unsynced = false;
@@ -63,10 +66,16 @@ static bool survey_line(GStrv fields, void *data, GError **error)
     return true;
 }
 
-bool tm_replay_survey(TmJournal *journal, uint64_t stamp, TmSurvey *survey, GError **error)
+void tm_survey_clear(TmSurvey *survey)
 {
+    g_clear_pointer(&survey->claims, g_ptr_array_unref);
     *survey = (TmSurvey){0};
-    Surveyor surveyor = {survey, stamp, 0};
+}
+
+bool tm_replay_survey(TmJournal *journal, TmStamps stamps, TmSurvey *survey, GError **error)
+{
+    *survey = (TmSurvey){.claims = g_ptr_array_new_with_free_func(g_free)};
+    Surveyor surveyor = {survey, stamps, 0};
     return tm_journal_read(journal, survey_line, &surveyor, &survey->damaged, error) &&
            (surveyor.lines >= 2 || tm_fail(error, EINVAL, "its journal is damaged at the start"));
 }
@@ -137,7 +146,7 @@ static bool play_state(const Replay *replay, char *from, char *path, char *const
 
 static bool play_line(GStrv fields, void *data, GError **error)
 {
-    static const char *const without_effect[] = {TM_WORK_MAGIC, "base", "publish", "synced", NULL};
+    static const char *const without_effect[] = {TM_WORK_MAGIC, "base", "claim", "publish", "synced", NULL};
     const Replay *replay = data;
     const TmPlayer *player = replay->player;
     bool ok = true;

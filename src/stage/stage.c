@@ -53,28 +53,28 @@ bool tm_stage_exists(const TmWorkdir *work)
 }
 
 /* Leaves the journal closed if there is none. */
-static bool open_journal(TmStage *stage, const char *name, uint64_t stamp, TmSurvey *survey, GError **error)
+static bool open_journal(TmStage *stage, const char *name, TmStamps stamps, TmSurvey *survey, GError **error)
 {
     g_autofree char *path = tm_workdir_path(stage->work, name);
     tm_journal_close(&stage->journal);
-    *survey = (TmSurvey){0};
+    tm_survey_clear(survey);
     stage->journal = (TmJournal){.fd = open(path, O_RDWR | O_NOFOLLOW | O_CLOEXEC)};
     if (stage->journal.fd < 0)
         return errno == ENOENT || tm_fail_errno(error, "cannot open %s", path);
-    return tm_replay_survey(&stage->journal, stamp, survey, error);
+    return tm_replay_survey(&stage->journal, stamps, survey, error);
 }
 
 /* A draft takes over if the publish that it was written for took place. */
-bool tm_stage_reopen(TmStage *stage, uint64_t stamp, TmSurvey *survey, GError **error)
+bool tm_stage_reopen(TmStage *stage, TmStamps stamps, TmSurvey *survey, GError **error)
 {
     g_autoptr(GError) problem = NULL;
-    if (open_journal(stage, DRAFT, stamp, survey, &problem)) {
-        if (survey->published && survey->base.stamp == stamp && !tm_draft_promote(stage, error))
+    if (open_journal(stage, DRAFT, stamps, survey, &problem)) {
+        if (survey->published && survey->base.stamp == survey->stamp && !tm_draft_promote(stage, error))
             return false;
     } else if (problem->code != EINVAL) {
         return tm_fail(error, problem->code, "%s", problem->message);
     }
-    bool ok = open_journal(stage, JOURNAL, stamp, survey, error);
+    bool ok = open_journal(stage, JOURNAL, stamps, survey, error);
     stage->unsynced = survey->unsynced;
     return ok;
 }
@@ -112,19 +112,22 @@ bool tm_stage_erase(TmStage *stage, GError **error)
     return removed && tm_sync_folder(stage->work->path, error) && tm_workdir_empty(stage->work, error);
 }
 
-static bool create_draft(const TmStage *stage, const TmBase *base, TmJournal *draft, GError **error)
+static bool create_draft(const TmStage *stage, const TmBase *base, char *const *claims, TmJournal *draft,
+                         GError **error)
 {
     g_autofree char *path = tm_workdir_path(stage->work, DRAFT);
     g_autoptr(GString) lines = g_string_new(NULL);
     *draft = (TmJournal){.fd = tm_create(path, 0600, error)};
-    return draft->fd >= 0 && tm_journal_append(draft, tm_record_base(lines, base), error);
+    return draft->fd >= 0 &&
+           tm_journal_append(draft, tm_record_claims(tm_record_base(lines, base), claims), error);
 }
 
-bool tm_stage_begin(TmStage *stage, const TmBase *base, GError **error)
+bool tm_stage_begin(TmStage *stage, const TmBase *base, char *const *claims, GError **error)
 {
     if (mkdir(tm_blobs_folder(stage->blobs), 0777) != 0)
         return tm_fail_errno(error, "cannot make %s", tm_blobs_folder(stage->blobs));
-    if (!create_draft(stage, base, &stage->journal, error) || !tm_journal_sync(&stage->journal, error))
+    if (!create_draft(stage, base, claims, &stage->journal, error) ||
+        !tm_journal_sync(&stage->journal, error))
         return false;
     /* This rename also shows, before anything is staged, that publishing will be able to. */
     return (tm_draft_promote(stage, error) && tm_sync_parent(stage->work->path, error)) ||
@@ -163,10 +166,11 @@ void tm_stage_condemn(TmStage *stage, TmBlob *blob)
     (void)tm_stage_vouch(stage, blob, NULL);
 }
 
-bool tm_stage_record_publish(TmStage *stage, uint64_t stamp, bool synced, GError **error)
+bool tm_stage_record_publish(TmStage *stage, char *const *claims, uint64_t stamp, bool synced, GError **error)
 {
     g_autoptr(GString) lines = g_string_new(NULL);
-    if (!tm_journal_append(&stage->journal, tm_record_publish(lines, stamp, synced), error))
+    if (!tm_journal_append(&stage->journal, tm_record_publish(tm_record_claims(lines, claims), stamp, synced),
+                           error))
         return false;
     stage->unsynced |= !synced;
     return true;
@@ -196,9 +200,9 @@ static bool free_draft_name(TmStage *stage, GError **error)
     return named.st_ino != in_use.st_ino || tm_draft_promote(stage, error);
 }
 
-bool tm_draft_begin(TmStage *stage, const TmBase *base, TmJournal *draft, GError **error)
+bool tm_draft_begin(TmStage *stage, const TmBase *base, char *const *claims, TmJournal *draft, GError **error)
 {
-    return free_draft_name(stage, error) && create_draft(stage, base, draft, error);
+    return free_draft_name(stage, error) && create_draft(stage, base, claims, draft, error);
 }
 
 bool tm_draft_sync(const TmStage *stage, const TmJournal *draft, GError **error)

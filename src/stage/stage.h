@@ -21,9 +21,9 @@ TmJournal *tm_stage_journal(TmStage *stage);
 /* Whether a mount has left a journal there. */
 bool tm_stage_exists(const TmWorkdir *work);
 
-/* Opens the journal that an earlier mount left. `stamp` is the output's. With no journal, the survey
+/* Opens the journal that an earlier mount left. With no journal, the survey
  * shows no changes. */
-bool tm_stage_reopen(TmStage *stage, uint64_t stamp, TmSurvey *survey, GError **error);
+bool tm_stage_reopen(TmStage *stage, TmStamps stamps, TmSurvey *survey, GError **error);
 
 /* After a replay: clears away the files that are not in `named`, and the journal's damaged end. */
 bool tm_stage_sweep(TmStage *stage, GHashTable *named, bool damaged, TmLog *log, GError **error);
@@ -32,7 +32,7 @@ bool tm_stage_sweep(TmStage *stage, GHashTable *named, bool damaged, TmLog *log,
 bool tm_stage_erase(TmStage *stage, GError **error);
 
 /* Starts a journal in an empty work folder. */
-bool tm_stage_begin(TmStage *stage, const TmBase *base, GError **error);
+bool tm_stage_begin(TmStage *stage, const TmBase *base, char *const *claims, GError **error);
 
 /* Makes every record so far durable. Releases `lock` meanwhile. */
 bool tm_stage_sync(TmStage *stage, pthread_mutex_t *lock, GError **error);
@@ -43,15 +43,17 @@ bool tm_stage_vouch(TmStage *stage, TmBlob *blob, GError **error);
 /* Marks it as damaged. If the record fails too, this mount knows, and a resume has the sum. */
 void tm_stage_condemn(TmStage *stage, TmBlob *blob);
 
-/* See tm_record_publish. */
-bool tm_stage_record_publish(TmStage *stage, uint64_t stamp, bool synced, GError **error);
+/* See tm_record_claims and tm_record_publish. */
+bool tm_stage_record_publish(TmStage *stage, char *const *claims, uint64_t stamp, bool synced,
+                             GError **error);
 
 /* Call before each change. If the last publish did not sync the blobs, they matter again. */
 bool tm_stage_catch_up(TmStage *stage, GError **error);
 
 /* A draft is a journal that is to take over. It is begun, filled, synced, promoted and adopted.
  * Syncing and promoting need no lock. */
-bool tm_draft_begin(TmStage *stage, const TmBase *base, TmJournal *draft, GError **error);
+bool tm_draft_begin(TmStage *stage, const TmBase *base, char *const *claims, TmJournal *draft,
+                    GError **error);
 bool tm_draft_sync(const TmStage *stage, const TmJournal *draft, GError **error);
 bool tm_draft_promote(const TmStage *stage, GError **error);
 

@@ -50,8 +50,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
     g_auto(TmJournal) journal = {.fd = journal_from(data, size)};
     g_autoptr(GHashTable) blobs = g_hash_table_new(g_str_hash, g_str_equal);
-    TmSurvey survey;
-    if (tm_replay_survey(&journal, 1, &survey, NULL) && tm_resume_tree(vfs, &journal, staged, blobs, NULL)) {
+    g_auto(TmSurvey) survey = {0};
+    if (tm_replay_survey(&journal, (TmStamps){1, 1}, &survey, NULL) &&
+        tm_resume_tree(vfs, &journal, staged, blobs, NULL)) {
         for (TmNode *node = tm_node_next(tm_node_get(vfs->tree, TM_ROOT)); node; node = tm_node_next(node)) {
             struct stat st;
             tm_node_stat(vfs->tree, node, &st);

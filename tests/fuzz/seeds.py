@@ -52,7 +52,7 @@ def journals():
     start = "tensormount-work 2\nbase 1 2 3 0 0 0 4\n"
     yield (
         f"{start}put e 16877 {times} - - - - 0\nput e/n.npy 33188 {times} :a :1-n :2-s/3-t :BF16 1\n"
-        "blob 2-s 128 5 durable\n"
+        "blob 2-s 128 5 durable\nclaim 7/a\n"
         f"move d e/d 16877 {times} - - - - 0\nremove a.npy\npublish 1 :boot\nsynced\n"
     ).encode()
     start += f"clear\nput  16877 {times} - - - - 0\n"

@@ -31,7 +31,8 @@ def test_a_rewrite_under_the_mount_gives_eio(output, size):
 
 
 @pytest.mark.parametrize("change", [REWRITE, EXCHANGE])
-def test_a_resume_notices(change, output="out"):
+@pytest.mark.parametrize("output", ["out", "m"])
+def test_a_resume_notices(change, output):
     twins(4 * MIB)
     mount = Mount("m", "-O", output, "--no-autosave")
     np.save(mount / "w.npy", f32(2))
@@ -63,3 +64,21 @@ def test_what_leaves_the_content_strands_no_work(change, output, crash):
         mount = Mount("m", "-O", output)
     mount.unmount()
     assert load(output) == tensors | all_stored({"w": f32(2)})
+
+
+def test_an_exchanged_source_is_not_overwritten_in_place():
+    twins(9)
+    theirs = load("other")
+    mount = Mount("m", "-O", "m", "--no-autosave")
+    np.save(mount / "w.npy", f32(2))
+    sh(EXCHANGE)
+    assert "another program" in mount.unmount(code=1).stderr and load("m") == theirs
+
+
+def test_a_resume_notices_a_change_to_an_sft_file():
+    save("d/model.sft", {"a": f32(2), "b": f32(1)})
+    mount = Mount("d", "-O", "d/")
+    os.unlink(mount / "a.npy")
+    mount.kill()
+    save("d/model.sft", {"a": f32(3), "b": f32(1)})
+    assert "the source has changed" in tm("d", "-O", "d/", "mnt", code=1).stderr

@@ -86,8 +86,12 @@ class Scenario:
         return None
 
     def check_output(self, step):
-        swapping = list(Path().glob(".*/folder.held"))
-        assert self.archive() in ([None] if swapping else self.archives[step : step + 2])
+        folder = Path(self.output)
+        if list(Path().glob(".*/folder.steps")) and not list(folder.glob("*.index.json")):
+            held = {name: tensor for shard in folder.iterdir() for name, tensor in load(shard).items()}
+            assert any(held.items() <= archive.items() for archive in self.archives[step : step + 2])
+        else:
+            assert self.archive() in self.archives[step : step + 2]
         assert self.in_place or read_folder("src") == read_folder("../template/src")
 
     def resume(self, step):

@@ -51,7 +51,8 @@ class Life:
         self.settle(*NAMES)
         self.archives = [all_stored(self.now) if output.rstrip("/") == source else None]
         # The daemon may die first, at any of its calls.
-        fault = {"TM_FAULT": f"kill:{self.rng.randrange(150, 600)}"} if self.rng.random() < 0.5 else {}
+        call = self.rng.randrange(400) + (130 if source == "one" else 260)
+        fault = {"TM_FAULT": f"kill:{call}"} if self.rng.random() < 0.6 else {}
         self.mount = Mount(*self.command, binary=FAULTY, env=os.environ | fault)
 
     def array(self):

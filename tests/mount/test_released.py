@@ -37,10 +37,11 @@ def test_a_single_file_resumes(version, name, output, crashes):
     assert not list(Path().glob(".*"))
 
 
-def test_a_model_folder_in_mid_exchange_resumes(version):
+@pytest.mark.parametrize("source", ["m", "m/model.safetensors.index.json"])
+def test_a_model_folder_in_mid_exchange_resumes(version, source):
     thaw(version, "mid-exchange")
     assert list(Path(".m.tensormount/folder.next").glob("*.safetensors"))
-    Mount("m", "-O", "m/").unmount()
+    Mount(source, "-O", "m/").unmount()
     assert load("m") == all_stored(EDITED) and Path("m/config.json").read_text() == "{}\n"
     assert [metadata_of(shard) for shard in Path("m").glob("*.safetensors")] == [{"k": "w"}] * 3
     assert os.listdir() == ["m"]

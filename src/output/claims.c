@@ -1,0 +1,136 @@
+/* A mark is a file's sample, or its sample mixed with its stamp, or its identity, which saves reading. */
+#include "output/claims.h"
+
+#include "source/table.h"
+
+#include <inttypes.h>
+
+struct TmClaims {
+    const char *output;
+    GHashTable *marks; /* name -> an array of uint64_t, the newest last */
+};
+
+TmClaims *tm_claims_new(const char *output)
+{
+    TmClaims *claims = g_new(TmClaims, 1);
+    *claims = (TmClaims){
+        output, g_hash_table_new_full(g_str_hash, g_str_equal, g_free, (GDestroyNotify)g_array_unref)};
+    return claims;
+}
+
+void tm_claims_free(TmClaims *claims)
+{
+    g_hash_table_unref(claims->marks);
+    g_free(claims);
+}
+
+static void add(TmClaims *claims, const char *name, uint64_t mark)
+{
+    if (!tm_claims_know(claims, name))
+        g_hash_table_insert(claims->marks, g_strdup(name), g_array_new(FALSE, FALSE, sizeof mark));
+    g_array_append_val(g_hash_table_lookup(claims->marks, name), mark);
+}
+
+static bool has(const TmClaims *claims, const char *name, uint64_t mark)
+{
+    const GArray *marks = g_hash_table_lookup(claims->marks, name);
+    for (guint i = 0; marks && i < marks->len; i++)
+        if (g_array_index(marks, uint64_t, i) == mark)
+            return true;
+    return false;
+}
+
+static bool sample_path(const char *path, uint64_t *sample, GError **error)
+{
+    g_autoptr(TmFile) file = tm_file_open(path, error);
+    return file && tm_source_sample(file, TM_THOROUGH, sample, error);
+}
+
+bool tm_claims_take(TmClaims *claims, const char *name, GError **error)
+{
+    g_autofree char *path = g_build_filename(claims->output, name, NULL);
+    struct stat st;
+    uint64_t sample = 0;
+    if (stat(path, &st) != 0)
+        return errno == ENOENT || tm_fail_errno(error, "%s", path);
+    if (!S_ISREG(st.st_mode))
+        return true;
+    if (!sample_path(path, &sample, error))
+        return false;
+    add(claims, name, tm_identity(&st));
+    add(claims, name, tm_mix(sample, tm_stamp(&st)));
+    return true;
+}
+
+bool tm_claims_expect(TmClaims *claims, const char *name, const char *path, GError **error)
+{
+    uint64_t sample = 0;
+    if (!sample_path(path, &sample, error))
+        return false;
+    add(claims, name, sample);
+    return true;
+}
+
+void tm_claims_arrived(TmClaims *claims, const char *name)
+{
+    GArray *marks = g_hash_table_lookup(claims->marks, name);
+    g_array_remove_range(marks, 0, marks->len - 1);
+    g_autofree char *path = g_build_filename(claims->output, name, NULL);
+    struct stat st;
+    if (stat(path, &st) == 0)
+        add(claims, name, tm_identity(&st));
+}
+
+bool tm_claims_know(const TmClaims *claims, const char *name)
+{
+    return g_hash_table_contains(claims->marks, name);
+}
+
+bool tm_claims_owner(const TmClaims *claims, const char *name, TmOwner *owner, GError **error)
+{
+    g_autofree char *path = g_build_filename(claims->output, name, NULL);
+    struct stat st;
+    *owner = TM_OWNER_NOBODY;
+    if (stat(path, &st) != 0)
+        return errno == ENOENT || tm_fail_errno(error, "%s", path);
+    bool ours = has(claims, name, tm_identity(&st));
+    if (!ours && S_ISREG(st.st_mode) && tm_claims_know(claims, name)) {
+        uint64_t sample = 0;
+        if (!sample_path(path, &sample, error))
+            return false;
+        ours = has(claims, name, sample) || has(claims, name, tm_mix(sample, tm_stamp(&st)));
+    }
+    *owner = ours ? TM_OWNER_US : TM_OWNER_OTHER;
+    return true;
+}
+
+bool tm_claims_check(const TmClaims *claims, const char *name, GError **error)
+{
+    TmOwner owner = TM_OWNER_NOBODY;
+    g_autofree char *path = g_build_filename(claims->output, name, NULL);
+    return tm_claims_owner(claims, name, &owner, error) &&
+           (owner != TM_OWNER_OTHER || tm_fail(error, EEXIST, TM_NOT_OURS, path));
+}
+
+GStrv tm_claims_list(const TmClaims *claims)
+{
+    GPtrArray *texts = g_ptr_array_new();
+    GHashTableIter iter;
+    gpointer name = NULL;
+    gpointer marks = NULL;
+    for (g_hash_table_iter_init(&iter, claims->marks); g_hash_table_iter_next(&iter, &name, &marks);)
+        for (guint i = 0; i < ((GArray *)marks)->len; i++)
+            g_ptr_array_add(
+                texts,
+                g_strdup_printf("%" PRIu64 "/%s", g_array_index((GArray *)marks, uint64_t, i), (char *)name));
+    g_ptr_array_add(texts, NULL);
+    return (GStrv)g_ptr_array_free(texts, FALSE);
+}
+
+void tm_claims_restore(TmClaims *claims, const char *text)
+{
+    char *end = NULL;
+    uint64_t mark = g_ascii_strtoull(text, &end, 10);
+    if (*end == '/' && !has(claims, end + 1, mark))
+        add(claims, end + 1, mark);
+}

@@ -1,0 +1,40 @@
+/* Which files of an output are ours to replace or delete: those that we read or wrote, unchanged since.
+ *
+ * A claim is a file's name in the output ("" for the output itself) and a mark of what it held. */
+#pragma once
+
+#include "format/error.h"
+
+#define TM_NOT_OURS "another program has written %s; move it away and try again"
+
+typedef struct TmClaims TmClaims;
+
+/* `output` is its path, and must outlive them. */
+TmClaims *tm_claims_new(const char *output);
+void tm_claims_free(TmClaims *claims);
+
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(TmClaims, tm_claims_free)
+
+/* Claims the file that is there, if any, for as long as it keeps its stamp too. */
+bool tm_claims_take(TmClaims *claims, const char *name, GError **error);
+
+/* Claims what we have written at `path`, which is to get this name. A new stamp will not undo that. */
+bool tm_claims_expect(TmClaims *claims, const char *name, const char *path, GError **error);
+
+/* That file has arrived, so the earlier claims on its name end. */
+void tm_claims_arrived(TmClaims *claims, const char *name);
+
+/* Whether there is any claim on the name. */
+bool tm_claims_know(const TmClaims *claims, const char *name);
+
+typedef enum { TM_OWNER_NOBODY, TM_OWNER_US, TM_OWNER_OTHER } TmOwner;
+
+/* Whose the file is that has this name now. */
+bool tm_claims_owner(const TmClaims *claims, const char *name, TmOwner *owner, GError **error);
+
+/* Fails if that is another's. */
+bool tm_claims_check(const TmClaims *claims, const char *name, GError **error);
+
+/* Each claim as a text that tm_claims_restore takes. */
+GStrv tm_claims_list(const TmClaims *claims);
+void tm_claims_restore(TmClaims *claims, const char *text);
