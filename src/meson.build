@@ -107,6 +107,7 @@ sources = {
     'fuse/control.c',
     'fuse/daemon.c',
     'fuse/operations.c',
+    'fuse/point.c',
     'fuse/server.c',
   ),
   'api': files(

@@ -2,12 +2,14 @@
 #include "cli/commands.h"
 #include "cli/terminal.h"
 
+#include <inttypes.h>
 #include <string.h>
 
 typedef struct {
     char *path;
     TmMountInfo info;
     TmClient client;
+    bool stays; /* the last reply was for a copy of the mount */
 } Remote;
 
 static void remote_clear(Remote *remote)
@@ -47,6 +49,7 @@ static cJSON *ask(Remote *remote, const char *word, GError **error)
     TmProgress progress = tm_meter("publishing", 0);
     g_autoptr(cJSON) reply = tm_client_ask(&remote->client, word, &progress);
     tm_meter_hide();
+    remote->stays = cJSON_HasObjectItem(reply, "stays");
     if (text_of(reply, "summary")) {
         tm_print_raw(text_of(reply, "summary"));
         (void)fflush(stdout);
@@ -83,6 +86,14 @@ static bool clear_dead(const Remote *remote, bool discard, GError **error)
                    discard ? ". Nothing was discarded: mount again, and then unmount with --discard" : "");
 }
 
+/* Publishing can take long, and another mount may have come to lie on top meanwhile. */
+static bool detach(const Remote *remote, GError **error)
+{
+    if (tm_mount_is_on_top(remote->path, &remote->info))
+        return tm_mount_detach(remote->path, false, error);
+    return !tm_mount_exists(&remote->info) || tm_fail(error, EEXIST, "another mount now covers it");
+}
+
 int tm_run_unmount(TmOptions *options, GError **error)
 {
     g_auto(Remote) remote = {0};
@@ -96,16 +107,19 @@ int tm_run_unmount(TmOptions *options, GError **error)
         return TM_EXIT_FAILED;
     }
 
-    g_autoptr(cJSON) ready = ask(&remote, options->discard ? TM_ASK_DISCARD : TM_ASK_UNMOUNT, &cause);
-    if (!ready || !tm_mount_detach(remote.path, false, &cause)) {
-        bool published = ready && remote.info.writable && !options->discard;
+    g_autofree char *word =
+        g_strdup_printf("%s %" PRIu64, options->discard ? TM_ASK_DISCARD : TM_ASK_UNMOUNT, remote.info.id);
+    g_autoptr(cJSON) ready = ask(&remote, word, &cause);
+    if (!ready || !detach(&remote, &cause)) {
+        bool published = ready && remote.info.writable && !options->discard && !remote.stays;
         tm_set_error(error, cause->code, "%s; %s%s stays mounted%s", cause->message,
                      published ? "the output is published, but " : "", remote.path,
                      cause->code == EBUSY ? " until no program has a file or its working folder there" : "");
         return TM_EXIT_FAILED;
     }
     g_autoptr(cJSON) result = ask(&remote, TM_SAY_UNMOUNTED, error);
-    tm_client_wait_for_exit(&remote.client);
+    if (!remote.stays)
+        tm_client_wait_for_exit(&remote.client);
     return number_of(result, "exit");
 }
 

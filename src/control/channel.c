@@ -19,11 +19,10 @@ static socklen_t make_address(struct sockaddr_un *un, const char *address)
     return (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + strlen(un->sun_path + 1));
 }
 
-int tm_channel_listen(const TmMountInfo *mount, char **address, GError **error)
+int tm_channel_listen(const char *device, char **address, GError **error)
 {
-    /* Device numbers come round again while an old daemon still publishes, so the time tells the
-     * newest. The random part keeps anyone from taking the name first. */
-    *address = g_strdup_printf(TM_SUBTYPE "/%s/%" G_GINT64_FORMAT "/%08x", mount->device,
+    /* The time tells the newest, and the random part keeps anyone from taking the name first. */
+    *address = g_strdup_printf(TM_SUBTYPE "/%s/%" G_GINT64_FORMAT "/%08x", device ? device : "work",
                                g_get_monotonic_time(), g_random_int());
     struct sockaddr_un un;
     socklen_t length = make_address(&un, *address);

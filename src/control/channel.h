@@ -1,5 +1,5 @@
 /* The channel between commands and a daemon: an abstract Unix socket, which outlives the mount and
- * so can carry the result of an unmount. A request is one word on a line, and each reply is one
+ * so can carry the result of an unmount. A request is a word on a line, and each reply is one
  * line of JSON. Both ends check who the other is. */
 #pragma once
 
@@ -14,15 +14,18 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(cJSON, cJSON_Delete)
 
 #define TM_ASK_STATUS "status"
 #define TM_ASK_COMMIT "commit"
-#define TM_ASK_SETTLE "settle"   /* reply once no publish is under way or about to be */
-#define TM_ASK_UNMOUNT "unmount" /* publish and reply; then expect TM_SAY_UNMOUNTED and reply at the end */
+#define TM_ASK_SETTLE "settle" /* reply once no publish is under way or about to be */
+/* With the id of a mount: publish and reply; then expect TM_SAY_UNMOUNTED and reply at the end. For a copy
+ * of the daemon's mount it does not publish, and replies have "stays" while the daemon goes on. */
+#define TM_ASK_UNMOUNT "unmount"
 #define TM_ASK_DISCARD "discard" /* the same, without publishing */
 #define TM_SAY_UNMOUNTED "unmounted"
 
 enum { TM_EXIT_OK, TM_EXIT_FAILED, TM_EXIT_USAGE, TM_EXIT_LEFT_OUT };
 
-/* Returns a listening socket and its address, which begins with the mount's device. */
-int tm_channel_listen(const TmMountInfo *mount, char **address, GError **error);
+/* Returns a listening socket and its address. With a mount's device, tm_client_connect finds it. With NULL,
+ * only those who are told the address do. */
+int tm_channel_listen(const char *device, char **address, GError **error);
 
 bool tm_channel_peer(int fd, struct ucred *peer);
 

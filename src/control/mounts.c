@@ -15,29 +15,50 @@ char *tm_mount_path(const char *given, GError **error)
     return real ? real : tm_absolute(given, error);
 }
 
-bool tm_mount_find(const char *path, TmMountInfo *info, GError **error)
+/* Gives the last mount at `path`, or else the one with this id, if it is ours. */
+static bool search(const char *path, uint64_t id, TmMountInfo *info, GError **error)
 {
-    enum { DEVICE = 2, MOUNT_POINT = 4, OPTIONS = 5 };
+    enum { ID = 0, DEVICE = 2, MOUNT_POINT = 4, REST = 5 };
     g_autofree char *table = NULL;
     if (!g_file_get_contents("/proc/self/mountinfo", &table, NULL, NULL))
         return tm_fail(error, EIO, "cannot read /proc/self/mountinfo; is /proc mounted?");
     bool ours = false;
     g_auto(GStrv) lines = g_strsplit(table, "\n", 0);
     for (char **line = lines; *line; line++) {
-        g_auto(GStrv) fields = g_strsplit(*line, " ", OPTIONS + 2);
-        g_autofree char *point =
-            g_strv_length(fields) == OPTIONS + 2 ? g_strcompress(fields[MOUNT_POINT]) : NULL;
-        if (g_strcmp0(point, path) != 0)
+        g_auto(GStrv) fields = g_strsplit(*line, " ", REST + 1);
+        if (g_strv_length(fields) != REST + 1)
             continue;
-        const char *owner = g_strrstr(*line, "user_id=");
-        ours = owner && strstr(*line, " - fuse." TM_SUBTYPE " ");
+        g_autofree char *point = g_strcompress(fields[MOUNT_POINT]);
+        if (path ? strcmp(point, path) != 0 : g_ascii_strtoull(fields[ID], NULL, 10) != id)
+            continue;
+        const char *options = strrchr(*line, ' ') + 1;
+        const char *owner = strstr(options, "user_id=");
+        ours = owner && strstr(fields[REST], " - fuse." TM_SUBTYPE " ");
         if (ours) {
+            info->id = g_ascii_strtoull(fields[ID], NULL, 10);
             g_strlcpy(info->device, fields[DEVICE], sizeof info->device);
             info->owner = (uid_t)g_ascii_strtoull(owner + strlen("user_id="), NULL, 10);
-            info->writable = g_str_has_prefix(fields[OPTIONS], "rw");
+            info->writable = g_str_has_prefix(options, "rw");
         }
     }
-    return ours || tm_fail(error, ENOENT, "%s is not a tensormount mount point", path);
+    return ours || tm_fail(error, ENOENT, "%s is not a tensormount mount point", path ? path : "it");
+}
+
+bool tm_mount_find(const char *path, TmMountInfo *info, GError **error)
+{
+    return search(path, 0, info, error);
+}
+
+bool tm_mount_exists(const TmMountInfo *info)
+{
+    TmMountInfo found;
+    return search(NULL, info->id, &found, NULL) && strcmp(found.device, info->device) == 0;
+}
+
+bool tm_mount_is_on_top(const char *path, const TmMountInfo *info)
+{
+    TmMountInfo found;
+    return search(path, 0, &found, NULL) && found.id == info->id && strcmp(found.device, info->device) == 0;
 }
 
 bool tm_mount_is_dead(const char *path)

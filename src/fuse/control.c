@@ -7,7 +7,7 @@
 #include <sys/signalfd.h>
 #include <unistd.h>
 
-enum { MAX_WORD = 32, PATIENCE_SECONDS = 60, PROGRESS_US = 100 * 1000 };
+enum { MAX_WORD = 40, PATIENCE_SECONDS = 60, PROGRESS_US = 100 * 1000 };
 
 static void send_json(int fd, const cJSON *reply)
 {
@@ -92,22 +92,44 @@ static bool publish(TmServer *server, int fd, bool last)
     return !error;
 }
 
-static void serve_unmount(TmServer *server, int *fd, bool discard)
+static void send_staying(int fd, bool discard)
 {
-    if (discard) {
+    g_autoptr(cJSON) reply = cJSON_CreateObject();
+    cJSON_AddNumberToObject(reply, "exit", discard ? TM_EXIT_FAILED : TM_EXIT_OK);
+    cJSON_AddTrueToObject(reply, "stays");
+    if (discard)
+        cJSON_AddStringToObject(reply, "error",
+                                "that was a copy of a mount which stays up, so nothing was discarded");
+    send_json(fd, reply);
+}
+
+/* `id` is the mount that the command is about to unmount. */
+static void serve_unmount(TmServer *server, int *fd, bool discard, uint64_t id)
+{
+    bool copy = id != server->mount.id;
+    bool had_own = copy && tm_mount_exists(&server->mount);
+    if (discard)
         tm_session_hold_autosave(server->session, true);
+    if (copy)
+        send_staying(*fd, false);
+    else if (discard)
         send_result(*fd, NULL, NULL);
-    } else if (!publish(server, *fd, true)) {
+    else if (!publish(server, *fd, true))
+        return;
+    char word[MAX_WORD];
+    bool unmounted = read_word(*fd, word) && strcmp(word, TM_SAY_UNMOUNTED) == 0;
+    /* Unmounting a copy can propagate to our own. */
+    if ((unmounted && (!copy || (had_own && !tm_mount_exists(&server->mount)))) ||
+        tm_server_is_ending(server)) {
+        park(server, fd, discard);
+        /* Any other copy would keep the loop alive. */
+        tm_server_stop(server);
         return;
     }
-    char word[MAX_WORD];
-    if ((read_word(*fd, word) && strcmp(word, TM_SAY_UNMOUNTED) == 0) || tm_server_is_ending(server)) {
-        park(server, fd, discard);
-        /* A bind mount, or a copy in another namespace, would keep the loop alive. */
-        tm_server_stop(server);
-    } else if (discard) {
+    if (discard)
         tm_session_hold_autosave(server->session, false);
-    }
+    if (unmounted)
+        send_staying(*fd, discard);
 }
 
 static void serve_status(TmServer *server, int fd)
@@ -127,34 +149,45 @@ static void refuse(int fd)
     send_result(fd, NULL, error);
 }
 
-static void serve_connection(TmServer *server, void *data)
+static void serve_request(TmServer *server, int *fd)
 {
-    g_auto(TmFd) fd = GPOINTER_TO_INT(data);
     struct ucred peer;
     char word[MAX_WORD];
-    if (!tm_channel_peer(fd, &peer) || !tm_channel_set_timeout(fd, PATIENCE_SECONDS) || !read_word(fd, word))
+    if (!tm_channel_peer(*fd, &peer) || !tm_channel_set_timeout(*fd, PATIENCE_SECONDS) ||
+        !read_word(*fd, word))
         return;
-    if (strcmp(word, TM_ASK_STATUS) == 0) {
-        serve_status(server, fd);
-    } else if (strcmp(word, TM_ASK_SETTLE) == 0) {
+    char *argument = strchrnul(word, ' ');
+    uint64_t id = *argument ? g_ascii_strtoull(argument, NULL, 10) : server->mount.id;
+    *argument = '\0';
+    bool discard = strcmp(word, TM_ASK_DISCARD) == 0;
+    if (strcmp(word, TM_ASK_SETTLE) == 0) {
         tm_session_wait_for_publish(server->session);
         if (tm_server_is_ending(server))
-            park(server, &fd, false);
+            park(server, fd, false);
         else
-            send_result(fd, NULL, NULL);
+            send_result(*fd, NULL, NULL);
+    } else if (tm_server_is_cut_off(server)) {
+        /* It is meant for a mount that has our device number now. */
+    } else if (strcmp(word, TM_ASK_STATUS) == 0) {
+        serve_status(server, *fd);
     } else if (strcmp(word, TM_ASK_COMMIT) == 0 && tm_server_admits(server, peer.uid, S_IWOTH)) {
-        publish(server, fd, false);
-    } else if ((strcmp(word, TM_ASK_UNMOUNT) == 0 || strcmp(word, TM_ASK_DISCARD) == 0) &&
-               tm_server_admits(server, peer.uid, 0)) {
-        serve_unmount(server, &fd, strcmp(word, TM_ASK_DISCARD) == 0);
+        publish(server, *fd, false);
+    } else if ((discard || strcmp(word, TM_ASK_UNMOUNT) == 0) && tm_server_admits(server, peer.uid, 0)) {
+        serve_unmount(server, fd, discard, id);
     } else {
-        refuse(fd);
+        refuse(*fd);
     }
 }
 
-static void accept_connection(TmServer *server)
+static void serve_connection(TmServer *server, void *data)
 {
-    g_auto(TmFd) fd = accept4(server->listener, NULL, NULL, SOCK_CLOEXEC);
+    g_auto(TmFd) fd = GPOINTER_TO_INT(data);
+    serve_request(server, &fd);
+}
+
+static void accept_connection(TmServer *server, int listener)
+{
+    g_auto(TmFd) fd = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
     struct ucred peer;
     if (fd < 0 || !tm_channel_peer(fd, &peer))
         g_usleep(PROGRESS_US); /* out of descriptors: do not spin */
@@ -180,17 +213,21 @@ void tm_control_run(TmServer *server, void *unused)
         {.fd = server->ended, .events = POLLIN},
         {.fd = server->listener, .events = POLLIN},
         {.fd = server->signals, .events = POLLIN},
+        {.fd = server->work_listener, .events = POLLIN},
     };
     while (!watched[0].revents) {
         if (poll(watched, G_N_ELEMENTS(watched), -1) < 0)
             continue;
         if (watched[1].revents)
-            accept_connection(server);
+            accept_connection(server, server->listener);
+        if (watched[3].revents)
+            accept_connection(server, server->work_listener);
         struct signalfd_siginfo received;
         if (watched[2].revents && read(server->signals, &received, sizeof received) > 0 &&
             !tm_server_spawn(server, serve_signal, NULL))
             serve_signal(server, NULL);
     }
+    tm_close(g_steal_fd(&server->listener));
 }
 
 void tm_control_conclude(TmServer *server, const TmReport *report, const GError *error)

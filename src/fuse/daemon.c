@@ -3,6 +3,7 @@
 #include "control/channel.h"
 #include "fuse/control.h"
 #include "fuse/operations.h"
+#include "fuse/point.h"
 #include "io/say.h"
 
 #include <signal.h>
@@ -44,23 +45,6 @@ static bool create_session(TmServer *server)
     return server->fuse != NULL;
 }
 
-/* Clears a dead mount of ours there, and refuses a live one. */
-static bool check_mountpoint(const char *path, GError **error)
-{
-    TmMountInfo info;
-    while (tm_mount_find(path, &info, NULL)) {
-        if (!tm_mount_is_dead(path))
-            return tm_fail(error, EBUSY, "%s is already mounted; run 'tensormount unmount' on it first",
-                           path);
-        if (!tm_mount_detach(path, true, error))
-            return false;
-    }
-    struct stat st;
-    if (stat(path, &st) != 0)
-        return errno == ENOENT || tm_fail_errno(error, "the mount point %s", path);
-    return S_ISDIR(st.st_mode) || tm_fail(error, ENOTDIR, "the mount point %s is not a folder", path);
-}
-
 static void wake(int signal_number)
 {
     (void)signal_number;
@@ -92,11 +76,12 @@ static bool catch_signals(TmServer *server, GError **error)
 static bool start(TmServer *server, GError **error)
 {
     const TmMountConfig *config = server->config;
-    TmMountInfo info;
     g_autofree char *address = NULL;
-    if (!catch_signals(server, error) || !tm_mount_find(config->mountpoint, &info, error) ||
-        (server->listener = tm_channel_listen(&info, &address, error)) < 0 ||
-        !tm_session_announce(server->session, address, error))
+    g_autofree char *work_address = NULL;
+    if (!catch_signals(server, error) ||
+        (server->listener = tm_channel_listen(server->mount.device, &address, error)) < 0 ||
+        (server->work_listener = tm_channel_listen(NULL, &work_address, error)) < 0 ||
+        !tm_session_announce(server->session, work_address, error))
         return false;
     if (fuse_daemonize(config->foreground) != 0)
         return tm_fail_errno(error, "cannot start the daemon");
@@ -122,8 +107,7 @@ static void serve(TmServer *server)
     if (eventfd_write(server->ended, 1) != 0)
         tm_say("cannot stop the control thread: %s", g_strerror(errno));
     tm_server_wait_for_jobs(server);
-    /* An aborted connection leaves its mount, and files open in it. */
-    if (tm_server_is_cut_off(server) && !tm_mount_find(server->config->mountpoint, &(TmMountInfo){0}, NULL))
+    if (tm_point_is_deserted(server))
         tm_vfs_release_writers(tm_session_vfs(server->session));
 }
 
@@ -145,22 +129,17 @@ static int finish(TmServer *server)
 
 static bool mount_and_serve(TmServer *server, GError **error)
 {
-    const char *path = server->config->mountpoint;
-    bool made = mkdir(path, 0777) == 0;
-    if (!made && errno != EEXIST)
-        return tm_fail_errno(error, "cannot make the mount point %s", path);
-    bool ok = fuse_session_mount(server->fuse, path) == 0;
+    bool made = false;
+    bool ok = tm_point_mount(server, &made, error);
     if (ok) {
         ok = start(server, error);
         if (ok)
             serve(server);
-        fuse_session_unmount(server->fuse);
-    } else {
-        tm_mount_explain_failure(path, error);
+        tm_point_leave(server);
     }
     /* It stays if it has come into use since. */
     if (made)
-        (void)rmdir(path);
+        (void)rmdir(server->config->mountpoint);
     return ok;
 }
 
@@ -179,14 +158,15 @@ int tm_daemon_run(const TmMountConfig *config)
 
     g_autoptr(GError) error = NULL;
     int status = TM_EXIT_FAILED;
-    if (check_mountpoint(config->mountpoint, &error) &&
+    if (tm_point_check(config->mountpoint, &error) &&
         (server.session = tm_session_new(config->session, say_message, &error)) &&
         mount_and_serve(&server, &error))
         status = finish(&server);
     else
         tm_say("%s", error->message);
     g_clear_pointer(&server.session, tm_session_free);
-    fuse_session_destroy(server.fuse);
+    if (!server.abandoned)
+        fuse_session_destroy(server.fuse);
     g_array_unref(server.waiting);
     return status;
 }

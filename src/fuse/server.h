@@ -3,6 +3,7 @@
 
 #define FUSE_USE_VERSION 312
 
+#include "control/mounts.h"
 #include "fuse/config.h"
 #include "publish/session.h"
 
@@ -16,7 +17,12 @@ typedef struct {
     struct fuse_session *fuse;
     atomic_bool direct_reads; /* the kernel allows mmap on a file opened for direct I/O */
     bool allow_other;
+    bool abandoned; /* `fuse` has lost its descriptor without being unmounted */
+    TmMountInfo mount;
+    /* Device numbers come round again while an old daemon still publishes. So the socket that goes by the
+     * device closes with the mount, and those who wait for the output have another. */
     int listener;
+    int work_listener;
     int signals;
     int ended; /* an eventfd, readable once the FUSE loop has returned */
     pthread_t main_thread;
