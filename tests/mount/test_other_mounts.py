@@ -17,7 +17,14 @@ pytestmark = needs_root
 def test_the_mount_below_ours_stays(ending):
     sh("mkdir mnt; mount -t tmpfs tmpfs mnt; echo below > mnt/note")
     mount = Mount("-O", "out")
-    sh(f"PID={mount.pid}; {ending}")
+    # As in a container, a copy keeps the connection alive.
+    with subprocess.Popen(
+        ["unshare", "-m", "sh", "-c", "echo; read _"], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as container:
+        container.stdout.readline()
+        sh(f"PID={mount.pid}; {ending}")
+        if "fusermount3" not in ending:
+            end_process(mount.pid, None)
     end_process(mount.pid, None)
     assert Path("mnt/note").read_text() == "below\n"
 
