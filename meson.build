@@ -24,6 +24,7 @@ plumbing = [
   cc.find_library('m'),
 ]
 cjson = dependency('libcjson', include_type: 'system')
+libmount = dependency('mount', include_type: 'system')
 fuse = dependency('fuse3', version: '>= 3.14', include_type: 'system')
 
 subdir('src')

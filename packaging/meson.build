@@ -22,7 +22,8 @@ install_data('_tensormount', install_dir: get_option('datadir') / 'zsh/site-func
 # A prefix of the user's own gets no helper, as umount would not find it there.
 helperdir = get_option('helperdir')
 if helperdir == 'auto'
-  helperdir = get_option('prefix') in ['/usr', '/usr/local'] ? '/sbin' : ''
+  sbin = import('fs').is_symlink('/sbin') ? '/usr/sbin' : '/sbin'
+  helperdir = get_option('prefix') in ['/usr', '/usr/local'] ? sbin : ''
 endif
 if helperdir != ''
   configure_file(

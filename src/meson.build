@@ -102,6 +102,7 @@ sources = {
   'control': files(
     'control/channel.c',
     'control/mounts.c',
+    'control/utab.c',
   ),
   'fuse': files(
     'fuse/control.c',
@@ -156,7 +157,7 @@ serving_lib = static_library(
   'serving',
   sources['control'] + sources['fuse'],
   c_args: strict + ['-Wno-unused-parameter'],
-  dependencies: [writing, fuse],
+  dependencies: [writing, fuse, libmount],
   gnu_symbol_visibility: 'hidden',
 )
-serving = declare_dependency(link_with: serving_lib, dependencies: [writing, fuse])
+serving = declare_dependency(link_with: serving_lib, dependencies: [writing, fuse, libmount])

@@ -1,6 +1,7 @@
 /* commit, unmount and status: the commands that talk to a daemon. */
 #include "cli/commands.h"
 #include "cli/terminal.h"
+#include "control/utab.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -78,6 +79,7 @@ static bool clear_dead(const Remote *remote, bool discard, GError **error)
 {
     if (!tm_mount_detach(remote->path, true, error))
         return false;
+    tm_utab_remove(remote->path);
     return !remote->info.writable ||
            tm_fail(error, ENOTCONN,
                    "%s is unmounted, but its daemon had died; the same mount command resumes what was not "

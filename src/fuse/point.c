@@ -1,5 +1,7 @@
 #include "fuse/point.h"
 
+#include "control/utab.h"
+
 #include <fcntl.h>
 #include <sys/file.h>
 #include <unistd.h>
@@ -33,12 +35,15 @@ bool tm_point_mount(TmServer *server, bool *made, GError **error)
         tm_mount_find(path, &server->mount, NULL))
         return tm_fail(error, EBUSY, TAKEN, path);
     *made = created;
+    tm_utab_remove(path);
     if (fuse_session_mount(server->fuse, path) != 0) {
         tm_mount_explain_failure(path, error);
         return false;
     }
-    if (tm_mount_find(path, &server->mount, error))
+    if (tm_mount_find(path, &server->mount, error)) {
+        tm_utab_add(path);
         return true;
+    }
     fuse_session_unmount(server->fuse);
     return false;
 }
@@ -56,9 +61,10 @@ void tm_point_leave(TmServer *server)
     /* libfuse unmounts whatever is at the path. */
     if (!tm_server_is_cut_off(server) && tm_mount_is_on_top(server->config->mountpoint, &server->mount)) {
         fuse_session_unmount(server->fuse);
-        return;
+    } else {
+        /* Only unmounting lets libfuse free all it holds, so the static server keeps that to the end. */
+        tm_close(fuse_session_fd(server->fuse));
+        server->abandoned = true;
     }
-    /* Only unmounting lets libfuse free all it holds, so the static server keeps that to the end. */
-    tm_close(fuse_session_fd(server->fuse));
-    server->abandoned = true;
+    tm_utab_remove(server->config->mountpoint);
 }

@@ -27,6 +27,9 @@ USE = """
     rm point/a.npy; echo x > point/note; umount point > summary 2> warnings || echo $? > status
     cp second second.at-once
 
+    tensormount m direct -O fourth; rm direct/a.npy; umount $PWD/direct | grep '1 removed: a'
+    [ -z "$(grep direct /run/mount/utab)" ]
+
     echo "$PWD/m $PWD/point fuse.tensormount noauto,nofail,user,_netdev,tree 0 0" >> /etc/fstab
     mount point; cmp point/a.npy a.npy; umount point; [ ! -e point/a.npy ]
     mount point; (cd point; umount -l $PWD); [ ! -e point/a.npy ]
@@ -63,6 +66,8 @@ def install_and_use(install, afterwards=""):
 def test_the_debian_package():
     run(ROOT / "packaging/build-deb", "debs", timeout=280)
     sh("lintian --fail-on error debs/*.deb; dpkg -c debs/*.deb | grep man1/tensormount.1.gz > /dev/null")
+    helper = "/usr/sbin" if Path("/sbin").is_symlink() else "/sbin"
+    assert f" .{helper}/umount.fuse.tensormount\n" in sh("dpkg -c debs/*.deb").stdout
     install_and_use("dpkg -i debs/*.deb", "dpkg --purge tensormount; [ ! -e /usr/bin/tensormount ]")
 
 
