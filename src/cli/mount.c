@@ -35,11 +35,34 @@ static bool resolve_output(TmConfig *config, const char *mountpoint, GError **er
     return tm_output_recover(path, error);
 }
 
+static bool has_option(const TmOptions *options, const char *name)
+{
+    return g_ptr_array_find_with_equal_func(options->fuse_options, name, g_str_equal, NULL);
+}
+
+/* mount(8) passes on all the options of fstab, and only the kernel's can change. */
+static bool remount(const TmOptions *options, const char *mountpoint, GError **error)
+{
+    const TmConfig *config = &options->config;
+    TmMountInfo info;
+    if (!tm_mount_find(mountpoint, &info, error))
+        return false;
+    if (config->output && !info.writable)
+        return tm_fail(error, EROFS, "a remount cannot give %s an output; unmount it and mount it again",
+                       mountpoint);
+    if (config->output || config->tree || config->style.raw || config->style.align || config->salvage)
+        tm_say("a remount changes only ro, rw, exec and noexec; any other option stays as it was");
+    return tm_mount_change(mountpoint, !info.writable || has_option(options, "ro"),
+                           has_option(options, "noexec"), error);
+}
+
 int tm_run_mount(TmOptions *options, GError **error)
 {
     TmConfig *config = &options->config;
     int sources = options->count - 1;
     g_autofree char *mountpoint = tm_mount_path(options->arguments[sources], error);
+    if (mountpoint && options->remount)
+        return remount(options, mountpoint, error) ? TM_EXIT_OK : TM_EXIT_FAILED;
     if (!mountpoint || (config->output && !resolve_output(config, mountpoint, error)))
         return TM_EXIT_FAILED;
     /* An fstab line cannot leave its source out. */
@@ -62,6 +85,9 @@ int tm_run_mount(TmOptions *options, GError **error)
         if (!config->sources[i])
             return TM_EXIT_FAILED;
     }
-    return tm_daemon_run(&(TmMountConfig){config, mountpoint, options->fuse_options, options->foreground,
-                                          options->debug, options->single_thread, options->no_autosave});
+    /* mount -a knows a mount by the source that fstab gives it. */
+    const char *unnamed = options->count > 1 ? "none" : config->output;
+    return tm_daemon_run(&(TmMountConfig){config, sources ? config->sources[0] : unnamed, mountpoint,
+                                          options->fuse_options, options->foreground, options->debug,
+                                          options->single_thread, options->no_autosave});
 }

@@ -122,12 +122,14 @@ static bool apply(TmOptions *options, const Option *option, const char *value, G
     return true;
 }
 
-/* What mount(8) and fstab pass on, and that is not for the kernel. */
+/* What mount(8) and fstab pass on, and that is not for the kernel. We keep no access times. */
 static bool is_for_mount_itself(const char *item)
 {
-    static const char *const ignored[] = {"",        "defaults", "auto",  "noauto", "nofail",
-                                          "_netdev", "user",     "users", "nouser", "owner",
-                                          "group",   "rw",       "dev",   "suid",   NULL};
+    static const char *const ignored[] = {
+        "",           "defaults",    "auto",        "noauto",        "nofail",   "_netdev",    "user",
+        "users",      "nouser",      "owner",       "group",         "rw",       "dev",        "suid",
+        "relatime",   "norelatime",  "strictatime", "nostrictatime", "diratime", "nodiratime", "lazytime",
+        "nolazytime", "nosymfollow", "iversion",    "noiversion",    "silent",   "loud",       NULL};
     return g_strv_contains(ignored, item) || g_str_has_prefix(item, "x-") ||
            g_str_has_prefix(item, "user=") || g_str_has_prefix(item, "comment=");
 }
@@ -141,7 +143,9 @@ static bool apply_item(TmOptions *options, const char *item, GError **error)
             return apply(options, option, equals ? equals + 1 : NULL, error);
     if (options->command != TM_MOUNT)
         return tm_fail(error, EINVAL, "unknown option '%s'", item);
-    if (!is_for_mount_itself(item))
+    if (strcmp(item, "remount") == 0)
+        options->remount = true;
+    else if (!is_for_mount_itself(item))
         g_ptr_array_add(options->fuse_options, g_strdup(item));
     return true;
 }
@@ -210,7 +214,8 @@ static bool check_together(const TmOptions *options, GError **error)
     if (command == TM_MOUNT && !config->output &&
         (config->force || config->cast.to || config->cast.keep || config->max_shard_size))
         return tm_fail(error, EINVAL, "--force, --cast and --max-shard-size need --output");
-    if (config->output && g_ptr_array_find_with_equal_func(options->fuse_options, "ro", g_str_equal, NULL))
+    if (config->output && !options->remount &&
+        g_ptr_array_find_with_equal_func(options->fuse_options, "ro", g_str_equal, NULL))
         return tm_fail(error, EINVAL, "-o ro contradicts --output");
     if (command == TM_PACK && config->cast.keep)
         return tm_fail(error, EINVAL, "--cast keep does not apply to pack, which replaces no tensor");

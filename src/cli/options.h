@@ -27,6 +27,7 @@ typedef struct {
     bool debug;
     bool single_thread;
     bool no_autosave;
+    bool remount;
     bool json;
     bool stats;
     bool discard;

@@ -68,6 +68,13 @@ bool tm_mount_is_dead(const char *path)
     return statvfs(path, &st) != 0 && (errno == ENOTCONN || errno == ECONNABORTED);
 }
 
+bool tm_mount_change(const char *path, bool read_only, bool no_exec, GError **error)
+{
+    unsigned long flags = MS_REMOUNT | MS_BIND | MS_NOSUID | MS_NODEV | MS_NOATIME |
+                          (read_only ? MS_RDONLY : 0) | (no_exec ? MS_NOEXEC : 0);
+    return mount(NULL, path, NULL, flags, NULL) == 0 || tm_fail_errno(error, "cannot remount %s", path);
+}
+
 bool tm_mount_detach(const char *path, bool lazy, GError **error)
 {
     if (umount2(path, UMOUNT_NOFOLLOW | (lazy ? MNT_DETACH : 0)) == 0)

@@ -30,6 +30,8 @@ bool tm_mount_is_on_top(const char *path, const TmMountInfo *info);
 /* Whether the mount's daemon is gone. */
 bool tm_mount_is_dead(const char *path);
 
+bool tm_mount_change(const char *path, bool read_only, bool no_exec, GError **error);
+
 bool tm_mount_detach(const char *path, bool lazy, GError **error);
 
 /* Says why mounting `path` failed, and what to do. */

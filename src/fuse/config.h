@@ -5,6 +5,7 @@
 
 typedef struct {
     const TmConfig *session; /* with absolute paths */
+    const char *name;        /* in the table of mounts */
     const char *mountpoint;  /* from tm_mount_path */
     GPtrArray *fuse_options; /* -o options that are libfuse's */
     bool foreground;

@@ -28,13 +28,15 @@ const char *tm_fuse_version(void)
 static bool create_session(TmServer *server)
 {
     const TmMountConfig *config = server->config;
-    g_autofree char *name = g_strconcat(
-        "fsname=", config->session->sources[0] ? config->session->sources[0] : config->session->output, NULL);
+    g_autofree char *name = g_strconcat("fsname=", config->name, NULL);
     g_autofree char *options = NULL;
     int failed = fuse_opt_add_opt_escaped(&options, name);
     for (guint i = 0; i < config->fuse_options->len; i++) {
-        failed |= fuse_opt_add_opt_escaped(&options, config->fuse_options->pdata[i]);
-        server->allow_other |= strcmp(config->fuse_options->pdata[i], "allow_other") == 0;
+        const char *option = config->fuse_options->pdata[i];
+        failed |= fuse_opt_add_opt_escaped(&options, option);
+        server->allow_other |= strcmp(option, "allow_other") == 0;
+        if (g_str_has_prefix(option, "max_read="))
+            server->max_read = (unsigned)g_ascii_strtoull(option + strlen("max_read="), NULL, 10);
     }
     failed |= fuse_opt_add_opt(&options, "subtype=" TM_SUBTYPE ",default_permissions,noatime");
     failed |= fuse_opt_add_opt(&options, config->session->output ? "rw" : "ro");

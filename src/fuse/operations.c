@@ -33,6 +33,7 @@ static TmHandle *handle_of(const struct fuse_file_info *info)
 static void op_init(void *data, struct fuse_conn_info *connection)
 {
     TmServer *server = data;
+    connection->max_read = server->max_read;
     connection->max_write = MAX_REQUEST;
     connection->want &=
         ~(unsigned)(FUSE_CAP_READDIRPLUS_AUTO | FUSE_CAP_HANDLE_KILLPRIV | FUSE_CAP_SPLICE_READ);

@@ -17,7 +17,8 @@ typedef struct {
     struct fuse_session *fuse;
     atomic_bool direct_reads; /* the kernel allows mmap on a file opened for direct I/O */
     bool allow_other;
-    bool abandoned; /* `fuse` has lost its descriptor without being unmounted */
+    unsigned max_read; /* libfuse wants it both as an option and at the start */
+    bool abandoned;    /* `fuse` has lost its descriptor without being unmounted */
     TmMountInfo mount;
     /* Device numbers come round again while an old daemon still publishes. So the socket that goes by the
      * device closes with the mount, and those who wait for the output have another. */
