@@ -110,6 +110,7 @@ sources = {
     'fuse/operations.c',
     'fuse/point.c',
     'fuse/server.c',
+    'fuse/sync.c',
   ),
   'api': files(
     'api/api.c',

@@ -1,5 +1,7 @@
 #include "fuse/operations.h"
 
+#include "fuse/sync.h"
+
 #include <float.h>
 #include <stdio.h>
 #include <unistd.h>
@@ -27,7 +29,8 @@ static TmVfs *vfs_of(fuse_req_t req)
 
 static TmHandle *handle_of(const struct fuse_file_info *info)
 {
-    return info ? (TmHandle *)(uintptr_t)info->fh : NULL; // NOLINT(performance-no-int-to-ptr)
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    return info ? (TmHandle *)(uintptr_t)(info->fh & ~TM_FH_PUBLISHED) : NULL;
 }
 
 static void op_init(void *data, struct fuse_conn_info *connection)
@@ -274,7 +277,10 @@ static void op_opendir(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *in
     int failure = tm_vfs_open(vfs_of(req), ino, O_RDONLY, 0, &opened);
     info->fh = (uintptr_t)opened.handle;
     info->cache_readdir = info->keep_cache = !server_of(req)->config->session->output;
-    reply_open(req, failure, info);
+    if (!failure && tm_sync_publishes(req, ino) && tm_sync_is_coming(req, info))
+        tm_sync_start(req, info);
+    else
+        reply_open(req, failure, info);
 }
 
 typedef struct {
@@ -319,24 +325,12 @@ static void op_readdirplus(fuse_req_t req, fuse_ino_t ino, size_t size, off_t of
     list(req, size, offset, info, true);
 }
 
-static void publish_for_sync(TmServer *server, void *req)
-{
-    g_autoptr(GError) error = NULL;
-    tm_server_flush_mappings(server);
-    if (!tm_session_commit(server->session, NULL, NULL, &error))
-        tm_log(tm_session_log(server->session), "%s", error->message);
-    fuse_reply_err(req, !error ? 0 : error->code == ENOSPC || error->code == EDQUOT ? error->code : EIO);
-}
-
-/* `sync MOUNTPOINT` publishes, for those who may write there. */
 static void op_fsyncdir(fuse_req_t req, fuse_ino_t ino, int data_only, struct fuse_file_info *info)
 {
-    TmServer *server = server_of(req);
-    if (ino != TM_ROOT || !server->config->session->output ||
-        !tm_server_admits(server, fuse_req_ctx(req)->uid, S_IWOTH))
+    if (tm_sync_publishes(req, ino) && !(info->fh & TM_FH_PUBLISHED))
+        tm_sync_start(req, NULL);
+    else
         op_fsync(req, ino, data_only, info);
-    else if (!tm_server_spawn(server, publish_for_sync, req))
-        fuse_reply_err(req, errno);
 }
 
 static void op_statfs(fuse_req_t req, fuse_ino_t ino)

@@ -22,7 +22,9 @@ def mount_with_a_change(*arguments):
     return mount
 
 
-@pytest.mark.parametrize("command", ["tensormount commit mnt", "sync mnt"])
+@pytest.mark.parametrize(
+    "command", ["tensormount commit mnt", "sync mnt", "python -c 'import os; os.fsync(os.open(\"mnt\", 0))'"]
+)
 def test_publishing_on_request(command):
     mount_with_a_change("--no-autosave")
     sh(command)

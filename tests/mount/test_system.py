@@ -46,3 +46,16 @@ def test_mount_a_twice_and_remount():
 def test_options_that_any_mount_takes(option):
     save("m", {"a": f32(90_000)})
     assert (Mount("m", "-o", option) / "a.npy").read_bytes() == npy(f32(90_000))
+
+
+def test_ls_works_during_a_sync():
+    save("m", {"a": f32(9000), "b": f32(1)})
+    Path("pause").touch()
+    mount = Mount("m", "-O", "out", binary=FAULTY, env=os.environ | {"TM_PAUSE": os.path.abspath("pause")})
+    with subprocess.Popen(["sync", "mnt"]) as sync, ThreadPoolExecutor() as pool:
+        wait_until(lambda: mount.status()["publishing"])
+        try:
+            assert "b.npy" in pool.submit(run, "ls", "-l", "mnt").result(20).stdout
+        finally:
+            os.unlink("pause")
+    assert sync.returncode == 0 and load("out") == load("m")
