@@ -2,6 +2,7 @@
 
 #include "control/channel.h"
 
+#include <fcntl.h>
 #include <poll.h>
 #include <string.h>
 #include <sys/signalfd.h>
@@ -185,16 +186,24 @@ static void serve_connection(TmServer *server, void *data)
     serve_request(server, &fd);
 }
 
-static void accept_connection(TmServer *server, int listener)
+/* With no descriptor left it gives up `reserve`, and with no thread it serves the connection itself. */
+static void accept_connection(TmServer *server, int listener, int *reserve)
 {
     g_auto(TmFd) fd = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
+    bool scarce = fd < 0 && (errno == EMFILE || errno == ENFILE) && *reserve >= 0;
+    if (scarce) {
+        tm_close(g_steal_fd(reserve));
+        fd = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
+    }
     struct ucred peer;
     if (fd < 0 || !tm_channel_peer(fd, &peer))
-        g_usleep(PROGRESS_US); /* out of descriptors: do not spin */
+        g_usleep(PROGRESS_US);
     else if (!tm_server_admits(server, peer.uid, S_IROTH))
         refuse(fd);
-    else if (tm_server_spawn(server, serve_connection, GINT_TO_POINTER(fd)))
+    else if (!scarce && tm_server_spawn(server, serve_connection, GINT_TO_POINTER(fd)))
         (void)g_steal_fd(&fd);
+    else
+        serve_request(server, &fd);
 }
 
 /* The output is in place before the mount goes. A failure shows again in the final publish. */
@@ -215,13 +224,16 @@ void tm_control_run(TmServer *server, void *unused)
         {.fd = server->signals, .events = POLLIN},
         {.fd = server->work_listener, .events = POLLIN},
     };
+    g_auto(TmFd) reserve = -1;
     while (!watched[0].revents) {
+        if (reserve < 0)
+            reserve = fcntl(server->ended, F_DUPFD_CLOEXEC, 0);
         if (poll(watched, G_N_ELEMENTS(watched), -1) < 0)
             continue;
         if (watched[1].revents)
-            accept_connection(server, server->listener);
+            accept_connection(server, server->listener, &reserve);
         if (watched[3].revents)
-            accept_connection(server, server->work_listener);
+            accept_connection(server, server->work_listener, &reserve);
         struct signalfd_siginfo received;
         if (watched[2].revents && read(server->signals, &received, sizeof received) > 0 &&
             !tm_server_spawn(server, serve_signal, NULL))

@@ -6,14 +6,16 @@
 #include "fuse/point.h"
 #include "io/say.h"
 
+#include <malloc.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/eventfd.h>
+#include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <unistd.h>
 
 /* Each worker may hold two buffers of a MiB. */
-enum { MAX_WORKERS = 16 };
+enum { MAX_WORKERS = 16, STACK_SIZE = 1 << 20 };
 
 static void say_message(const char *message)
 {
@@ -74,6 +76,19 @@ static bool catch_signals(TmServer *server, GError **error)
     return true;
 }
 
+/* A thread would reserve 8 MiB for its stack and 64 for its own heap, which counts against ulimit -v. */
+static void shrink_threads(void)
+{
+    pthread_attr_t attributes;
+    if (pthread_getattr_default_np(&attributes) == 0) {
+        (void)(pthread_attr_setstacksize(&attributes, STACK_SIZE) || pthread_setattr_default_np(&attributes));
+        pthread_attr_destroy(&attributes);
+    }
+    struct rlimit space;
+    if (getrlimit(RLIMIT_AS, &space) == 0 && space.rlim_cur != RLIM_INFINITY)
+        (void)mallopt(M_ARENA_MAX, 1);
+}
+
 /* Everything between mounting and serving. */
 static bool start(TmServer *server, GError **error)
 {
@@ -90,6 +105,7 @@ static bool start(TmServer *server, GError **error)
     if (!config->foreground)
         tm_say_to_syslog();
     server->main_thread = pthread_self();
+    shrink_threads();
     /* Listening again puts this process, not its parent, into what clients see of their peer. */
     if (listen(server->listener, SOMAXCONN) != 0)
         return tm_fail_errno(error, "cannot listen on the control socket");

@@ -17,6 +17,8 @@ enum {
     /* Once this much space waits to be freed, it is worth a sync. */
     MANY_BYTES = 1 << 20,
     BLOCK = 4096,
+    /* Users' open files leave this many descriptors for commands and for publishing. */
+    SPARE_DESCRIPTORS = 16,
 };
 
 struct TmBlobs {
@@ -169,9 +171,19 @@ static void watch(TmBlob *blob)
     }
 }
 
+static int open_blob(const TmBlob *blob)
+{
+    g_auto(TmFd) fd = open(tm_file_path(blob->file), O_RDWR | O_NOFOLLOW | O_CLOEXEC);
+    long limit = sysconf(_SC_OPEN_MAX);
+    if (fd < limit - MIN(SPARE_DESCRIPTORS, limit / 4))
+        return g_steal_fd(&fd);
+    errno = EMFILE;
+    return -1;
+}
+
 bool tm_blob_use(TmBlob *blob, GError **error)
 {
-    if (blob->users == 0 && (blob->fd = open(tm_file_path(blob->file), O_RDWR | O_NOFOLLOW | O_CLOEXEC)) < 0)
+    if (blob->users == 0 && (blob->fd = open_blob(blob)) < 0)
         return tm_fail_errno(error, "cannot open %s", tm_file_path(blob->file));
     watch(blob);
     blob->users++;

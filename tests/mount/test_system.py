@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from driver import Plain
 from harness import BINARY, FAULTY, MIB, Mount, mounts_below, needs_root, run, sh, tm, wait_until
 from judges import all_stored, entry, f32, framed, load, npy, save
 
@@ -59,3 +60,43 @@ def test_ls_works_during_a_sync():
         finally:
             os.unlink("pause")
     assert sync.returncode == 0 and load("out") == load("m")
+
+
+def test_commands_work_when_open_files_have_used_up_the_descriptors():
+    mount = Mount("-O", "out", preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64)))
+    with contextlib.ExitStack() as files:
+        with pytest.raises(OSError) as caught:
+            for number in range(64):
+                file = os.open(mount / f"{number}.npy", os.O_WRONLY | os.O_CREAT)
+                files.callback(Plain(".").close_quietly, file)
+                os.write(file, npy(f32(2)))
+        assert caught.value.errno == errno.EMFILE
+        mount.commit(code=3, timeout=20)
+        assert len(load("out")) == number > 20
+
+
+@pytest.mark.heavy
+def test_commands_answer_when_there_is_no_descriptor_at_all():
+    mount = Mount("-O", "out")
+    limits = resource.prlimit(mount.pid, resource.RLIMIT_NOFILE)
+    used = set(map(int, os.listdir(f"/proc/{mount.pid}/fd")))
+    resource.prlimit(mount.pid, resource.RLIMIT_NOFILE, (min(set(range(99)) - used), limits[1]))
+    for _ in range(3):
+        assert "Too many open files" in mount.commit(code=1, timeout=20).stderr
+    resource.prlimit(mount.pid, resource.RLIMIT_NOFILE, limits)
+    mount.unmount()
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("mib", [48, 100, 160, 300])
+def test_under_a_limit_on_address_space(mib):
+    tensors = save("m", {f"t{number}": f32(MIB) for number in range(16)})
+    mount = Mount(
+        "m", "-O", "out", preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_AS, (mib * MIB,) * 2)
+    )
+    with ThreadPoolExecutor(4) as pool:
+        assert all(np.array_equal(array, f32(MIB)) for array in pool.map(np.load, mount.path.iterdir()))
+    np.save(mount / "w.npy", f32(MIB))
+    assert mount.status()["tensors"] == 17
+    mount.unmount()
+    assert load("out") == tensors | all_stored({"w": f32(MIB)})
