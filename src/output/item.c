@@ -76,5 +76,9 @@ char *tm_item_note(const TmItem *item)
     if (item->narrow && item->dtype->id == TM_F32)
         return g_strdup_printf("%s: stays F32, as %s cannot hold it exactly (--cast rounds)", item->name,
                                item->narrow->name);
+    if (item->assumed)
+        return g_strdup_printf("%s: assumed to be %s like the tensor that it replaces, as dtype 'V1' names "
+                               "no type; if it is another, save a.view([('%s', 'V1')]) with that type's name",
+                               item->name, item->dtype->name, item->dtype->numpy_name);
     return NULL;
 }

@@ -26,6 +26,7 @@ typedef struct {
     const TmDtype *replaces; /* the type of the tensor that it replaces, or NULL */
     TmExactness *exactness;  /* may be NULL */
     const TmFile *home;      /* the source file whose shard it belongs in, or NULL */
+    bool assumed;            /* its file has bytes of no type, which take that of `replaces` */
     uint64_t overflows;      /* set by writing */
 } TmItem;
 
@@ -47,5 +48,5 @@ uint64_t tm_item_size(const TmItem *item);
 /* For g_array_sort: by the bytes of the names. */
 int tm_item_by_name(gconstpointer a, gconstpointer b);
 
-/* What the user must hear about a written item (overflow, or float32 that stayed), or NULL. */
+/* What the user must hear about a written item (overflow, float32 that stayed, a type assumed), or NULL. */
 char *tm_item_note(const TmItem *item);

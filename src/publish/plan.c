@@ -153,6 +153,7 @@ static TmItem make_item(const Planner *planner, const char *name, TmContent cont
             .exactness = &content.blob->exactness,
             .home = origin ? origin->file : NULL,
         };
+        item.assumed = item.dtype != npy->tensor.dtype;
         g_ptr_array_add(planner->plan->blobs, content.blob);
     } else {
         item = tm_item_from_source(origin, content.origin.index);

@@ -173,3 +173,13 @@ def test_cast_in_place_rewrites_once():
     assert "a (F32 to F16)" in Mount("m", "-O", "m", "--cast", "F16").unmount().stdout
     assert "nothing changed" in Mount("m", "-O", "m", "--cast", "F16").unmount().stdout
     assert "F16" in tm("ls", "m").stdout
+
+
+def test_the_summary_says_which_type_was_assumed_for_bytes():
+    save("m", {"w": f32(4).astype(ml_dtypes.float8_e4m3fn)})
+    mount = Mount("m", "-O", "out")
+    array = f32(4).astype(ml_dtypes.float8_e5m2fnuz)
+    np.save(mount / "w.npy", array)
+    assert "w: assumed to be F8_E4M3 like the tensor that it replaces" in mount.commit().stdout
+    np.save(mount / "w.npy", array.view([("float8_e5m2fnuz", "V1")]))
+    assert "assumed" not in mount.unmount().stdout and load("out") == {"w": stored(array)}
