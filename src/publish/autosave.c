@@ -1,5 +1,7 @@
 #include "publish/autosave.h"
 
+#include "vfs/content.h"
+
 #include <stdatomic.h>
 #include <time.h>
 
@@ -24,10 +26,13 @@ static bool undisturbed(const TmProgress *progress)
 /* One second, and ten for each GiB: so saving never takes much of the disk's time. */
 static int64_t quiet_needed(TmVfs *vfs)
 {
-    g_autoptr(TmPlan) plan = tm_plan_of_tree(vfs, false, NULL);
     double bytes = 0;
-    for (guint i = 0; plan && i < plan->items->len; i++)
-        bytes += (double)g_array_index(plan->items, TmItem, i).from->size;
+    for (const TmNode *node = tm_node_get(vfs->tree, TM_ROOT); node; node = tm_node_next(node)) {
+        TmContent content = tm_node_content(node);
+        const TmTensor *tensor = tm_origin_tensor(vfs->origins, content.origin);
+        if (tm_role_of(node) == TM_ROLE_TENSOR && (content.blob || tensor))
+            bytes += (double)(content.blob ? content.blob->size : tensor->size);
+    }
     return (int64_t)MIN((1 + SECONDS_PER_GIB * bytes / (1 << 30)) * G_USEC_PER_SEC, (double)(INT64_MAX / 2));
 }
 

@@ -8,6 +8,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+enum { NODES_AT_A_TIME = 2048 };
+
 static void left_out_clear(gpointer data)
 {
     TmLeftOut *entry = data;
@@ -216,28 +218,49 @@ static int by_path(gconstpointer a, gconstpointer b)
     return tm_compare_natural(((const TmLeftOut *)a)->path, ((const TmLeftOut *)b)->path);
 }
 
+/* A mutex is not fair, so the readers need a moment to wake up. */
+static void let_readers_in(TmVfs *vfs)
+{
+    tm_unlock(vfs);
+    g_usleep(1);
+    tm_lock(vfs);
+}
+
+static bool walk(const Planner *planner, GError **error)
+{
+    TmVfs *vfs = planner->vfs;
+    unsigned count = 0;
+    for (const TmNode *node = tm_node_get(vfs->tree, TM_ROOT); node; node = tm_node_next(node)) {
+        if (++count % NODES_AT_A_TIME == 0)
+            let_readers_in(vfs);
+        TmRole role = tm_role_of(node);
+        TmContent content = {0};
+        if (!node->folder && !choose_content(planner, node, role, &content, error))
+            return false;
+        if (!content.blob && !content.origin.kind)
+            continue;
+        if (role == TM_ROLE_TENSOR)
+            add_tensor(planner, node, content);
+        else
+            set_metadata(planner, content);
+    }
+    return true;
+}
+
 TmPlan *tm_plan_of_tree(TmVfs *vfs, bool take_open, GError **error)
 {
     g_autoptr(TmPlan) plan = plan_new(tm_metadata_new());
     g_autoptr(GPtrArray) nodes = g_ptr_array_new();
     g_autoptr(GHashTable) places = g_hash_table_new(g_str_hash, g_str_equal);
-    Planner planner = {vfs, plan, take_open, nodes, places};
     plan->changes = tm_gate_changes(vfs->gate);
-    for (const TmNode *node = tm_node_get(vfs->tree, TM_ROOT); node; node = tm_node_next(node)) {
-        TmRole role = tm_role_of(node);
-        TmContent content = {0};
-        if (!node->folder && !choose_content(&planner, node, role, &content, error))
-            return NULL;
-        if (!content.blob && !content.origin.kind)
-            continue;
-        if (role == TM_ROLE_TENSOR)
-            add_tensor(&planner, node, content);
-        else
-            set_metadata(&planner, content);
-    }
+    tm_gate_bar(vfs->gate);
+    bool ok = walk(&(Planner){vfs, plan, take_open, nodes, places}, error);
+    tm_unlock(vfs);
     g_array_sort(plan->items, tm_item_by_name);
     g_array_sort(plan->left_out, by_path);
-    return g_steal_pointer(&plan);
+    tm_lock(vfs);
+    tm_gate_open(vfs->gate);
+    return ok ? g_steal_pointer(&plan) : NULL;
 }
 
 bool tm_plan_seal(TmVfs *vfs, TmPlan *plan, GError **error)

@@ -21,10 +21,12 @@ typedef struct {
     uint64_t changes; /* how many the mount had seen */
 } TmPlan;
 
+/* Needs no lock. */
 TmPlan *tm_plan_of_source(const TmVfs *vfs);
 
 /* The types of the items are not chosen yet. Holds no references to the blobs until sealed. Unless
- * `take_open`, it leaves out the files that are open-ended. */
+ * `take_open`, it leaves out the files that are open-ended. It holds up changes, and releases the lock at
+ * times. */
 TmPlan *tm_plan_of_tree(TmVfs *vfs, bool take_open, GError **error);
 
 /* Holds the blobs as they are, so that the plan can be written unlocked; and lets them go. */

@@ -67,9 +67,15 @@ bool tm_publisher_has_published(const TmPublisher *publisher)
 
 TmPlan *tm_published_plan(TmPublisher *publisher)
 {
+    TmVfs *vfs = publisher->vfs;
     if (!publisher->published) {
-        publisher->published = tm_plan_of_source(publisher->vfs);
-        publisher->reported = tm_plan_ref(publisher->published);
+        tm_unlock(vfs);
+        g_autoptr(TmPlan) plan = tm_plan_of_source(vfs);
+        tm_lock(vfs);
+        if (!publisher->published) {
+            publisher->published = tm_plan_ref(plan);
+            publisher->reported = tm_plan_ref(plan);
+        }
     }
     return publisher->published;
 }
@@ -78,7 +84,9 @@ TmPlan *tm_published_plan(TmPublisher *publisher)
 static bool may_autosave(TmPublisher *publisher, const TmPlan *plan)
 {
     g_auto(TmChanges) changes = {0};
-    tm_changes_find(tm_published_plan(publisher), plan, false, &changes);
+    tm_unlock(publisher->vfs);
+    tm_changes_find(publisher->published, plan, false, &changes);
+    tm_lock(publisher->vfs);
     return tm_changes_any(&changes) &&
            (!publisher->base.existed || (publisher->in_sync && !tm_changes_beyond_adding(&changes)));
 }
@@ -89,8 +97,8 @@ static bool take_snapshot(TmPublisher *publisher, TmPublishMode mode, TmPlan **p
     TmVfs *vfs = publisher->vfs;
     TM_REAPING(vfs);
     TM_LOCKED(vfs);
-    tm_gate_close(vfs->gate);
     tm_published_plan(publisher);
+    tm_gate_close(vfs->gate);
     *plan = tm_plan_of_tree(vfs, mode == TM_PUBLISH_COMMIT, error);
     bool ok = *plan != NULL;
     if (ok && mode == TM_PUBLISH_AUTOSAVE && !may_autosave(publisher, *plan))
@@ -219,7 +227,9 @@ static void conclude(TmPublisher *publisher, TmPlan *plan, TmReport *report)
     if (!report)
         return;
     g_auto(TmChanges) changes = {0};
+    tm_unlock(vfs);
     tm_changes_find(publisher->reported, publisher->published, true, &changes);
+    tm_lock(vfs);
     tm_changes_report(&changes, tm_output_path(publisher->output),
                       publisher->reported != publisher->published, plan, report);
     tm_plan_unref(publisher->reported);

@@ -30,7 +30,8 @@ bool tm_publish(TmPublisher *publisher, TmPublishMode mode, TmProgress *progress
 /* Returns once no publish is under way. */
 void tm_publisher_wait(TmPublisher *publisher);
 
-/* These three expect the vfs's lock held. The plan is what pending changes are measured against. */
+/* These three expect the vfs's lock held. The plan is what pending changes are measured against, and
+ * the first call releases the lock while it makes that. */
 TmPlan *tm_published_plan(TmPublisher *publisher);
 bool tm_publisher_busy(const TmPublisher *publisher);
 bool tm_publisher_has_published(const TmPublisher *publisher);

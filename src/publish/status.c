@@ -11,11 +11,11 @@ static cJSON *text(const char *value)
     return cJSON_CreateString(valid);
 }
 
-static void add_pending(TmPublisher *publisher, const TmPlan *plan, cJSON *status)
+static void add_pending(const TmPlan *published, const TmPlan *plan, cJSON *status)
 {
     g_auto(TmChanges) changes = {0};
     if (plan)
-        tm_changes_find(tm_published_plan(publisher), plan, false, &changes);
+        tm_changes_find(published, plan, false, &changes);
     cJSON *pending = cJSON_AddObjectToObject(status, "pending");
     cJSON_AddNumberToObject(pending, "added", changes.counts[TM_ADDED]);
     cJSON_AddNumberToObject(pending, "replaced", changes.counts[TM_REPLACED]);
@@ -36,9 +36,13 @@ static void add_pending(TmPublisher *publisher, const TmPlan *plan, cJSON *statu
 cJSON *tm_status(const TmStart *start, TmPublisher *publisher)
 {
     TmVfs *vfs = start->vfs;
-    TM_LOCKED(vfs);
     g_autoptr(GError) error = NULL;
-    g_autoptr(TmPlan) plan = start->output ? tm_plan_of_tree(vfs, true, &error) : NULL;
+    tm_lock(vfs);
+    g_autoptr(TmPlan) plan = publisher ? tm_plan_of_tree(vfs, true, &error) : NULL;
+    g_autoptr(TmPlan) published = publisher ? tm_plan_ref(tm_published_plan(publisher)) : NULL;
+    unsigned writers = tm_handles_writers(vfs->handles);
+    bool publishing = publisher && tm_publisher_busy(publisher);
+    tm_unlock(vfs);
     if (error)
         tm_log_failure(vfs->log, NULL, error);
 
@@ -50,10 +54,10 @@ cJSON *tm_status(const TmStart *start, TmPublisher *publisher)
     cJSON_AddItemToObject(status, "work_folder",
                           text(start->output ? tm_output_workdir(start->output)->path : NULL));
     cJSON_AddNumberToObject(status, "tensors", plan ? plan->items->len : vfs->source->tensors->len);
-    cJSON_AddNumberToObject(status, "open_for_writing", tm_handles_writers(vfs->handles));
-    cJSON_AddBoolToObject(status, "publishing", publisher && tm_publisher_busy(publisher));
+    cJSON_AddNumberToObject(status, "open_for_writing", writers);
+    cJSON_AddBoolToObject(status, "publishing", publishing);
     cJSON_AddBoolToObject(status, "resumed", start->resumed);
-    add_pending(publisher, plan, status);
+    add_pending(published, plan, status);
     cJSON *messages = cJSON_AddArrayToObject(status, "messages");
     g_auto(GStrv) recent = tm_log_recent(start->log);
     for (char **message = recent; *message; message++)

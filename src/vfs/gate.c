@@ -57,6 +57,11 @@ void tm_gate_close(TmGate *gate)
         pthread_cond_wait(&gate->changed, gate->lock);
 }
 
+void tm_gate_bar(TmGate *gate)
+{
+    gate->closed++;
+}
+
 void tm_gate_open(TmGate *gate)
 {
     gate->closed--;

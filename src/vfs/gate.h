@@ -21,8 +21,11 @@ void tm_gate_pass(TmGate *gate, const bool *busy);
 void tm_gate_begin_moving(TmGate *gate, bool *busy);
 void tm_gate_end_moving(TmGate *gate, bool *busy);
 
-/* Between these the tree stands still even while the lock is released. */
+/* Until tm_gate_open, the tree stands still even while the lock is released. */
 void tm_gate_close(TmGate *gate);
+/* The same, but changes that are already moving bytes go on. */
+void tm_gate_bar(TmGate *gate);
+
 void tm_gate_open(TmGate *gate);
 
 /* How many changes have passed. Needs no lock. */
