@@ -27,7 +27,7 @@ static bool undisturbed(const TmProgress *progress)
 static int64_t quiet_needed(TmVfs *vfs)
 {
     double bytes = 0;
-    for (const TmNode *node = tm_node_get(vfs->tree, TM_ROOT); node; node = tm_node_next(node)) {
+    for (const TmNode *node = tm_node_get(vfs->tree, TM_ROOT); node; node = tm_node_next(vfs->tree, node)) {
         TmContent content = tm_node_content(node);
         const TmTensor *tensor = tm_origin_tensor(vfs->origins, content.origin);
         if (tm_role_of(node) == TM_ROLE_TENSOR && (content.blob || tensor))

@@ -230,7 +230,7 @@ static bool walk(const Planner *planner, GError **error)
 {
     TmVfs *vfs = planner->vfs;
     unsigned count = 0;
-    for (const TmNode *node = tm_node_get(vfs->tree, TM_ROOT); node; node = tm_node_next(node)) {
+    for (const TmNode *node = tm_node_get(vfs->tree, TM_ROOT); node; node = tm_node_next(vfs->tree, node)) {
         if (++count % NODES_AT_A_TIME == 0)
             let_readers_in(vfs);
         TmRole role = tm_role_of(node);

@@ -219,7 +219,7 @@ static void conclude(TmPublisher *publisher, TmPlan *plan, TmReport *report)
     TM_LOCKED(vfs);
     publisher->publishing = false;
     tm_plan_release(plan);
-    for (TmNode *node = tm_node_get(vfs->tree, TM_ROOT); node; node = tm_node_next(node))
+    for (TmNode *node = tm_node_get(vfs->tree, TM_ROOT); node; node = tm_node_next(vfs->tree, node))
         tm_content_drop_spares(vfs, node);
     for (guint i = 0; !report && i < plan->open_ended->len; i++)
         tm_log(vfs->log, "%s: taken as it is, though still open for writing",

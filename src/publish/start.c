@@ -63,11 +63,12 @@ static bool choose_base(TmStart *start, uint64_t stamp, bool continued, GError *
     return tm_checkpoint_sample(start->source, &start->base.sample, error);
 }
 
-static void build_tree(TmStart *start)
+static bool build_tree(TmStart *start, GError **error)
 {
     const TmConfig *config = start->config;
     const TmVfsConfig shown = {config->style, config->tree, config->cast.keep};
-    start->vfs = tm_vfs_new(&shown, start->source, start->stage, start->log);
+    start->vfs = tm_vfs_new(&shown, start->source, start->stage, start->log, error);
+    return start->vfs != NULL;
 }
 
 /* With `claim` or --force, what is in the output's way now is ours to replace. */
@@ -81,7 +82,8 @@ static bool start_afresh(TmStart *start, uint64_t stamp, bool continued, GError 
 {
     if (!tm_stage_erase(start->stage, error) || !choose_base(start, stamp, continued, error))
         return false;
-    build_tree(start);
+    if (!build_tree(start, error))
+        return false;
     start->fresh = true;
     if (!follow_source(start, start->base.kind == TM_BASE_OUTPUT, error))
         return false;
@@ -160,7 +162,8 @@ static bool resume(TmStart *start, const TmSurvey *survey, uint64_t stamp, GErro
     if (start->base.kind == TM_BASE_OUTPUT)
         start->base.stamp = stamp;
     start->published = survey->published;
-    build_tree(start);
+    if (!build_tree(start, error))
+        return false;
     /* Version 1 has no claims, but its stamps have shown that the output is as it left it. */
     bool old = survey->version < TM_WORK_VERSION;
     if (!tm_resume(start->vfs, survey, error) || !follow_source(start, old, error) ||
@@ -227,6 +230,5 @@ bool tm_start(TmStart *start, GError **error)
         return start_writable(start, error);
     if (!open_sources(start, (const char *const *)start->config->sources, error))
         return false;
-    build_tree(start);
-    return true;
+    return build_tree(start, error);
 }

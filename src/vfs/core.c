@@ -1,6 +1,7 @@
 #include "vfs/core.h"
 
-TmVfs *tm_vfs_new(const TmVfsConfig *config, const TmCheckpoint *source, TmStage *stage, TmLog *log)
+TmVfs *tm_vfs_new(const TmVfsConfig *config, const TmCheckpoint *source, TmStage *stage, TmLog *log,
+                  GError **error)
 {
     TmVfs *vfs = g_new(TmVfs, 1);
     *vfs = (TmVfs){
@@ -14,7 +15,9 @@ TmVfs *tm_vfs_new(const TmVfsConfig *config, const TmCheckpoint *source, TmStage
         .handles = tm_handles_new(),
         .removed = tm_removed_new(),
     };
-    vfs->tree = tm_tree_new(vfs->origins, config->tree);
+    vfs->tree = tm_tree_new(vfs->origins, config->tree, error);
+    if (!vfs->tree)
+        g_clear_pointer(&vfs, tm_vfs_free);
     return vfs;
 }
 
@@ -22,7 +25,7 @@ void tm_vfs_free(TmVfs *vfs)
 {
     tm_handles_free(vfs->handles);
     tm_removed_free(vfs->removed);
-    tm_tree_free(vfs->tree);
+    g_clear_pointer(&vfs->tree, tm_tree_free);
     tm_origins_free(vfs->origins);
     tm_gate_free(vfs->gate);
     g_free((void *)vfs->aliases.tensors);

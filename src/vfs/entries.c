@@ -27,7 +27,7 @@ int tm_vfs_lookup(TmVfs *vfs, TmIno parent, const char *name, struct stat *st)
     int failure = find(vfs, parent, name, &folder, &node);
     if (failure || !node)
         return failure ? failure : ENOENT;
-    node->refs++;
+    tm_node_ref(node);
     tm_node_stat(vfs->tree, node, st);
     return 0;
 }
@@ -46,19 +46,23 @@ static int by_natural_name(gconstpointer a, gconstpointer b)
     return tm_compare_natural((*(const TmNode *const *)a)->name, (*(const TmNode *const *)b)->name);
 }
 
-static GArray *listing_of(TmNode *folder)
+static GArray *listing_of(TmTree *tree, TmNode *folder)
 {
-    TmDetail *detail = folder->detail;
-    if (!detail->listing) {
-        g_autoptr(GPtrArray) children = g_ptr_array_new();
-        for (TmNode *child = detail->first_child; child; child = child->next)
-            g_ptr_array_add(children, child);
-        g_ptr_array_sort(children, by_natural_name);
-        detail->listing = g_array_sized_new(FALSE, FALSE, sizeof(uint32_t), children->len);
-        for (guint i = 0; i < children->len; i++)
-            g_array_append_val(detail->listing, ((TmNode *)children->pdata[i])->ino);
-    }
-    return g_array_ref(detail->listing);
+    /* A smaller folder is sorted again more cheaply than its order is kept. */
+    enum { LARGE = 64 };
+    if (folder->detail && folder->detail->listing)
+        return g_array_ref(folder->detail->listing);
+    g_autoptr(GPtrArray) children = g_ptr_array_new();
+    for (TmNode *child = tm_node_get(tree, folder->first_child); child;
+         child = tm_node_get(tree, child->next))
+        g_ptr_array_add(children, child);
+    g_ptr_array_sort(children, by_natural_name);
+    GArray *listing = g_array_sized_new(FALSE, FALSE, sizeof(uint32_t), children->len);
+    for (guint i = 0; i < children->len; i++)
+        g_array_append_val(listing, ((TmNode *)children->pdata[i])->ino);
+    if (listing->len >= LARGE)
+        tm_node_detail(tree, folder)->listing = g_array_ref(listing);
+    return listing;
 }
 
 int tm_vfs_list(TmVfs *vfs, TmHandle *handle, uint64_t offset, bool look_up, TmFiller *filler, void *data)
@@ -71,7 +75,7 @@ int tm_vfs_list(TmVfs *vfs, TmHandle *handle, uint64_t offset, bool look_up, TmF
     /* The handle keeps its own order, so that changes make it skip and repeat nothing. */
     if (offset == 0 || !handle->listing) {
         g_clear_pointer(&handle->listing, g_array_unref);
-        handle->listing = listing_of(folder);
+        handle->listing = listing_of(vfs->tree, folder);
     }
     for (; offset < DOTS; offset++) {
         const TmNode *node = offset == 1 && folder->parent ? folder->parent : folder;
@@ -88,14 +92,16 @@ int tm_vfs_list(TmVfs *vfs, TmHandle *handle, uint64_t offset, bool look_up, TmF
             tm_node_stat(vfs->tree, node, &st);
         if (!filler(node->name, &st, offset + 1, data))
             break;
-        node->refs += look_up;
+        if (look_up)
+            tm_node_ref(node);
     }
     return 0;
 }
 
-static void touch(TmNode *folder)
+static void touch(TmTree *tree, TmNode *folder)
 {
-    folder->detail->attrs.mtime = folder->detail->attrs.ctime = tm_now();
+    TmAttrs *attrs = &tm_node_detail(tree, folder)->attrs;
+    attrs->mtime = attrs->ctime = tm_now();
 }
 
 static int find_for_change(TmVfs *vfs, TmIno parent, const char *name, TmNode **folder, TmNode **node)
@@ -130,8 +136,8 @@ int tm_vfs_make(TmVfs *vfs, TmIno parent, const char *name, mode_t mode, uid_t u
         node = tm_node_add(vfs->tree, folder, name, S_ISDIR(mode));
         tm_node_set_content(vfs->tree, node, content);
         node->detail->attrs = attrs;
-        node->refs++;
-        touch(folder);
+        tm_node_ref(node);
+        touch(vfs->tree, folder);
         tm_node_stat(vfs->tree, node, st);
     }
     tm_blob_unref(content.blob);
@@ -144,7 +150,7 @@ static int check_removable(const TmNode *node, bool folder)
 {
     if (node->folder != folder)
         return folder ? ENOTDIR : EISDIR;
-    return folder && node->detail->first_child ? ENOTEMPTY : 0;
+    return tm_node_has_children(node) ? ENOTEMPTY : 0;
 }
 
 static bool fallback_of(const TmVfs *vfs, const TmNode *node, TmContent *fallback, GError **error)
@@ -173,7 +179,7 @@ int tm_vfs_remove(TmVfs *vfs, TmIno parent, const char *name, bool folder)
     if (tm_role_of(node) != TM_ROLE_SCRATCH && fallback_of(vfs, node, &fallback, NULL))
         tm_removed_remember(vfs->removed, path, fallback);
     tm_node_remove(vfs->tree, node);
-    touch(holder);
+    touch(vfs->tree, holder);
     return 0;
 }
 
@@ -231,8 +237,8 @@ static bool move_node(TmVfs *vfs, const Move *move, const char *name, GError **e
     node->detail->attrs = attrs;
     if (move->role != TM_ROLE_SCRATCH)
         tm_removed_settle(vfs->removed, move->path);
-    touch(node->parent);
-    touch(move->folder);
+    touch(vfs->tree, node->parent);
+    touch(vfs->tree, move->folder);
     if (move->target)
         tm_node_remove(vfs->tree, move->target);
     tm_node_move(vfs->tree, node, move->folder, name);

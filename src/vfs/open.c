@@ -63,7 +63,7 @@ int tm_vfs_open(TmVfs *vfs, TmIno ino, int flags, pid_t caller, TmOpened *opened
         return node->folder ? EISDIR : EROFS;
     if (writes)
         tm_node_detail(vfs->tree, node);
-    node->refs++;
+    tm_node_ref(node);
     TmHandle *handle = tm_handle_open(vfs->handles, node, writes);
     handle->opener = caller;
     int failure = writes ? open_for_writing(vfs, handle, flags) : 0;

@@ -48,7 +48,7 @@ static void add_blob(GString *lines, const TmBlob *blob)
 bool tm_recorder_tree(const TmVfs *vfs, const TmAliases *aliases, TmJournal *draft, GError **error)
 {
     g_autoptr(GString) batch = tm_record_clear(g_string_new(NULL));
-    for (const TmNode *node = tm_node_get(vfs->tree, TM_ROOT); node; node = tm_node_next(node)) {
+    for (const TmNode *node = tm_node_get(vfs->tree, TM_ROOT); node; node = tm_node_next(vfs->tree, node)) {
         g_autofree char *path = tm_node_path(node, NULL);
         TmState state = state_of(vfs, aliases, tm_node_attrs(vfs->tree, node), tm_node_content(node));
         add_blob(batch, state.blob);

@@ -29,11 +29,6 @@ static bool resolve(const TmVfs *vfs, char *path, Place *place)
     return *path && strcmp(path, ".") != 0 && strcmp(path, "..") != 0;
 }
 
-static bool removable(const TmNode *node)
-{
-    return !node->folder || !node->detail->first_child;
-}
-
 static bool play_put(void *data, char *from, char *path, const TmState *state)
 {
     TmVfs *vfs = data;
@@ -46,7 +41,7 @@ static bool play_put(void *data, char *from, char *path, const TmState *state)
     if (from) {
         Place old;
         if (!resolve(vfs, from, &old) || !old.node || old.node == to.node ||
-            tm_node_within(to.parent, old.node) || (to.node && !removable(to.node)))
+            tm_node_within(to.parent, old.node) || (to.node && tm_node_has_children(to.node)))
             return false;
         if (to.node)
             tm_node_remove(vfs->tree, to.node);
@@ -66,7 +61,7 @@ static bool play_remove(void *data, char *path)
 {
     TmVfs *vfs = data;
     Place place;
-    if (!resolve(vfs, path, &place) || !place.node || !removable(place.node))
+    if (!resolve(vfs, path, &place) || !place.node || tm_node_has_children(place.node))
         return false;
     tm_node_remove(vfs->tree, place.node);
     return true;
@@ -76,9 +71,9 @@ static void play_clear(void *data)
 {
     TmVfs *vfs = data;
     TmNode *root = tm_node_get(vfs->tree, TM_ROOT);
-    for (TmNode *node = root; root->detail->first_child;) {
-        while (!removable(node))
-            node = node->detail->first_child;
+    for (TmNode *node = root; root->first_child;) {
+        while (tm_node_has_children(node))
+            node = tm_node_get(vfs->tree, node->first_child);
         TmNode *parent = node->parent;
         tm_node_remove(vfs->tree, node);
         node = parent;
@@ -131,7 +126,7 @@ static bool restore_file(TmVfs *vfs, TmNode *node, bool *lost, GError **error)
 static void name_unfinished(TmVfs *vfs)
 {
     unsigned count = 0;
-    for (TmNode *node = tm_node_get(vfs->tree, TM_ROOT); node; node = tm_node_next(node)) {
+    for (TmNode *node = tm_node_get(vfs->tree, TM_ROOT); node; node = tm_node_next(vfs->tree, node)) {
         const TmBlob *blob = tm_node_content(node).blob;
         g_autoptr(GError) why = NULL;
         if (!blob || blob->vouched || tm_role_of(node) == TM_ROLE_SCRATCH ||
@@ -153,7 +148,7 @@ bool tm_resume(TmVfs *vfs, const TmSurvey *survey, GError **error)
         !tm_blobs_verify(tm_stage_blobs(vfs->stage), named, survey->version, error))
         return false;
     bool lost = survey->version == 1;
-    for (TmNode *node = tm_node_get(vfs->tree, TM_ROOT); node; node = tm_node_next(node))
+    for (TmNode *node = tm_node_get(vfs->tree, TM_ROOT); node; node = tm_node_next(vfs->tree, node))
         if (!restore_file(vfs, node, &lost, error))
             return false;
     if (lost && survey->concluded)

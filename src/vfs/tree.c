@@ -5,15 +5,27 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { BLOCK = 4096, SECTOR = 512 };
+enum {
+    BLOCK = 4096,
+    SECTOR = 512,
+    SLAB_NODES = 1024,
+    /* Names repeat, as `weight.npy` does with --tree. This many recent ones are shared. */
+    RECENT_NAMES = 32768,
+    MAX_FOLDERS = 4000000,
+};
 
 struct TmTree {
     const TmOrigins *origins;
     TmNames names;
     TmArena arena;
     TmAttrs defaults;
-    GPtrArray *nodes;    /* by inode number; NULL once gone */
     GHashTable *entries; /* nodes, by parent and name */
+
+    /* The source's nodes lie in slabs, and have no references once gone. Later ones are allocated one by one.
+     */
+    GPtrArray *slabs;
+    uint32_t first_later; /* the number of the first later one */
+    GPtrArray *later;     /* NULL once gone */
 };
 
 static guint hash_entry(gconstpointer data)
@@ -31,7 +43,11 @@ static gboolean same_entry(gconstpointer a, gconstpointer b)
 
 TmNode *tm_node_get(const TmTree *tree, TmIno ino)
 {
-    return ino < tree->nodes->len ? tree->nodes->pdata[ino] : NULL;
+    if (ino >= tree->first_later)
+        return ino - tree->first_later < tree->later->len ? tree->later->pdata[ino - tree->first_later]
+                                                          : NULL;
+    TmNode *node = (TmNode *)tree->slabs->pdata[ino / SLAB_NODES] + ino % SLAB_NODES;
+    return node->refs ? node : NULL;
 }
 
 TmNode *tm_node_child(const TmTree *tree, const TmNode *parent, const char *name)
@@ -39,46 +55,49 @@ TmNode *tm_node_child(const TmTree *tree, const TmNode *parent, const char *name
     return g_hash_table_lookup(tree->entries, &(TmNode){.parent = (TmNode *)parent, .name = name});
 }
 
+static void forget_listing(TmNode *folder)
+{
+    if (folder->detail)
+        g_clear_pointer(&folder->detail->listing, g_array_unref);
+}
+
 static void attach(TmTree *tree, TmNode *node, TmNode *parent)
 {
-    TmDetail *folder = parent->detail;
     node->parent = parent;
-    node->previous = NULL;
-    node->next = folder->first_child;
+    node->previous = 0;
+    node->next = parent->first_child;
     if (node->next)
-        node->next->previous = node;
-    folder->first_child = node;
-    folder->subfolders += node->folder;
-    g_clear_pointer(&folder->listing, g_array_unref);
+        tm_node_get(tree, node->next)->previous = node->ino;
+    parent->first_child = node->ino;
+    if (node->folder)
+        parent->subfolders++;
+    forget_listing(parent);
     g_hash_table_add(tree->entries, node);
 }
 
 static void detach(TmTree *tree, TmNode *node)
 {
-    TmDetail *folder = node->parent->detail;
+    TmNode *parent = node->parent;
     g_hash_table_remove(tree->entries, node);
-    *(node->previous ? &node->previous->next : &folder->first_child) = node->next;
+    *(node->previous ? &tm_node_get(tree, node->previous)->next : &parent->first_child) = node->next;
     if (node->next)
-        node->next->previous = node->previous;
-    folder->subfolders -= node->folder;
-    g_clear_pointer(&folder->listing, g_array_unref);
-    node->parent = node->previous = node->next = NULL;
-}
-
-static TmNode *node_new(TmTree *tree, const char *name, bool folder)
-{
-    TmNode *node = g_new(TmNode, 1);
-    *node = (TmNode){.name = name, .ino = tree->nodes->len, .refs = 1, .folder = folder};
-    g_ptr_array_add(tree->nodes, node);
-    if (folder)
-        tm_node_detail(tree, node);
-    return node;
+        tm_node_get(tree, node->next)->previous = node->previous;
+    if (node->folder)
+        parent->subfolders--;
+    forget_listing(parent);
+    node->parent = NULL;
+    node->previous = node->next = 0;
 }
 
 TmNode *tm_node_add(TmTree *tree, TmNode *parent, const char *name, bool folder)
 {
-    TmNode *node = node_new(tree, g_strdup(name), folder);
-    node->owns_name = true;
+    TmNode *node = g_new(TmNode, 1);
+    *node = (TmNode){.name = g_strdup(name),
+                     .ino = tree->first_later + tree->later->len,
+                     .refs = 1,
+                     .folder = folder,
+                     .owns_name = true};
+    g_ptr_array_add(tree->later, node);
     attach(tree, node, parent);
     return node;
 }
@@ -96,7 +115,6 @@ void tm_node_move(TmTree *tree, TmNode *node, TmNode *parent, const char *name)
 
 static void node_free(TmTree *tree, TmNode *node)
 {
-    tree->nodes->pdata[node->ino] = NULL;
     if (node->detail) {
         tm_node_set_content(tree, node, (TmContent){0});
         g_clear_pointer(&node->detail->listing, g_array_unref);
@@ -105,12 +123,15 @@ static void node_free(TmTree *tree, TmNode *node)
     }
     if (node->owns_name)
         g_free((char *)node->name);
-    g_free(node);
+    node->refs = 0;
+    if (node->ino >= tree->first_later)
+        g_clear_pointer(&tree->later->pdata[node->ino - tree->first_later], g_free);
 }
 
 void tm_node_unref(TmTree *tree, TmNode *node, uint64_t count)
 {
-    node->refs -= MIN(count, node->refs - tm_node_linked(node));
+    if (node->refs < UINT32_MAX)
+        node->refs -= (uint32_t)MIN(count, node->refs - tm_node_linked(node));
     if (node->refs == 0)
         node_free(tree, node);
 }
@@ -128,13 +149,13 @@ bool tm_node_within(const TmNode *node, const TmNode *folder)
     return node != NULL;
 }
 
-TmNode *tm_node_next(const TmNode *node)
+TmNode *tm_node_next(const TmTree *tree, const TmNode *node)
 {
-    if (node->folder && node->detail->first_child)
-        return node->detail->first_child;
+    if (tm_node_has_children(node))
+        return tm_node_get(tree, node->first_child);
     while (node && !node->next)
         node = node->parent;
-    return node ? node->next : NULL;
+    return node ? tm_node_get(tree, node->next) : NULL;
 }
 
 char *tm_node_path(const TmNode *node, const char *name)
@@ -154,7 +175,7 @@ TmAttrs tm_node_attrs(const TmTree *tree, const TmNode *node)
         return node->detail->attrs;
     TmAttrs attrs = tree->defaults;
     attrs.mode = node->folder ? S_IFDIR | 0755 : S_IFREG | 0644;
-    const TmTensor *tensor = tm_origin_tensor(tree->origins, node->origin);
+    const TmTensor *tensor = tm_origin_tensor(tree->origins, tm_node_content(node).origin);
     if (tensor)
         attrs.atime = attrs.mtime = attrs.ctime = tm_file_mtime(tensor->file);
     return attrs;
@@ -164,15 +185,18 @@ TmDetail *tm_node_detail(TmTree *tree, TmNode *node)
 {
     if (!node->detail) {
         TmAttrs attrs = tm_node_attrs(tree, node);
+        TmContent content = tm_node_content(node);
         node->detail = g_new(TmDetail, 1);
-        *node->detail = (TmDetail){.attrs = attrs, .content.origin = node->origin};
+        *node->detail = (TmDetail){.attrs = attrs, .content = content};
     }
     return node->detail;
 }
 
 TmContent tm_node_content(const TmNode *node)
 {
-    return node->detail ? node->detail->content : (TmContent){.origin = node->origin};
+    if (node->detail)
+        return node->detail->content;
+    return node->folder ? (TmContent){0} : (TmContent){.origin = node->origin};
 }
 
 void tm_content_ref(const TmContent *content)
@@ -211,21 +235,20 @@ void tm_node_set_content(TmTree *tree, TmNode *node, TmContent content)
     tm_content_ref(&content);
     tm_content_unref(&detail->content);
     detail->content = content;
-    node->origin = content.origin;
 }
 
 uint64_t tm_node_size(const TmTree *tree, const TmNode *node)
 {
     if (node->detail && node->detail->content.blob)
         return node->detail->content.blob->size;
-    return tm_origin_size(tree->origins, node->origin);
+    return tm_origin_size(tree->origins, tm_node_content(node).origin);
 }
 
 void tm_node_stat(const TmTree *tree, const TmNode *node, struct stat *st)
 {
     TmAttrs attrs = tm_node_attrs(tree, node);
     uint64_t size = tm_node_size(tree, node);
-    nlink_t links = node->folder ? 2 + node->detail->subfolders : 1;
+    nlink_t links = node->folder ? 2U + node->subfolders : 1;
     *st = (struct stat){
         .st_ino = node->ino,
         .st_mode = attrs.mode,
@@ -241,50 +264,80 @@ void tm_node_stat(const TmTree *tree, const TmNode *node, struct stat *st)
     };
 }
 
-/* Adds a file of the source, and the folders on its way. Cuts `path` up. */
-static void add_origin(TmTree *tree, char *path, TmOrigin origin)
+typedef struct {
+    TmTree *tree;
+    const char **recent;
+    unsigned folders;
+} Builder;
+
+static TmNode *build_node(Builder *builder, TmNode *parent, const char *name, bool folder)
 {
-    TmNode *parent = tm_node_get(tree, TM_ROOT);
+    TmTree *tree = builder->tree;
+    const char **shared = &builder->recent[g_str_hash(name) % RECENT_NAMES];
+    if (!*shared || strcmp(*shared, name) != 0)
+        *shared = tm_arena_copy(&tree->arena, name, strlen(name) + 1);
+    uint32_t ino = tree->first_later++;
+    if (ino / SLAB_NODES == tree->slabs->len)
+        g_ptr_array_add(tree->slabs, g_new0(TmNode, SLAB_NODES));
+    TmNode *node = (TmNode *)tree->slabs->pdata[ino / SLAB_NODES] + ino % SLAB_NODES;
+    *node = (TmNode){.name = *shared, .ino = ino, .refs = 1, .folder = folder};
+    if (parent)
+        attach(tree, node, parent);
+    builder->folders += folder && parent;
+    return node;
+}
+
+/* Adds a file of the source, and the folders on its way. Cuts `path` up. */
+static void add_origin(Builder *builder, char *path, TmOrigin origin)
+{
+    TmNode *parent = tm_node_get(builder->tree, TM_ROOT);
     for (char *slash; (slash = strchr(path, '/')); path = slash + 1) {
         *slash = '\0';
-        TmNode *folder = tm_node_child(tree, parent, path);
-        parent = folder && folder->folder ? folder : tm_node_add(tree, parent, path, true);
+        TmNode *folder = tm_node_child(builder->tree, parent, path);
+        parent = folder && folder->folder ? folder : build_node(builder, parent, path, true);
     }
-    TmNode *node = node_new(tree, tm_arena_copy(&tree->arena, path, strlen(path) + 1), false);
-    node->origin = origin;
-    attach(tree, node, parent);
+    build_node(builder, parent, path, false)->origin = origin;
 }
 
-static void add_metadata(TmTree *tree, const GPtrArray *components)
+static bool build(TmTree *tree, const TmCheckpoint *source)
 {
-    for (guint i = 0; i < components->len; i++) {
-        const TmComponent *component = components->pdata[i];
-        g_autofree char *path = g_strconcat(component->prefix, TM_METADATA_FILE, NULL);
-        if (g_tree_nnodes(component->metadata) > 0)
-            add_origin(tree, path, tm_origin(TM_ORIGIN_METADATA, i));
+    g_autofree const char **recent = g_new0(const char *, RECENT_NAMES);
+    Builder builder = {tree, recent, 0};
+    build_node(&builder, NULL, "", true);
+    g_autoptr(GString) path = g_string_new(NULL);
+    for (guint i = 0; i < source->tensors->len && builder.folders <= MAX_FOLDERS; i++) {
+        tm_checkpoint_path(source, tm_checkpoint_tensor(source, i), &tree->names, path);
+        add_origin(&builder, path->str, tm_origin(TM_ORIGIN_TENSOR, i));
     }
+    for (guint i = 0; i < source->components->len; i++) {
+        const TmComponent *component = source->components->pdata[i];
+        g_string_append(g_string_assign(path, component->prefix), TM_METADATA_FILE);
+        if (g_tree_nnodes(component->metadata) > 0)
+            add_origin(&builder, path->str, tm_origin(TM_ORIGIN_METADATA, i));
+    }
+    return builder.folders <= MAX_FOLDERS;
 }
 
-TmTree *tm_tree_new(const TmOrigins *origins, bool split)
+TmTree *tm_tree_new(const TmOrigins *origins, bool split, GError **error)
 {
     const TmCheckpoint *source = tm_origins_source(origins);
-    TmTree *tree = g_new0(TmTree, 1);
-    tree->origins = origins;
-    tm_names_init(&tree->names, split);
     struct timespec time = source->shards->len ? tm_file_mtime(tm_checkpoint_file(source, 0)) : tm_now();
-    tree->defaults = (TmAttrs){.uid = getuid(), .gid = getgid(), .atime = time, .mtime = time, .ctime = time};
-    tree->entries = g_hash_table_new(hash_entry, same_entry);
-    tree->nodes = g_ptr_array_sized_new(source->tensors->len + 3);
-    g_ptr_array_add(tree->nodes, NULL);
-    node_new(tree, "", true);
-
-    g_autoptr(GString) path = g_string_new(NULL);
-    for (guint i = 0; i < source->tensors->len; i++) {
-        tm_checkpoint_path(source, tm_checkpoint_tensor(source, i), &tree->names, path);
-        add_origin(tree, path->str, tm_origin(TM_ORIGIN_TENSOR, i));
-    }
-    add_metadata(tree, source->components);
-    return tree;
+    TmTree *tree = g_new(TmTree, 1);
+    *tree = (TmTree){
+        .origins = origins,
+        .defaults = {.uid = getuid(), .gid = getgid(), .atime = time, .mtime = time, .ctime = time},
+        .entries = g_hash_table_new(hash_entry, same_entry),
+        .slabs = g_ptr_array_new_with_free_func(g_free),
+        .first_later = TM_ROOT,
+        .later = g_ptr_array_new(),
+    };
+    tm_names_init(&tree->names, split);
+    if (build(tree, source))
+        return tree;
+    tm_set_error(error, EFBIG, "the tensors' names make folders over the limit of 4,000,000%s",
+                 split ? "; mount without --tree" : "");
+    tm_tree_free(tree);
+    return NULL;
 }
 
 TmNames *tm_tree_names(TmTree *tree)
@@ -295,10 +348,11 @@ TmNames *tm_tree_names(TmTree *tree)
 void tm_tree_free(TmTree *tree)
 {
     g_hash_table_unref(tree->entries);
-    for (guint i = 0; i < tree->nodes->len; i++)
-        if (tree->nodes->pdata[i])
-            node_free(tree, tree->nodes->pdata[i]);
-    g_ptr_array_unref(tree->nodes);
+    for (TmIno ino = TM_ROOT; ino < tree->first_later + tree->later->len; ino++)
+        if (tm_node_get(tree, ino))
+            node_free(tree, tm_node_get(tree, ino));
+    g_ptr_array_unref(tree->slabs);
+    g_ptr_array_unref(tree->later);
     tm_arena_clear(&tree->arena);
     tm_names_clear(&tree->names);
     g_free(tree);

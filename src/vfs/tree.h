@@ -28,14 +28,12 @@ void tm_content_unref(const TmContent *content);
  * newest that is precious, and any newer that are about to be. Changes no references. */
 void tm_spares_renew(TmContent *content, TmBlob *newest);
 
-/* What an untouched tensor does without, so that half a million of them stay small. */
+/* What an untouched node does without, so that millions of them stay small. */
 typedef struct {
     TmAttrs attrs;
     TmContent content;
-    char *refusal; /* why the last write failed */
-    TmNode *first_child;
-    GArray *listing; /* the children's numbers in natural order, until they change */
-    unsigned subfolders;
+    char *refusal;   /* why the last write failed */
+    GArray *listing; /* of a large folder: the children's numbers in natural order, until they change */
     unsigned writers;
     bool busy;
     bool written; /* since it was last opened */
@@ -44,19 +42,23 @@ typedef struct {
 struct TmNode {
     const char *name;
     TmNode *parent; /* NULL for the root and for a removed node */
-    TmNode *previous;
-    TmNode *next;
-    TmDetail *detail; /* folders always have it */
-    uint64_t refs;    /* its name, lookups and handles */
+    TmDetail *detail;
     uint32_t ino;
-    TmOrigin origin;
-    bool folder;
-    bool owns_name;
-    bool opened;
+    uint32_t previous; /* its neighbours by number, or 0 */
+    uint32_t next;
+    uint32_t refs; /* its name, lookups and handles. At its largest value it stays there */
+    union {
+        TmOrigin origin; /* of a file with no detail */
+        uint32_t first_child;
+    };
+    unsigned subfolders : 29;
+    bool folder : 1;
+    bool owns_name : 1;
+    bool opened : 1;
 };
 
-/* The tree of a source. With `split`, as for --tree. */
-TmTree *tm_tree_new(const TmOrigins *origins, bool split);
+/* The tree of a source. With `split`, as for --tree. Fails if its names make too many folders. */
+TmTree *tm_tree_new(const TmOrigins *origins, bool split, GError **error);
 void tm_tree_free(TmTree *tree);
 
 /* How its paths spell tensor names. */
@@ -76,6 +78,16 @@ void tm_node_move(TmTree *tree, TmNode *node, TmNode *parent, const char *name);
 void tm_node_remove(TmTree *tree, TmNode *node);
 void tm_node_unref(TmTree *tree, TmNode *node, uint64_t count);
 
+static inline void tm_node_ref(TmNode *node)
+{
+    node->refs += node->refs < UINT32_MAX;
+}
+
+static inline bool tm_node_has_children(const TmNode *node)
+{
+    return node->folder && node->first_child;
+}
+
 static inline bool tm_node_linked(const TmNode *node)
 {
     return node->parent || node->ino == TM_ROOT;
@@ -85,7 +97,7 @@ static inline bool tm_node_linked(const TmNode *node)
 bool tm_node_within(const TmNode *node, const TmNode *folder);
 
 /* The next node of the whole tree, parents before their children; NULL after the last. */
-TmNode *tm_node_next(const TmNode *node);
+TmNode *tm_node_next(const TmTree *tree, const TmNode *node);
 
 /* The path from the root, and on to `name` unless that is NULL. */
 char *tm_node_path(const TmNode *node, const char *name);

@@ -20,7 +20,8 @@ typedef struct {
 } TmVfsConfig;
 
 /* It is read-only if `stage` is NULL. The source, the stage and the log must outlive it. */
-TmVfs *tm_vfs_new(const TmVfsConfig *config, const TmCheckpoint *source, TmStage *stage, TmLog *log);
+TmVfs *tm_vfs_new(const TmVfsConfig *config, const TmCheckpoint *source, TmStage *stage, TmLog *log,
+                  GError **error);
 
 /* Deletes no blob's file. */
 void tm_vfs_free(TmVfs *vfs);

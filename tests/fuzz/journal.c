@@ -53,7 +53,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     g_auto(TmSurvey) survey = {0};
     if (tm_replay_survey(&journal, (TmStamps){1, 1}, &survey, NULL) &&
         tm_resume_tree(vfs, &journal, staged, blobs, NULL)) {
-        for (TmNode *node = tm_node_next(tm_node_get(vfs->tree, TM_ROOT)); node; node = tm_node_next(node)) {
+        for (TmNode *node = tm_node_next(vfs->tree, tm_node_get(vfs->tree, TM_ROOT)); node;
+             node = tm_node_next(vfs->tree, node)) {
             struct stat st;
             tm_node_stat(vfs->tree, node, &st);
             TmContent content = tm_node_content(node);

@@ -135,6 +135,19 @@ def test_500_000_tensors_in_a_terabyte():
         array = np.load(mount / f"model.layers.{shard}.mlp.experts.4999.down_proj.weight_scale_inv.npy")
         assert array[-1, -1] == array.sum() == shard
     assert mount.memory("VmHWM") < 200 * MIB
+    mount = Mount("d", "--tree", at="tree")
+    assert sum(len(files) for _, _, files in os.walk(mount / "model/layers/7")) == 5000
+    assert np.load(mount / "model/layers/9/mlp/experts/4999/down_proj/weight_scale_inv.npy")[-1, -1] == 9
+    assert mount.memory("VmHWM") < 200 * MIB
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize(("separator", "options"), [(".", ["--tree"]), ("/", [])])
+def test_names_that_make_too_many_folders(separator, options):
+    names = (str(number) + (separator + "a") * 64 for number in range(150_000))
+    Path("m").write_bytes(framed({name: entry("U8", [0], 0, 0) for name in names}))
+    done = sh(f"ulimit -v {512 * 1024}; tensormount m mnt {' '.join(options)}", code=1)
+    assert "folders over the limit of 4,000,000" in done.stderr and not os.path.exists("mnt")
 
 
 def test_a_folder_without_a_checkpoint():
