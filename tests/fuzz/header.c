@@ -46,6 +46,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         return 0;
     g_autoptr(GString) second =
         canonical(first->str + TM_LENGTH_SIZE, first->len - TM_LENGTH_SIZE, first->len + PAYLOAD);
-    g_assert(second && second->len == first->len);
+    g_assert(second && g_string_equal(second, first));
     return 0;
 }

@@ -1,4 +1,6 @@
-/* Drives a session without FUSE: driver OUTPUT MAX_SHARD_SIZE [SOURCE...]
+/* Drives a session without FUSE: driver OUTPUT MAX_SHARD_SIZE OPTIONS [SOURCE...]
+ *
+ * OPTIONS may hold --tree, --raw and --cast=F16.
  *
  * Reads a command a line, with base64 for data, and answers "ERRNO RESULT". The first answer is
  * for the start. tests/mount/driver.py is the other end. */
@@ -167,8 +169,15 @@ static void answer(int failure, const char *result)
 
 int main(int argc, char **argv)
 {
-    g_assert(argc >= 3);
-    const TmConfig config = {.output = argv[1], .max_shard_size = number(argv[2]), .sources = argv + 3};
+    g_assert(argc >= 4);
+    const TmConfig config = {
+        .output = argv[1],
+        .max_shard_size = number(argv[2]),
+        .sources = argv + 4,
+        .tree = strstr(argv[3], "--tree"),
+        .style.raw = strstr(argv[3], "--raw"),
+        .cast.to = strstr(argv[3], "--cast=F16") ? TM_TYPE(F16) : NULL,
+    };
     g_autoptr(GError) error = NULL;
     g_autoptr(TmSession) session = tm_session_new(&config, NULL, &error);
     TmVfs *vfs = session ? tm_session_vfs(session) : NULL;

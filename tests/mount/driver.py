@@ -82,8 +82,8 @@ class Plain(Folder):
 
 
 class Mounted(Plain):
-    def __init__(self, output, *sources):
-        self.mount = Mount(*sources, "--output", output, "--no-autosave")
+    def __init__(self, output, *sources, options=""):
+        self.mount = Mount(*sources, *options.split(), "--output", output, "--no-autosave")
         super().__init__(self.mount.path)
 
     def commit(self):
@@ -99,8 +99,8 @@ class Mounted(Plain):
 class Driver(Folder):
     """The other end of tests/harness/driver.c."""
 
-    def __init__(self, output, *sources, shard_size=0, **environment):
-        argv = [BUILD / "tests/driver", output, str(shard_size), *sources]
+    def __init__(self, output, *sources, shard_size=0, options="", **environment):
+        argv = [BUILD / "tests/driver", output, str(shard_size), options, *sources]
         pipe = subprocess.PIPE
         self.process = subprocess.Popen(argv, stdin=pipe, stdout=pipe, env=os.environ | environment)
         try:

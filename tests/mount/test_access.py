@@ -16,7 +16,12 @@ PRELUDE = """
     mkdir dev; mount -t tmpfs tmpfs dev; mknod -m $MODE dev/fuse c 10 229; mount --bind dev/fuse /dev/fuse
     owner() { setpriv --reuid 65534 --regid 65534 --clear-groups "$@"; }
     other() { setpriv --reuid 1 --regid 1 --clear-groups "$@"; }
-    fails() { if "$@"; then exit 9; fi; }
+    fails() {
+        local cause=$1 said; shift
+        if said=$("$@" 2>&1); then exit 9; fi
+        echo "$said" >&2; [[ $said = *"$cause"* ]]
+    }
+    denied="Permission denied" foreign="belongs to another user"
 """
 
 
@@ -55,8 +60,8 @@ def test_other_users_stay_out():
     save("m", {"a": f32(1)})
     done = isolated("""
         owner ./tm m mnt -O out
-        fails other ls mnt; fails other ./tm status mnt; fails other ./tm commit mnt
-        fails other ./tm unmount --discard mnt; fails other ls .out.tensormount; [ ! -e out ]
+        fails "$denied" other ls mnt; fails "$foreign" other ./tm status mnt; fails "$foreign" other ./tm commit mnt
+        fails "$foreign" other ./tm unmount --discard mnt; fails "$denied" other ls .out.tensormount; [ ! -e out ]
         ./tm unmount mnt
     """)
     assert done.stderr.count("belongs to another user") == 3 and list(load("out")) == ["a"]
@@ -67,10 +72,10 @@ def test_with_allow_other_the_modes_decide():
     isolated("""
         ./tm m mnt -O out -o allow_other --no-autosave
         other cat mnt/a.npy > /dev/null; other ./tm status mnt; other sync mnt
-        fails other rm -f mnt/a.npy; fails other ./tm commit mnt; [ ! -e out ]
+        fails "$denied" other rm -f mnt/a.npy; fails "$foreign" other ./tm commit mnt; [ ! -e out ]
         chmod 777 mnt; other cp mnt/a.npy mnt/b.npy; other ./tm commit mnt
-        fails other ./tm unmount --discard mnt
-        chmod 700 mnt; fails other ./tm status mnt; ./tm unmount mnt
+        fails "$foreign" other ./tm unmount --discard mnt
+        chmod 700 mnt; fails "$foreign" other ./tm status mnt; ./tm unmount mnt
     """)
     assert set(load("out")) == {"a", "b"}
 
@@ -85,7 +90,7 @@ def test_without_fuse_extract_and_pack_give_the_canonical_file(options):
     Path("m").write_bytes(laid_out(every_type(types)))
     done = isolated(
         f"""
-        fails owner ./tm m mnt -O out; [ ! -e mnt ]; [ ! -e .out.tensormount ]
+        fails "cannot open /dev/fuse" owner ./tm m mnt -O out; [ ! -e mnt ]; [ ! -e .out.tensormount ]
         owner ./tm extract {options} m d; owner ./tm pack {"--tree" * ("tree" in options)} -O out d; cmp m out
         """,
         mode=600,

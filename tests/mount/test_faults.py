@@ -32,11 +32,14 @@ SETUPS = {
     "in place": ("one", "one", 0),
     "new folder": ("out", "src", 64),
     "folder in place": ("src/", "src", 0),
+    "cast in place": ("one", "one", 0, "--cast=F16"),
+    "raw tree": ("out/", "src", 0, "--raw --tree"),
 }
 
 
 class Scenario:
-    def __init__(self, output, source, shard_size):
+    def __init__(self, output, source, shard_size, options=""):
+        self.options = options
         self.output, self.source, self.shard_size = output, source, shard_size
         self.in_place = output.rstrip("/") == source
         save_sharded("template/src", SOURCE)
@@ -50,7 +53,9 @@ class Scenario:
         os.chdir("run")
 
     def start(self, **environment):
-        return Driver(self.output, self.source, shard_size=self.shard_size, **environment)
+        return Driver(
+            self.output, self.source, shard_size=self.shard_size, options=self.options, **environment
+        )
 
     def archive(self):
         return load(self.output) if os.path.exists(self.output) else None
@@ -71,7 +76,12 @@ class Scenario:
                 getattr(plain, call)(*arguments)
             self.folders.append(plain.snapshot())
             self.archives.append(self.archive())
-        assert set(self.archives[-1]) == {"b", "c", "e", "new"} and self.archives[-1]["c"].dtype == "BF16"
+        assert set(self.archives[-1]) == {"b", "c", "e", "new"}
+        assert (
+            self.archives[-1]["c"].dtype
+            == {"": "BF16", "--cast=F16": "F16", "--raw --tree": "F32"}[self.options]
+        )
+        assert ("dir.a" if "--tree" in self.options else "dir/a") in self.archives[6]
         self.reset()
         self.play(self.start(TM_TRACE="../log"), 0)
         self.calls = Path("../log").read_text().splitlines()

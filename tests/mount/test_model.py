@@ -9,13 +9,14 @@ import numpy as np
 import pytest
 from driver import Driver, Mounted, Plain
 from harness import SANITIZED
-from judges import f32, load, npy, reference, save, stored, values
+from judges import BF16, f32, load, npy, reference, save, stored, values
 
 FOLDERS = ["d", "e", "d/e"]
 FILES = [
     folder + name for folder in ("", "", "d/", "e/", "d/e/") for name in ("a.npy", "b.npy", "c.npy", "t")
 ]
 HEADER = 128
+RAW = np.dtype([("bfloat16", "V2")])
 
 
 def tensor_in(data):
@@ -25,7 +26,7 @@ def tensor_in(data):
         array = np.lib.format.read_array(file)
     except Exception:
         return None
-    return None if file.read() else stored(array)
+    return None if file.read() else stored(array.view(BF16) if array.dtype == RAW else array)
 
 
 def refused(data):
@@ -36,7 +37,8 @@ def refused(data):
 
 
 class Model:
-    def __init__(self, make, seed, source):
+    def __init__(self, make, seed, source, options):
+        self.options = options
         self.rng, self.make, self.source = random.Random(seed), make, source
         self.versions = set()  # every tensor that was ever complete
         self.kept = {}  # path -> the tensor that a failed overwrite must leave
@@ -44,8 +46,17 @@ class Model:
         os.mkdir("plain")
         self.plain = Plain("plain")
         if source:
-            self.refill(save("out", {"a": f32(3), "d/b": f32(2, 2)}))
-        self.ours = make("out", *source)
+            self.refill(save("out", {"a": f32(3), self.name_of("d/b.npy"): f32(2, 2)}))
+        self.ours = make("out", *source, options=options)
+
+    def name_of(self, path):
+        return path[:-4].replace("/", "." if "--tree" in self.options else "/")
+
+    def as_stored(self, tensor):
+        if "--cast" not in self.options or not tensor or tensor.dtype not in ("F32", "F64"):
+            return tensor
+        with np.errstate(all="ignore"):
+            return stored(values(tensor).astype(np.float16))
 
     def refill(self, tensors):
         shutil.rmtree("plain")
@@ -53,8 +64,11 @@ class Model:
         self.kept.clear()
         self.versions |= set(tensors.values())
         for name, tensor in tensors.items():
-            os.makedirs(os.path.dirname(f"plain/{name}"), exist_ok=True)
-            self.plain.save(f"{name}.npy", npy(values(tensor)))
+            path, array = name.replace(".", "/") + ".npy", values(tensor)
+            os.makedirs(os.path.dirname(f"plain/{path}"), exist_ok=True)
+            if tensor.dtype == "BF16":
+                array = np.frombuffer(tensor.data, RAW).reshape(tensor.shape)
+            self.plain.save(path, npy(array))
 
     def peek(self, path):
         return self.plain.read(path) if os.path.isfile(f"plain/{path}") else None
@@ -87,6 +101,8 @@ class Model:
         rng = self.rng
         shape = [rng.randrange(5) for _ in range(rng.randrange(4))]
         array = f32(*shape, start=rng.randrange(99)).astype(rng.choice(["<f4", ">i4", "u1", "f8"]))
+        if "--raw" in self.options and rng.random() < 0.5:
+            array = array.astype(BF16).view(RAW)
         data = npy(array.T)
         data = data[: rng.randrange(len(data))] if rng.random() < 0.2 else data
         cut = rng.randrange(len(data) + 1)
@@ -152,13 +168,18 @@ class Model:
         archive = load("out")
         with open("out", "rb") as file:
             assert file.read() == reference(archive)
-        complete = {p[:-4]: t for p, data in files.items() if p.endswith(".npy") and (t := tensor_in(data))}
+        tensors = {
+            self.name_of(p): self.as_stored(tensor_in(data))
+            for p, data in files.items()
+            if p.endswith(".npy")
+        }
+        complete = {name: tensor for name, tensor in tensors.items() if tensor}
         assert status == (0 if len(complete) == len(files) else 3)
         assert complete.items() <= archive.items()
         for name in archive.keys() - complete.keys():
-            assert f"{name}.npy" in files and archive[name] in self.versions
+            assert name in tensors and archive[name] in map(self.as_stored, self.versions)
         for path, tensor in self.kept.items():
-            assert not path.endswith(".npy") or archive.get(path[:-4]) == tensor
+            assert not path.endswith(".npy") or archive.get(self.name_of(path)) == self.as_stored(tensor)
         return archive
 
     def op_commit(self, _):
@@ -173,7 +194,7 @@ class Model:
         else:
             self.refill(self.check_publish(self.ours.finish()))
             shutil.rmtree("out.left-out", ignore_errors=True)
-        self.ours = self.make("out", *self.source)
+        self.ours = self.make("out", *self.source, options=self.options)
         assert self.ours.snapshot() == self.plain.snapshot()
 
     def run(self, count):
@@ -195,11 +216,13 @@ class Model:
         self.check_publish(self.ours.finish())
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_100_000_operations_without_fuse(seed, in_memory):
-    Model(Driver, seed, ["out"] * (seed % 2)).run(5_000 if SANITIZED else 25_000)
+@pytest.mark.parametrize(("seed", "options"), list(enumerate(["", "", "--tree", "--raw", "--cast=F16"])))
+def test_100_000_operations_without_fuse(seed, options, in_memory):
+    Model(Driver, seed, ["out"] * (seed % 2), options).run(4_000 if SANITIZED else 20_000)
 
 
-@pytest.mark.parametrize("seed", range(4, 6))
-def test_5_000_operations_on_a_mount(seed):
-    Model(Mounted, seed, ["out"] * (seed % 2)).run(2_500)
+@pytest.mark.parametrize(
+    ("seed", "options"), [(4, ""), (5, ""), (6, "--raw --tree"), (7, "--cast=F16 --tree")]
+)
+def test_6_000_operations_on_a_mount(seed, options):
+    Model(Mounted, seed, ["out"] * (seed % 2), options).run(1_500)

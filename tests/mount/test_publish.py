@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from harness import BINARY, FAULTY, MIB, Mount, end_process, mounts_below, needs_root, run, sh, tm, wait_until
-from judges import all_stored, f32, load, npy, save
+from judges import all_stored, entry, f32, framed, load, npy, save
 
 # Long enough for an autosave that must not happen.
 QUIET = 1.6
@@ -72,6 +72,18 @@ def test_autosave_waits_for_writers_to_close():
     os.unlink(mount / "x.npy")
     wait_until(lambda: set(load("out")) == {"w"})
     assert "1 added: w" in mount.unmount().stdout
+
+
+@pytest.mark.parametrize("mib", [0, 200])
+def test_autosave_waits_a_second_and_ten_for_each_gib(mib):
+    with open("m", "wb") as file:
+        file.write(framed({"a": entry("U8", [mib * MIB], 0, mib * MIB)}))
+        file.truncate(file.tell() + mib * MIB)
+    mount = Mount("m", "-O", "out")
+    before = time.monotonic()
+    np.save(mount / "w.npy", f32(3))
+    wait_until(lambda: Path(".out.tensormount/output.tmp").exists() or Path("out").exists())
+    assert time.monotonic() - before >= 1 + 10 * mib / 1024
 
 
 def test_autosave_over_an_existing_archive_only_adds():

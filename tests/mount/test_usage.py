@@ -29,7 +29,10 @@ def test_the_manuals_have_every_command_and_option(page):
     text = (ROOT / page).read_text()
     assert options_in(text) == help_options()
     assert all(re.search(rf"tensormount\*? \*?{command}\b", text) for command in COMMANDS)
-    assert all(f"{letter}" in text for letter in re.findall(r"^ +(-\w),", tm("-h").stdout, re.MULTILINE))
+    assert all(
+        re.search(rf"(?<![\w-]){letter}\b", text)
+        for letter in re.findall(r"^ +(-\w),", tm("-h").stdout, re.MULTILINE)
+    )
 
 
 def accepted(*command):
