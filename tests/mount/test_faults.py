@@ -32,7 +32,7 @@ SETUPS = {
     "in place": ("one", "one", 0),
     "new folder": ("out", "src", 64),
     "folder in place": ("src/", "src", 0),
-    "cast in place": ("one", "one", 0, "--cast=F16"),
+    "cast": ("out", "one", 0, "--cast=F16"),
     "raw tree": ("out/", "src", 0, "--raw --tree"),
 }
 
