@@ -1,0 +1,154 @@
+"""The order of syncs, renames and deletions.
+
+ext4 and XFS commit all earlier names with any fsync, so a power cut there cannot show that one is missing."""
+
+import os
+import re
+from pathlib import Path
+
+from driver import Driver
+from judges import f32, npy, save, save_sharded
+from test_released import thaw
+
+
+def steps():
+    """The calls since the last look, with W for the work folder."""
+    log = Path("log").read_text().replace(os.getcwd(), ".")
+    os.unlink("log")
+    log = re.sub(r"\./\.\w+\.tensormount", "W", log).replace("model", "").replace(".safetensors", "")
+    return [
+        line.strip() for line in log.splitlines() if line.startswith(("fsync", "syncfs", "rename", "unlink"))
+    ]
+
+
+def start(*arguments):
+    return Driver(*arguments, TM_TRACE="log")
+
+
+def test_from_start_to_finish():
+    folder = start("out")
+    assert steps() == [
+        "fsync W",
+        "fsync W/journal.next",
+        "rename W/journal.next W/journal",
+        "fsync W",
+        "fsync .",
+    ]
+    folder.save("w.npy", npy(f32(300_000)))
+    handle = folder.open("w.npy", os.O_RDONLY)
+    folder.fsync(handle)
+    folder.close(handle)
+    assert steps() == ["fsync W/staged/1-w.npy", "fsync W/staged", "fsync W/journal"]
+    folder.save("w.npy", npy(f32(1)))
+    folder.save("note", b"x")
+    folder.save("v.npy", npy(f32(1)))
+    assert steps() == []
+    folder.kill()
+    folder = start("out")
+    assert steps() == ["syncfs W/staged", "fsync W/journal"]
+    folder.finish()
+    assert steps() == [
+        "fsync W/output.tmp",
+        "fsync W/journal",
+        "rename W/output.tmp ./out",
+        "fsync .",
+        "fsync W/journal",
+        "unlink W/staged/1-w.npy",
+        "fsync .",
+        "fsync W/staged/3-note",
+        "rename W/staged/3-note ./out.left-out/note",
+        "fsync ./out.left-out",
+        "unlink W/journal",
+        "fsync W",
+        "unlink W/staged/2-w.npy",
+        "unlink W/staged/4-v.npy",
+        "unlink W/lock",
+    ]
+
+
+def test_the_journal_is_synced_before_a_committed_blob_goes():
+    folder = start("out")
+    folder.save("w.npy", npy(f32(300_000)))
+    folder.commit()
+    steps()
+    folder.save("w.npy", npy(f32(1)))
+    folder.unlink("w.npy")
+    folder.save("v.npy", npy(f32(1)))
+    assert steps() == ["unlink W/staged/2-w.npy"]
+    folder.commit()
+    assert steps()[:2] == ["fsync W/journal", "unlink W/staged/1-w.npy"]
+    folder.stop()
+
+
+def test_a_model_folder():
+    save_sharded("d", [{"a": f32(1)}, {"b": f32(1)}, {"c": f32(1)}])
+    folder = start("out/", "d")
+    steps()
+    folder.commit()
+    assert steps() == [
+        "fsync W/folder.next/-00001-of-00003",
+        "fsync W/folder.next/-00002-of-00003",
+        "fsync W/folder.next/-00003-of-00003",
+        "fsync W/folder.next/.index.json",
+        "fsync W/folder.next",
+        "fsync W/journal",
+        "rename W/folder.next ./out",
+        "fsync .",
+    ]
+    folder.unlink("a.npy")
+    folder.rename("b.npy", "z.npy")
+    folder.commit()
+    assert steps() == [
+        "fsync W/folder.next/-00002-of-00003",
+        "fsync W/folder.next/.index.json",
+        "fsync W/folder.next",
+        "fsync W/journal",
+        "fsync W/folder.steps.tmp",
+        "rename W/folder.steps.tmp W/folder.steps",
+        "fsync W",
+        "unlink ./out/.index.json",
+        "fsync ./out",
+        "unlink ./out/-00002-of-00003",
+        "unlink ./out/-00001-of-00003",
+        "fsync ./out",
+        "rename W/folder.next/-00002-of-00003 ./out/-00002-of-00003",
+        "fsync ./out",
+        "rename W/folder.next/.index.json ./out/.index.json",
+        "fsync ./out",
+        "unlink W/folder.steps",
+        "fsync W",
+    ]
+    folder.stop()
+
+
+def test_an_upgrade():
+    thaw("v1", "mid-exchange")
+    start("m/", "m").stop()
+    assert steps() == [
+        "rename W/folder.next/-00002-of-00003 W/folder.held/-00002-of-00003",
+        "rename W/folder.next/-00003-of-00003 W/folder.held/-00003-of-00003",
+        "rename W/folder.next/.index.json W/folder.held/.index.json",
+        "fsync W/folder.held",
+        "rename W/folder.held ./m",
+        "fsync .",
+        "unlink W/folder.stale",
+        "rename W/journal.next W/journal",
+        "fsync W",
+        "syncfs W/staged",
+        "fsync W/journal",
+        "fsync W/journal.next",
+        "fsync W",
+        "rename W/journal.next W/journal",
+        "fsync W",
+        "unlink W/lock",
+    ]
+
+
+def test_an_orphan_is_synced_before_its_source_is_replaced():
+    save("m", {"a": f32(1)})
+    folder = start("m", "m")
+    folder.rename("a.npy", "a.bak")
+    steps()
+    folder.commit()
+    assert steps()[:3] == ["fsync W/output.tmp", "fsync W/staged/1-a.bak", "fsync W/staged"]
+    folder.stop()
