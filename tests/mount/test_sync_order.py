@@ -7,6 +7,7 @@ import re
 from pathlib import Path
 
 from driver import Driver
+from harness import Mount
 from judges import f32, npy, save, save_sharded
 from test_released import thaw
 
@@ -152,3 +153,31 @@ def test_an_orphan_is_synced_before_its_source_is_replaced():
     folder.commit()
     assert steps()[:3] == ["fsync W/output.tmp", "fsync W/staged/1-a.bak", "fsync W/staged"]
     folder.stop()
+
+
+def test_the_journal_is_synced_before_an_old_blob_is_used_again():
+    save("m", {"a": f32(300_000)})
+    folder = start("out", "m")
+    handle = folder.open("a.npy", os.O_RDWR)
+    for _ in range(2):
+        folder.pwrite(handle, b"1234", 128)
+        folder.fsync(handle)
+    steps()
+    folder.pwrite(handle, b"1234", 132)
+    assert steps()[:2] == ["fsync W/journal", "rename W/staged/1-a.npy W/staged/3-a.npy"]
+    folder.fsync(handle)
+    steps()
+    folder.close(handle)
+    assert steps() == ["fsync W/journal", "unlink W/staged/2-a.npy"]
+    folder.stop()
+
+
+def test_an_output_is_synced_before_a_resume_drops_its_work_folder():
+    mount = Mount("-O", "out", "--no-autosave")
+    (mount / "w.npy").write_bytes(npy(f32(9)))
+    with open(mount / "w.npy", "rb"):
+        mount.unmount(code=1)
+    mount.kill()
+    os.truncate(".out.tensormount/staged/1-w.npy", 0)
+    start("out").stop()
+    assert steps()[:3] == ["syncfs W/staged", "fsync .", "unlink W/journal"]

@@ -227,3 +227,9 @@ def test_a_journal_whose_sync_failed_is_written_again(in_memory):
     folder.kill()
     again = [line.split()[0] for line in Path("log").read_text().splitlines()[calls:] if "journal" in line]
     assert [call for call in again if call != "pread64"] == ["pwrite64", "fsync"]
+
+
+def test_an_extracted_file_that_fails_only_at_close():
+    save("m", {"w": f32(2)})
+    done = run(FAULTY, "extract", "m", "d", code=1, env=os.environ | {"TM_CLOSE": ""})
+    assert "cannot write" in done.stderr and os.listdir("d") == []
