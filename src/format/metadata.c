@@ -18,9 +18,9 @@ GTree *tm_metadata_new(void)
     return g_tree_new_full(compare_keys, NULL, g_free, g_free);
 }
 
-static bool read_object(TmJson *json, GTree *metadata, bool any_value)
+/* Leaves in `key` the key of a value that it could not read, or nothing. */
+static bool read_object(TmJson *json, GTree *metadata, bool any_value, GString *key)
 {
-    g_autoptr(GString) key = g_string_new(NULL);
     g_autoptr(GString) value = g_string_new(NULL);
     bool coerced = false;
     tm_json_open(json, '{');
@@ -37,15 +37,18 @@ static bool read_object(TmJson *json, GTree *metadata, bool any_value)
             g_string_append_len(g_string_truncate(value, 0), start, json->at - start);
             coerced = true;
         }
-        if (!json->problem)
-            g_tree_replace(metadata, g_strdup(key->str), g_strdup(value->str));
+        if (json->problem)
+            return coerced;
+        g_tree_replace(metadata, g_strdup(key->str), g_strdup(value->str));
     }
+    g_string_truncate(key, 0);
     return coerced;
 }
 
 bool tm_metadata_read(TmJson *json, GTree *metadata)
 {
-    return read_object(json, metadata, true);
+    g_autoptr(GString) key = g_string_new(NULL);
+    return read_object(json, metadata, true, key);
 }
 
 GTree *tm_metadata_parse(GBytes *file, GError **error)
@@ -55,8 +58,13 @@ GTree *tm_metadata_parse(GBytes *file, GError **error)
         return NULL;
     g_autoptr(GTree) metadata = tm_metadata_new();
     TmJson json = tm_json_begin(g_bytes_get_data(text, NULL), g_bytes_get_size(text));
-    read_object(&json, metadata, false);
-    return tm_json_finish(&json, error) ? g_steal_pointer(&metadata) : NULL;
+    g_autoptr(GString) key = g_string_new(NULL);
+    read_object(&json, metadata, false, key);
+    if (tm_json_finish(&json, error))
+        return g_steal_pointer(&metadata);
+    if (key->len)
+        g_prefix_error(error, "the value of '%.200s': ", key->str);
+    return NULL;
 }
 
 static void append_members(GString *out, GTree *metadata, const char *indent, const char *colon)

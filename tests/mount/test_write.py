@@ -221,6 +221,7 @@ INVALID_METADATA = {
     "trailing comma": b'{"a": "b",\n}',
     "no comments": b"// note\n{}",
     "no NaN": b'{"a": NaN}',
+    "the value of 'loss'": b'{"a": 1, "loss": NaN}',
     "Markdown fence": b"```json\n{}\n```",
 }
 
