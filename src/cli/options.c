@@ -222,6 +222,21 @@ static bool check_together(const TmOptions *options, GError **error)
     return true;
 }
 
+/* Takes the command's name off the words. Those of mount(8) count unless a file has that name. */
+static TmCommand take_command(GPtrArray *words)
+{
+    const char *first = words->len > 0 ? words->pdata[0] : "";
+    bool alias = words->len > 1 && (strcmp(first, "mount") == 0 || strcmp(first, "umount") == 0) &&
+                 !g_file_test(first, G_FILE_TEST_EXISTS);
+    TmCommand found = alias && *first == 'u' ? TM_UNMOUNT : TM_MOUNT;
+    for (TmCommand command = TM_COMMIT; command < TM_COMMAND_COUNT; command++)
+        if (strcmp(first, commands[command].name) == 0)
+            found = command;
+    if (alias || found != TM_MOUNT)
+        g_ptr_array_remove_index(words, 0);
+    return found;
+}
+
 bool tm_options_parse(TmOptions *options, int argc, char **argv, GError **error)
 {
     *options = (TmOptions){.fuse_options = g_ptr_array_new_with_free_func(g_free)};
@@ -229,11 +244,7 @@ bool tm_options_parse(TmOptions *options, int argc, char **argv, GError **error)
     g_autoptr(GPtrArray) words = g_ptr_array_new_with_free_func(g_free);
     if (!collect(argc, argv, given, words, error))
         return false;
-    for (TmCommand command = TM_COMMIT; command < TM_COMMAND_COUNT && words->len > 0; command++)
-        if (strcmp(words->pdata[0], commands[command].name) == 0)
-            options->command = command;
-    if (options->command != TM_MOUNT)
-        g_ptr_array_remove_index(words, 0);
+    options->command = take_command(words);
     options->count = (int)words->len;
     g_ptr_array_add(words, NULL);
     options->arguments = (char **)g_ptr_array_steal(words, NULL);

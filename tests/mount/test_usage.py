@@ -4,6 +4,7 @@ import re
 
 import pytest
 from harness import ROOT, run, sh, tm
+from judges import f32, save
 
 COMMANDS = ["commit", "unmount", "status", "ls", "cat", "extract", "pack", "check", "diff"]
 
@@ -71,3 +72,10 @@ def test_completions_offer_what_each_command_takes(command):
 def test_wrong_usage_exits_2(arguments):
     done = tm(*arguments.split(), code=2)
     assert done.stderr and not done.stdout
+
+
+def test_mount_and_umount_are_commands_unless_a_file_has_the_name():
+    save("m", {"a": f32(1)})
+    assert sh("tensormount mount m mnt; ls mnt; tensormount umount mnt").stdout == "a.npy\n"
+    save("mount", {"b": f32(1)})
+    assert sh("tensormount mount m mnt; ls mnt").stdout == "a.npy\nb.npy\n"
