@@ -44,8 +44,9 @@ void tm_wait_for_writer(const char *path)
 
 void tm_say_warnings(const TmCheckpoint *checkpoint)
 {
-    for (guint i = 0; i < checkpoint->warnings->len; i++)
-        tm_say("warning: %s", (char *)checkpoint->warnings->pdata[i]);
+    g_auto(GStrv) warnings = tm_checkpoint_warnings(checkpoint);
+    for (char **warning = warnings; *warning; warning++)
+        tm_say("warning: %s", *warning);
 }
 
 TmCheckpoint *tm_open_source(const TmOptions *options, const char *path, GError **error)

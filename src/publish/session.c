@@ -21,8 +21,9 @@ TmSession *tm_session_new(const TmConfig *config, void (*say)(const char *messag
     if (start->output)
         session->publisher =
             tm_publisher_new(config, start->vfs, start->output, &start->base, start->published);
-    for (guint i = 0; i < start->source->warnings->len; i++)
-        tm_log(start->log, "warning: %s", (char *)start->source->warnings->pdata[i]);
+    g_auto(GStrv) warnings = tm_checkpoint_warnings(start->source);
+    for (char **warning = warnings; *warning; warning++)
+        tm_log(start->log, "warning: %s", *warning);
     return g_steal_pointer(&session);
 }
 

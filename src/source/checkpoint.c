@@ -150,6 +150,34 @@ bool tm_checkpoint_require_single(const TmCheckpoint *checkpoint, GError **error
                    checkpoint->shards->len ? tm_file_path(tm_checkpoint_file(checkpoint, 0)) : "its index");
 }
 
+GStrv tm_checkpoint_warnings(const TmCheckpoint *checkpoint)
+{
+    g_autoptr(GRegex) particulars = g_regex_new("^.*?: |'.*?'|[0-9]+", G_REGEX_RAW | G_REGEX_DOTALL, 0, NULL);
+    g_autoptr(GPtrArray) kinds = g_ptr_array_new_with_free_func(g_free);
+    g_autoptr(GHashTable) counts = g_hash_table_new(g_str_hash, g_str_equal);
+    for (guint i = 0; i < checkpoint->warnings->len; i++) {
+        char *kind = g_regex_replace_literal(particulars, checkpoint->warnings->pdata[i], -1, 0, "", 0, NULL);
+        g_ptr_array_add(kinds, kind ? kind : g_strdup(""));
+        g_hash_table_insert(
+            counts, kinds->pdata[i],
+            GUINT_TO_POINTER(GPOINTER_TO_UINT(g_hash_table_lookup(counts, kinds->pdata[i])) + 1));
+    }
+    g_autoptr(GStrvBuilder) lines = g_strv_builder_new();
+    for (guint i = 0; i < kinds->len; i++) {
+        const char *warning = checkpoint->warnings->pdata[i];
+        guint count = GPOINTER_TO_UINT(g_hash_table_lookup(counts, kinds->pdata[i]));
+        g_autofree char *line =
+            count > 2
+                ? g_strdup_printf("%s (%u such warnings; 'tensormount check' lists them)", warning, count)
+                : g_strdup(warning);
+        if (count)
+            g_strv_builder_add(lines, line);
+        if (count > 2)
+            g_hash_table_remove(counts, kinds->pdata[i]);
+    }
+    return g_strv_builder_end(lines);
+}
+
 uint64_t tm_checkpoint_stamp(const TmCheckpoint *checkpoint)
 {
     uint64_t sum = 0;

@@ -88,5 +88,8 @@ void tm_checkpoint_path(const TmCheckpoint *checkpoint, const TmTensor *tensor, 
 /* Fails if there are several components, which cannot go into one output. */
 bool tm_checkpoint_require_single(const TmCheckpoint *checkpoint, GError **error);
 
+/* The warnings, with several that differ only in paths, names and numbers as one and a count. */
+GStrv tm_checkpoint_warnings(const TmCheckpoint *checkpoint);
+
 /* The sum of the files' stamps. */
 uint64_t tm_checkpoint_stamp(const TmCheckpoint *checkpoint);

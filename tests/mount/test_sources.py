@@ -154,3 +154,11 @@ def test_a_folder_without_a_checkpoint():
     os.mkdir("d")
     assert "no checkpoint" in tm("d", "mnt", code=1).stderr
     assert "No such file" in tm("nothing", "mnt", code=1).stderr
+
+
+def test_alike_warnings_become_one():
+    save_sharded("d", [{f"t{number}": f32(1)} for number in range(60)])
+    sh("for f in d/*.safetensors; do echo $RANDOM >> $f; done")
+    for said in (tm("ls", "d").stderr, Mount("d").stderr):
+        assert said.count("\n") == 1 and "60 such warnings" in said
+    assert tm("check", "d", code=1).stdout.count("are ignored") == 60
