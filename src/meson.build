@@ -2,6 +2,7 @@
 sources = {
   'format': files(
     'format/arena.c',
+    'format/config.c',
     'format/convert.c',
     'format/dtype.c',
     'format/error.c',
@@ -45,11 +46,13 @@ sources = {
     'source/discover.c',
     'source/formats/safetensors.c',
     'source/load.c',
+    'source/model.c',
     'source/open.c',
     'source/table.c',
   ),
   'output': files(
     'output/claims.c',
+    'output/contents.c',
     'output/copy.c',
     'output/image.c',
     'output/item.c',
@@ -57,6 +60,8 @@ sources = {
     'output/model_folder.c',
     'output/output.c',
     'output/replace.c',
+    'output/shards.c',
+    'output/survey.c',
     'output/swap.c',
     'output/swap_v1.c',
   ),

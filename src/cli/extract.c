@@ -31,7 +31,7 @@ static GArray *list_shown(const TmOptions *options, const TmCheckpoint *checkpoi
     tm_names_init(&names, options->config.tree);
     g_autoptr(GString) path = g_string_new(NULL);
     for (guint i = 0; i < tensors->len; i++) {
-        tm_checkpoint_path(checkpoint, tensors->pdata[i], &names, path);
+        tm_checkpoint_path(checkpoint, ((const TmTensor *)tensors->pdata[i])->name, &names, path);
         g_array_append_vals(all, &(Shown){.path = g_strdup(path->str), .tensor = tensors->pdata[i]}, 1);
     }
     for (guint i = 0; metadata && i < checkpoint->components->len; i++) {

@@ -84,6 +84,10 @@ static bool add_folder(TmInputs *inputs, const char *folder, GError **error)
         array = g_str_has_suffix(file, TM_NPY_SUFFIX) || strcmp(file, TM_METADATA_FILE) == 0 ? file : array;
         archive = g_str_has_suffix(file, TM_ARCHIVE_SUFFIX) ? file : archive;
     }
+    /* Beside a config, an array is one of the model's companions. */
+    if (archive && (g_ptr_array_find_with_equal_func(files, "config.json", g_str_equal, NULL) ||
+                    g_ptr_array_find_with_equal_func(files, "model_index.json", g_str_equal, NULL)))
+        array = NULL;
     if (array && archive)
         return tm_fail(error, EINVAL, "%s holds both %s and %s; name the inputs that you mean", folder, array,
                        archive);

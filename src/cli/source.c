@@ -1,10 +1,10 @@
 #include "cli/source.h"
 
 #include "control/channel.h"
+#include "format/text.h"
 #include "io/say.h"
 #include "io/workdir.h"
 
-#include <fnmatch.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -63,7 +63,7 @@ bool tm_matches(char *const *globs, const char *name, bool *used)
 {
     bool any = !globs[0];
     for (size_t i = 0; globs[i]; i++) {
-        if (strcmp(globs[i], name) != 0 && fnmatch(globs[i], name, 0) != 0)
+        if (!tm_glob_matches(globs[i], name))
             continue;
         any = true;
         if (used)

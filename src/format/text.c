@@ -1,5 +1,6 @@
 #include "format/text.h"
 
+#include <fnmatch.h>
 #include <string.h>
 
 size_t tm_control_length(const char *text)
@@ -76,6 +77,11 @@ int tm_compare_natural_indirect(gconstpointer a, gconstpointer b)
     return tm_compare_natural(*(const char *const *)a, *(const char *const *)b);
 }
 
+bool tm_glob_matches(const char *glob, const char *name)
+{
+    return strcmp(glob, name) == 0 || fnmatch(glob, name, 0) == 0;
+}
+
 bool tm_drives_terminal(gunichar c)
 {
     return c < 0x20 || (c >= 0x7F && c <= 0x9F) || (c >= 0x202A && c <= 0x202E) ||
@@ -136,9 +142,26 @@ void tm_append_dims(GString *out, const uint64_t *dims, size_t rank, const char 
     }
 }
 
+char *tm_list_text(const GPtrArray *texts)
+{
+    enum { SHOWN = 8 };
+    GString *out = g_string_new(NULL);
+    for (guint i = 0; i < MIN(texts->len, SHOWN); i++)
+        g_string_append_printf(out, "%s%.200s", i ? ", " : "", (char *)texts->pdata[i]);
+    if (texts->len > SHOWN)
+        g_string_append_printf(out, " and %u more", texts->len - SHOWN);
+    return g_string_free(out, FALSE);
+}
+
 char *tm_shape_text(const uint64_t *dims, size_t rank)
 {
     GString *out = g_string_new("[");
     tm_append_dims(out, dims, rank, ", ");
     return g_string_free(g_string_append_c(out, ']'), FALSE);
+}
+
+bool tm_path_stays_inside(const char *path)
+{
+    g_autofree char *framed = g_strconcat("/", path, "/", NULL);
+    return *path && *path != '/' && !strstr(framed, "/../") && !strstr(path, TM_NUL);
 }

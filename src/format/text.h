@@ -27,6 +27,12 @@ int tm_compare_natural(const char *a, const char *b);
 /* tm_compare_natural for g_ptr_array_sort on an array of strings. */
 int tm_compare_natural_indirect(gconstpointer a, gconstpointer b);
 
+/* Whether a path is relative and never steps up. */
+bool tm_path_stays_inside(const char *path);
+
+/* Whether a name is the shell pattern itself, or matches it. */
+bool tm_glob_matches(const char *glob, const char *name);
+
 /* Whether a character is a control or overrides the direction of text. */
 bool tm_drives_terminal(gunichar c);
 
@@ -41,6 +47,9 @@ void tm_append_line(GString *out, const char *format, ...) G_GNUC_PRINTF(2, 3);
 
 /* Appends the dimensions with `separator` between them. */
 void tm_append_dims(GString *out, const uint64_t *dims, size_t rank, const char *separator);
+
+/* The first few of these texts, with commas between them and a count of the rest. */
+char *tm_list_text(const GPtrArray *texts);
 
 /* "[2, 3]" */
 char *tm_shape_text(const uint64_t *dims, size_t rank);

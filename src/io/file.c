@@ -90,7 +90,7 @@ struct timespec tm_file_mtime(const TmFile *file)
 bool tm_file_accept_changes(TmFile *file, GError **error)
 {
     struct stat st;
-    if (fstat(file->fd, &st) != 0)
+    if ((file->fd >= 0 ? fstat(file->fd, &st) : stat(file->path, &st)) != 0)
         return tm_fail_errno(error, "%s", file->path);
     file->watched = false;
     file->size = (uint64_t)st.st_size;
@@ -106,6 +106,13 @@ void tm_file_let_go(TmFile *file)
 {
     if (file->fd >= 0)
         tm_close(g_steal_fd(&file->fd));
+}
+
+/* Half of the descriptors stay free for the rest of the process. */
+void tm_file_hold_sparingly(TmFile *file)
+{
+    if (file->fd >= sysconf(_SC_OPEN_MAX) / 2)
+        tm_file_let_go(file);
 }
 
 void tm_file_free(TmFile *file)

@@ -32,7 +32,7 @@ struct timespec tm_file_mtime(const TmFile *file);
  * sample decides whether it has changed. Without one, it has. */
 bool tm_file_sample(TmFile *file, TmSampling sampling, uint64_t *sample, GError **error);
 
-/* Takes an open file as it is now, edits included, and stops watching it. */
+/* Takes it as it is now, edits included, and stops watching it. */
 bool tm_file_accept_changes(TmFile *file, GError **error);
 
 /* The descriptor that it holds, or -1. */
@@ -40,6 +40,9 @@ int tm_file_descriptor(const TmFile *file);
 
 /* Gives up the descriptor. From then on the file must also stay at its path. */
 void tm_file_let_go(TmFile *file);
+
+/* Does that if descriptors are getting scarce. */
+void tm_file_hold_sparingly(TmFile *file);
 
 /* A descriptor on loan, for g_auto. */
 typedef struct {

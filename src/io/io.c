@@ -135,6 +135,28 @@ bool tm_sync_parent(const char *path, GError **error)
     return tm_sync_folder(parent, error);
 }
 
+bool tm_make_parents(const char *root, const char *path, GError **error)
+{
+    g_autofree char *whole = g_build_filename(root, path, NULL);
+    g_autofree char *parent = g_path_get_dirname(whole);
+    return g_mkdir_with_parents(parent, 0777) == 0 || tm_fail_errno(error, "cannot make %s", parent);
+}
+
+bool tm_sync_parents(const char *root, const GPtrArray *paths, GError **error)
+{
+    g_autoptr(GHashTable) synced = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    for (guint i = 0; i < paths->len; i++) {
+        g_autofree char *path = g_strdup(paths->pdata[i]);
+        for (char *slash; (slash = strrchr(path, '/'));) {
+            *slash = '\0';
+            g_autofree char *folder = g_build_filename(root, path, NULL);
+            if (g_hash_table_add(synced, g_strdup(path)) && !tm_sync_folder(folder, error))
+                return false;
+        }
+    }
+    return tm_sync_folder(root, error);
+}
+
 bool tm_rename(const char *from, const char *to, GError **error)
 {
     return rename(from, to) == 0 || tm_fail_errno(error, "cannot rename %s to %s", from, to);

@@ -35,6 +35,12 @@ bool tm_sync_folder(const char *path, GError **error);
 bool tm_sync_parent(const char *path, GError **error);
 bool tm_rename(const char *from, const char *to, GError **error);
 
+/* Makes the folders on the way from `root` to `path`, which is relative. */
+bool tm_make_parents(const char *root, const char *path, GError **error);
+
+/* Syncs `root` and each folder on the way from it to one of these paths. */
+bool tm_sync_parents(const char *root, const GPtrArray *paths, GError **error);
+
 /* It does not tell whether the writeback of any one file has failed. */
 bool tm_sync_filesystem(const char *folder, GError **error);
 

@@ -52,7 +52,7 @@ bool tm_claims_take(TmClaims *claims, const char *name, GError **error)
     struct stat st;
     uint64_t sample = 0;
     if (stat(path, &st) != 0)
-        return errno == ENOENT || tm_fail_errno(error, "%s", path);
+        return errno == ENOENT || errno == ENOTDIR || tm_fail_errno(error, "%s", path);
     if (!S_ISREG(st.st_mode))
         return true;
     if (!sample_path(path, &sample, error))

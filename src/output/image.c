@@ -40,13 +40,13 @@ static int by_archive_order(gconstpointer a, gconstpointer b)
     return tm_header_order(x->dtype, x->name, y->dtype, y->name);
 }
 
-static bool describe(GString *header, const GPtrArray *items, GError **error)
+static bool describe(GString *header, const GPtrArray *items, size_t prefix, GError **error)
 {
     uint64_t payloads = 0;
     for (guint i = 0; i < items->len; i++) {
         const TmItem *item = items->pdata[i];
         TmTensor stored = *item->from;
-        stored.name = item->name;
+        stored.name = item->name + prefix;
         stored.dtype = item->dtype;
         stored.offset = payloads;
         stored.size = tm_item_size(item);
@@ -59,14 +59,14 @@ static bool describe(GString *header, const GPtrArray *items, GError **error)
     return tm_header_finish(header, error);
 }
 
-TmImage *tm_image_of_archive(const GPtrArray *items, GTree *metadata, GError **error)
+TmImage *tm_image_of_archive(const GPtrArray *items, size_t prefix, GTree *metadata, GError **error)
 {
     g_autoptr(GPtrArray) sorted = g_ptr_array_copy((GPtrArray *)items, NULL, NULL);
     g_ptr_array_sort(sorted, by_archive_order);
     g_autoptr(GString) header = tm_header_begin(metadata);
-    if (!describe(header, sorted, error))
+    if (!describe(header, sorted, prefix, error))
         return NULL;
-    TmImage *image = tm_image_of_text(g_steal_pointer(&header));
+    TmImage *image = image_new(g_string_free_to_bytes(g_steal_pointer(&header)));
     for (guint i = 0; i < sorted->len; i++) {
         TmItem *item = sorted->pdata[i];
         TmRange range;
@@ -78,15 +78,15 @@ TmImage *tm_image_of_archive(const GPtrArray *items, GTree *metadata, GError **e
     return image;
 }
 
-TmImage *tm_image_of_text(GString *text)
+TmImage *tm_image_of_text(GBytes *text)
 {
-    return image_new(g_string_free_to_bytes(text));
+    return image_new(g_bytes_ref(text));
 }
 
-TmImage *tm_image_of_file(TmFile *file)
+TmImage *tm_image_of_range(TmRange range)
 {
     TmImage *image = image_new(g_bytes_new_static("", 0));
-    append(image, (TmRange){file, 0, tm_file_size(file)}, NULL);
+    append(image, range, NULL);
     return image;
 }
 

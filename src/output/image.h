@@ -18,13 +18,13 @@ typedef struct {
     uint64_t size;
 } TmImage;
 
-/* The canonical SafeTensors file of `items`, an array of TmItem * whose types are chosen. */
-TmImage *tm_image_of_archive(const GPtrArray *items, GTree *metadata, GError **error);
+/* The canonical SafeTensors file of `items`, an array of TmItem * whose types are chosen. Their names
+ * lose their first `prefix` bytes. */
+TmImage *tm_image_of_archive(const GPtrArray *items, size_t prefix, GTree *metadata, GError **error);
 
-/* Takes the text. */
-TmImage *tm_image_of_text(GString *text);
+TmImage *tm_image_of_text(GBytes *text);
 
-TmImage *tm_image_of_file(TmFile *file);
+TmImage *tm_image_of_range(TmRange range);
 
 void tm_image_free(TmImage *image);
 

@@ -1,169 +1,251 @@
 #include "output/layout.h"
 
-#include "format/safetensors/index.h"
+#include "format/metadata.h"
+#include "format/safetensors/header.h"
 #include "format/text.h"
-#include "source/discover.h"
 
 #include <string.h>
 
-static void shard_free(gpointer data)
-{
-    TmNewShard *shard = data;
-    g_free(shard->name);
-    g_ptr_array_unref(shard->items);
-    g_free(shard);
-}
+#define NOTE(job, ...) g_ptr_array_add((job)->notes, g_strdup_printf(__VA_ARGS__))
 
-static TmNewShard *add_shard(GPtrArray *shards, const char *name)
-{
-    TmNewShard *shard = g_new(TmNewShard, 1);
-    *shard = (TmNewShard){.name = g_strdup(name), .items = g_ptr_array_new()};
-    g_ptr_array_add(shards, shard);
-    return shard;
-}
+struct TmLayout {
+    TmLayoutKind kind;
+    const TmCheckpoint *source;
+    TmModel *model;
+    uint64_t max_shard_size;
+    GArray *names; /* of TmShardNames */
+};
 
-#define LOADERS_STEMS "^(model|adapter_model|diffusion_pytorch_model)\\."
-
-void tm_layout_follow(TmLayout *layout, const TmCheckpoint *source, bool in_place)
+TmLayout *tm_layout_new(TmLayoutKind kind, const TmCheckpoint *source, const char *output,
+                        uint64_t max_shard_size, GError **error)
 {
-    tm_layout_clear(layout);
-    layout->source = source;
-    const char *lead = source->lead ? source->lead : "";
-    const char *suffix = strstr(lead, TM_ARCHIVE_SUFFIX);
-    guint total = 0;
-    layout->stem =
-        suffix && suffix > lead && tm_is_index_name(lead) ? tm_index_stem(lead) : tm_shard_stem(lead, &total);
-    bool named =
-        in_place || tm_is_index_name(lead) || g_regex_match_simple(LOADERS_STEMS, lead, G_REGEX_RAW, 0);
-    if (!layout->stem)
-        layout->stem =
-            named && suffix && suffix > lead ? g_strndup(lead, (gsize)(suffix - lead)) : g_strdup("model");
-    layout->index = suffix && tm_is_index_name(lead)
-                        ? g_strdup(lead)
-                        : g_strconcat(layout->stem, TM_ARCHIVE_SUFFIX TM_INDEX_SUFFIX, NULL);
-}
-
-void tm_layout_clear(TmLayout *layout)
-{
-    g_clear_pointer(&layout->stem, g_free);
-    g_clear_pointer(&layout->index, g_free);
-}
-
-static int by_natural_name(gconstpointer a, gconstpointer b)
-{
-    return tm_compare_natural((*(const TmItem *const *)a)->name, (*(const TmItem *const *)b)->name);
-}
-
-static int by_name(gconstpointer a, gconstpointer b)
-{
-    return tm_item_by_name(*(const TmItem *const *)a, *(const TmItem *const *)b);
-}
-
-/* Natural order keeps each layer together. A tensor over the size gets a shard of its own. */
-static void split_by_size(uint64_t limit, const GPtrArray *items, GPtrArray *shards)
-{
-    g_autoptr(GPtrArray) sorted = g_ptr_array_copy((GPtrArray *)items, NULL, NULL);
-    g_ptr_array_sort(sorted, by_natural_name);
-    TmNewShard *shard = add_shard(shards, NULL);
-    uint64_t used = 0;
-    for (guint i = 0; i < sorted->len; i++) {
-        uint64_t size = tm_item_size(sorted->pdata[i]);
-        if (shard->items->len > 0 && used + size > limit) {
-            shard = add_shard(shards, NULL);
-            used = 0;
-        }
-        g_ptr_array_add(shard->items, sorted->pdata[i]);
-        used += size;
+    g_autoptr(TmLayout) layout = g_new(TmLayout, 1);
+    *layout = (TmLayout){kind, source, NULL, max_shard_size, g_array_new(FALSE, FALSE, sizeof(TmShardNames))};
+    g_array_set_clear_func(layout->names, (GDestroyNotify)tm_shard_names_clear);
+    if (kind == TM_LAYOUT_FILE)
+        return tm_checkpoint_require_single(source, error) ? g_steal_pointer(&layout) : NULL;
+    for (guint i = 0; i < source->components->len; i++) {
+        TmShardNames names = tm_shard_names(tm_checkpoint_component(source, i),
+                                            kind == TM_LAYOUT_IN_PLACE || source->components->len > 1);
+        g_array_append_val(layout->names, names);
     }
-    for (guint i = 0; i < shards->len; i++)
-        g_ptr_array_sort(((TmNewShard *)shards->pdata[i])->items, by_name);
+    layout->model = tm_model_open(source, output, error);
+    return layout->model ? g_steal_pointer(&layout) : NULL;
 }
 
-/* New tensors, and those of sources without shards, join the last shard. */
-static void split_as_source(const TmCheckpoint *source, const GPtrArray *items, GPtrArray *shards)
+void tm_layout_free(TmLayout *layout)
 {
-    g_autoptr(GHashTable) by_file = g_hash_table_new(NULL, NULL);
-    for (guint i = 0; i < source->shards->len; i++) {
-        const TmShard *shard = tm_checkpoint_shard(source, i);
-        if (shard->name)
-            g_hash_table_insert(by_file, shard->file, add_shard(shards, shard->name));
+    g_clear_pointer(&layout->model, tm_model_free);
+    g_array_unref(layout->names);
+    g_free(layout);
+}
+
+const TmModel *tm_layout_model(const TmLayout *layout)
+{
+    return layout->model;
+}
+
+const TmShardNames *tm_layout_names(const TmLayout *layout, size_t component)
+{
+    return &g_array_index(layout->names, TmShardNames, component);
+}
+
+typedef struct {
+    const TmLayout *layout;
+    const TmContents *contents;
+    GPtrArray *notes;
+    GArray *files;
+    GArray *indexes;
+} Job;
+
+static void file_clear(gpointer data)
+{
+    TmNewFile *file = data;
+    g_free(file->path);
+    g_clear_pointer(&file->items, g_ptr_array_unref);
+    g_clear_pointer(&file->metadata, g_tree_unref);
+    g_clear_pointer(&file->text, g_bytes_unref);
+}
+
+static bool is_unedited(const TmComponent *component, GTree *edited, const char *key)
+{
+    return g_strcmp0(g_tree_lookup(component->metadata, key), g_tree_lookup(edited, key)) == 0;
+}
+
+/* A shard that goes on keeps its own, but for the keys that the user changed. */
+static GTree *kept_metadata(const TmShard *shard, GTree *edited)
+{
+    GTree *metadata = tm_metadata_new();
+    TM_METADATA_FOREACH (pair, edited) {
+        const char *key = g_tree_node_key(pair);
+        const char *value =
+            g_tree_lookup(is_unedited(shard->component, edited, key) ? shard->metadata : edited, key);
+        if (value)
+            g_tree_insert(metadata, g_strdup(key), g_strdup(value));
     }
-    TmNewShard *last = shards->len ? shards->pdata[shards->len - 1] : add_shard(shards, NULL);
-    for (guint i = 0; i < items->len; i++) {
-        TmNewShard *shard = g_hash_table_lookup(by_file, ((const TmItem *)items->pdata[i])->home);
-        g_ptr_array_add((shard ? shard : last)->items, items->pdata[i]);
+    return metadata;
+}
+
+/* No one value is true of a new shard where the old ones disagreed. */
+static GTree *common_metadata(const Job *job, const TmComponent *component, GTree *edited)
+{
+    GTree *metadata = tm_metadata_new();
+    g_autoptr(GPtrArray) dropped = g_ptr_array_new();
+    TM_METADATA_FOREACH (pair, edited) {
+        char *key = g_tree_node_key(pair);
+        if (g_tree_lookup(component->disputed, key) && is_unedited(component, edited, key))
+            g_ptr_array_add(dropped, key);
+        else
+            g_tree_insert(metadata, g_strdup(key), g_strdup(g_tree_node_value(pair)));
     }
-    for (guint i = shards->len; i-- > 0 && shards->len > 1;)
-        if (((TmNewShard *)shards->pdata[i])->items->len == 0)
-            g_ptr_array_remove_index(shards, i);
+    g_autofree char *keys = tm_list_text(dropped);
+    if (dropped->len)
+        NOTE(job, "dropped metadata on which the shards%s%s disagree: %s", *component->prefix ? " of " : "",
+             component->prefix, keys);
+    return metadata;
 }
 
-static bool names_are_usable(const GPtrArray *shards)
+static GBytes *index_text(const TmComponent *component, const GPtrArray *shards, const GPtrArray *items)
 {
-    g_autoptr(GHashTable) seen = g_hash_table_new(g_str_hash, g_str_equal);
-    for (guint i = 0; i < shards->len; i++) {
-        const TmNewShard *shard = shards->pdata[i];
-        if (!shard->name || strchr(shard->name, '/') || !g_str_has_suffix(shard->name, TM_ARCHIVE_SUFFIX) ||
-            shard->items->len == 0 || !g_hash_table_add(seen, shard->name))
-            return false;
-    }
-    return true;
-}
-
-GPtrArray *tm_layout_split(const TmLayout *layout, const GPtrArray *items)
-{
-    GPtrArray *shards = g_ptr_array_new_with_free_func(shard_free);
-    if (layout->max_shard_size)
-        split_by_size(layout->max_shard_size, items, shards);
-    else
-        split_as_source(layout->source, items, shards);
-    if (names_are_usable(shards))
-        return shards;
-    for (guint i = 0; i < shards->len; i++) {
-        TmNewShard *shard = shards->pdata[i];
-        g_free(shard->name);
-        shard->name = shards->len == 1 ? g_strconcat(layout->stem, TM_ARCHIVE_SUFFIX, NULL)
-                                       : g_strdup_printf("%s-%05u-of-%05u" TM_ARCHIVE_SUFFIX, layout->stem,
-                                                         i + 1, shards->len);
-    }
-    return shards;
-}
-
-static bool is_lone_name(const TmLayout *layout, const char *name)
-{
-    return g_str_has_prefix(name, layout->stem) &&
-           strcmp(name + strlen(layout->stem), TM_ARCHIVE_SUFFIX) == 0;
-}
-
-GString *tm_layout_index(const TmLayout *layout, const GPtrArray *shards, const GPtrArray *items)
-{
-    if (shards->len == 1 && is_lone_name(layout, ((const TmNewShard *)shards->pdata[0])->name))
-        return NULL;
     g_autoptr(GHashTable) places = g_hash_table_new(NULL, NULL);
-    uint64_t total = 0;
+    uint64_t bytes = 0;
+    uint64_t parameters = 0;
     for (guint i = 0; i < shards->len; i++) {
         const TmNewShard *shard = shards->pdata[i];
         for (guint j = 0; j < shard->items->len; j++) {
-            g_hash_table_insert(places, shard->items->pdata[j], shard->name);
-            total += tm_item_size(shard->items->pdata[j]);
+            const TmItem *item = shard->items->pdata[j];
+            g_hash_table_insert(places, (gpointer)item, shard->path + strlen(component->folder));
+            bytes += tm_item_size(item);
+            parameters += tm_tensor_elements(item->from);
         }
     }
-    GString *index = tm_index_begin(total);
+    GString *index = tm_index_begin(&component->index, bytes, parameters);
     for (guint i = 0; i < items->len; i++)
-        tm_index_add(index, ((const TmItem *)items->pdata[i])->name,
+        tm_index_add(index, ((const TmItem *)items->pdata[i])->name + strlen(component->prefix),
                      g_hash_table_lookup(places, items->pdata[i]));
     tm_index_finish(index);
-    return index;
+    return g_string_free_to_bytes(index);
 }
 
-bool tm_layout_leads(const TmLayout *layout, const char *name)
+static GPtrArray *split(const Job *job, const TmComponent *component, const TmShardNames *names,
+                        const GPtrArray *items)
 {
-    return is_lone_name(layout, name) || strcmp(name, layout->index) == 0;
+    const TmLayout *layout = job->layout;
+    if (!layout->max_shard_size)
+        return tm_shards_as_source(names, items, layout->source, component);
+    GPtrArray *shards = tm_shards_by_size(names, items, layout->max_shard_size);
+    if (shards->len == 1 || tm_model_may_shard(layout->model, component))
+        return shards;
+    NOTE(job, "%s is not sharded, as its loader reads only one file", names->lone);
+    g_ptr_array_unref(shards);
+    return tm_shards_by_size(names, items, UINT64_MAX);
 }
 
-bool tm_layout_owns(const TmLayout *layout, const char *name)
+static void add_component(const Job *job, size_t number, GPtrArray *items)
 {
-    guint total = 0;
-    g_autofree char *stem = tm_shard_stem(name, &total);
-    return g_strcmp0(stem, layout->stem) == 0 || tm_layout_leads(layout, name);
+    const TmCheckpoint *source = job->layout->source;
+    const TmComponent *component = tm_checkpoint_component(source, number);
+    GTree *edited = job->contents->metadata->pdata[number];
+    if (job->layout->kind == TM_LAYOUT_FILE) {
+        g_array_append_vals(job->files,
+                            &(TmNewFile){TM_NEW_SHARD, g_strdup(""), component, g_ptr_array_ref(items),
+                                         .metadata = common_metadata(job, component, edited)},
+                            1);
+        return;
+    }
+    const TmShardNames *names = tm_layout_names(job->layout, number);
+    g_autoptr(GPtrArray) shards = split(job, component, names, items);
+    const TmNewShard *first = shards->pdata[0];
+    g_autoptr(GTree) common = first->kept && !source->merged ? NULL : common_metadata(job, component, edited);
+    for (guint i = 0; i < shards->len; i++) {
+        const TmNewShard *shard = shards->pdata[i];
+        GTree *metadata = common ? g_tree_ref(common) : kept_metadata(shard->kept, edited);
+        g_array_append_vals(job->files,
+                            &(TmNewFile){TM_NEW_SHARD, g_strdup(shard->path), component,
+                                         g_ptr_array_ref(shard->items), .metadata = metadata},
+                            1);
+    }
+    if (shards->len > 1 || strcmp(first->path, names->lone) != 0)
+        g_array_append_vals(job->indexes,
+                            &(TmNewFile){TM_NEW_INDEX, g_strdup(names->index), component,
+                                         .text = index_text(component, shards, items)},
+                            1);
+}
+
+static bool add_components(const Job *job, GError **error)
+{
+    const TmCheckpoint *source = job->layout->source;
+    GArray *items = job->contents->items;
+    if (items->len > TM_MAX_TENSORS)
+        return tm_fail(error, EFBIG, TM_TOO_MANY_TENSORS);
+    g_autoptr(GPtrArray) groups = g_ptr_array_new_with_free_func((GDestroyNotify)g_ptr_array_unref);
+    for (guint i = 0; i < source->components->len; i++)
+        g_ptr_array_add(groups, g_ptr_array_new());
+    for (guint i = 0; i < items->len; i++) {
+        TmItem *item = &g_array_index(items, TmItem, i);
+        if (!tm_checkpoint_check_name(source, item->name, error))
+            return tm_fail_prefix(error, "tensor '%.200s': ", item->name);
+        g_ptr_array_add(groups->pdata[tm_checkpoint_place(source, item->name)], item);
+    }
+    for (guint i = 0; i < groups->len; i++)
+        add_component(job, i, groups->pdata[i]);
+    g_array_append_vals(job->files, job->indexes->data, job->indexes->len);
+    return true;
+}
+
+static bool add_companions(const Job *job, GHashTable *taken, GError **error)
+{
+    const TmModel *model = job->layout->model;
+    for (guint i = 0; i < job->contents->files->len; i++) {
+        const TmWrittenFile *file = &g_array_index(job->contents->files, TmWrittenFile, i);
+        g_array_append_vals(
+            job->files, &(TmNewFile){TM_NEW_EDIT, g_strdup(file->path), .range = file->range, .id = file->id},
+            1);
+        g_hash_table_add(taken, file->path);
+    }
+    for (guint i = 0; i < model->companions->len; i++) {
+        const TmCompanion *companion = model->companions->pdata[i];
+        if (g_hash_table_contains(taken, companion->path))
+            continue;
+        /* An edit since mounting is welcome here. */
+        bool copied = job->layout->kind == TM_LAYOUT_FOLDER;
+        if (copied && !tm_file_accept_changes(companion->file, error))
+            return false;
+        if (copied)
+            g_array_append_vals(job->files,
+                                &(TmNewFile){TM_NEW_COPY, g_strdup(companion->path),
+                                             .range = {companion->file, 0, tm_file_size(companion->file)}},
+                                1);
+    }
+    g_autofree char *behind = tm_list_text(model->left_behind);
+    if (model->left_behind->len && job->layout->kind == TM_LAYOUT_FOLDER)
+        NOTE(job, "left behind: %s", behind);
+    return true;
+}
+
+GArray *tm_layout_files(const TmLayout *layout, const TmContents *contents, GPtrArray *notes, GError **error)
+{
+    g_autoptr(GArray) files = g_array_new(FALSE, FALSE, sizeof(TmNewFile));
+    g_autoptr(GArray) indexes = g_array_new(FALSE, FALSE, sizeof(TmNewFile));
+    g_array_set_clear_func(files, file_clear);
+    const Job job = {layout, contents, notes, files, indexes};
+    if (!add_components(&job, error))
+        return NULL;
+    g_autoptr(GHashTable) taken = g_hash_table_new(g_str_hash, g_str_equal);
+    for (guint i = 0; i < files->len; i++) {
+        char *path = g_array_index(files, TmNewFile, i).path;
+        if (!g_hash_table_add(taken, path)) {
+            tm_set_error(error, EEXIST,
+                         "two checkpoints would both be written as %s; name one of them as the source", path);
+            return NULL;
+        }
+    }
+    return !layout->model || add_companions(&job, taken, error) ? g_steal_pointer(&files) : NULL;
+}
+
+TmImage *tm_new_file_image(const TmNewFile *file, GError **error)
+{
+    if (file->kind == TM_NEW_SHARD)
+        return tm_image_of_archive(file->items, strlen(file->component->prefix), file->metadata, error);
+    return file->text ? tm_image_of_text(file->text) : tm_image_of_range(file->range);
 }

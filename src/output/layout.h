@@ -1,33 +1,51 @@
-/* Which tensor goes into which shard of a model folder, and what the files are called. */
+/* The files of an output: each component's shards and index, and the companions. Laying them out writes
+ * nothing, and reads no payload. */
 #pragma once
 
-#include "output/item.h"
-#include "source/checkpoint.h"
+#include "output/contents.h"
+#include "output/image.h"
+#include "output/shards.h"
+#include "source/model.h"
 
+typedef struct TmLayout TmLayout;
+
+typedef enum {
+    TM_LAYOUT_FILE,     /* one archive, whose path is "" */
+    TM_LAYOUT_FOLDER,   /* a new model folder */
+    TM_LAYOUT_IN_PLACE, /* the source's own, which has its companions already */
+} TmLayoutKind;
+
+/* `output` is its absolute path. A `max_shard_size` of 0 keeps the source's shards. The source must outlive
+ * it. */
+TmLayout *tm_layout_new(TmLayoutKind kind, const TmCheckpoint *source, const char *output,
+                        uint64_t max_shard_size, GError **error);
+void tm_layout_free(TmLayout *layout);
+
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(TmLayout, tm_layout_free)
+
+/* NULL for a file. */
+const TmModel *tm_layout_model(const TmLayout *layout);
+
+/* By the component's index in the source. */
+const TmShardNames *tm_layout_names(const TmLayout *layout, size_t component);
+
+typedef enum { TM_NEW_SHARD, TM_NEW_INDEX, TM_NEW_COPY, TM_NEW_EDIT } TmNewKind;
+
+/* A companion is a copy of the source's, or an edit: one that the user wrote, or a config that follows a
+ * cast. */
 typedef struct {
-    char *name;
-    GPtrArray *items; /* of TmItem *, in the order of their names */
-} TmNewShard;
+    TmNewKind kind;
+    char *path;
+    const TmComponent *component; /* NULL for a companion */
+    GPtrArray *items;             /* of a shard, with its metadata */
+    GTree *metadata;
+    GBytes *text; /* or else the range, for any other */
+    TmRange range;
+    uint64_t id; /* of what the user wrote, or 0 */
+} TmNewFile;
 
-typedef struct {
-    uint64_t max_shard_size; /* 0: the source's shards, or else one file */
-    const TmCheckpoint *source;
-    char *stem;  /* "model" */
-    char *index; /* "model.safetensors.index.json" */
-} TmLayout;
+/* An array of TmNewFile, each index after all shards. It points into `contents`. Adds to `notes` what the
+ * user should hear of it. */
+GArray *tm_layout_files(const TmLayout *layout, const TmContents *contents, GPtrArray *notes, GError **error);
 
-/* Takes the names from the source, unless it is a lone file whose name no loader looks for. */
-void tm_layout_follow(TmLayout *layout, const TmCheckpoint *source, bool in_place);
-void tm_layout_clear(TmLayout *layout);
-
-/* Splits `items` (of TmItem *, in the order of their names) into at least one TmNewShard. */
-GPtrArray *tm_layout_split(const TmLayout *layout, const GPtrArray *items);
-
-/* The text of the index; NULL for a lone STEM.safetensors, which has none. */
-GString *tm_layout_index(const TmLayout *layout, const GPtrArray *shards, const GPtrArray *items);
-
-/* Whether a loader would start from a file of this name: the index, or the lone STEM.safetensors. */
-bool tm_layout_leads(const TmLayout *layout, const char *name);
-
-/* Whether a file name is one that this layout could have given to a shard or an index. */
-bool tm_layout_owns(const TmLayout *layout, const char *name);
+TmImage *tm_new_file_image(const TmNewFile *file, GError **error);

@@ -1,57 +1,28 @@
 #include "output/model_folder.h"
 
 #include "format/metadata.h"
-#include "output/layout.h"
 #include "output/replace.h"
+#include "output/survey.h"
 #include "output/swap.h"
-#include "source/discover.h"
 
 #include <inttypes.h>
 #include <string.h>
 
-#define COMPANION_NAMES \
-    "\\.(json|txt|model|spm|bpe|vocab|codes|tiktoken|jinja|py|ya?ml|md)$|^(LICENSE|NOTICE)|^tokenizer\\." \
-    "model\\."
-
 struct TmModelFolder {
     const TmTarget *target;
-    TmLayout layout;
+    const TmLayout *layout;
+    const TmCheckpoint *source;
     bool in_place;
-    GPtrArray *companions; /* of TmFile: config, tokenizer and the like */
-    /* File name -> a signature of its contents and its stamp, in the output and as prepared. */
+    /* Path -> a signature of a shard or an edit, in the output and as prepared. */
     GHashTable *installed;
     GHashTable *prepared;
-    GPtrArray *fresh; /* the names of the files that were written for it */
+    GPtrArray *fresh; /* the paths of the files that were written for it */
     GPtrArray *stale; /* and of those to delete */
 };
 
 static GHashTable *new_table(void)
 {
     return g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
-}
-
-TmModelFolder *tm_model_folder_new(const TmTarget *target, uint64_t max_shard_size)
-{
-    TmModelFolder *folder = g_new0(TmModelFolder, 1);
-    folder->target = target;
-    folder->layout.max_shard_size = max_shard_size;
-    folder->companions = g_ptr_array_new_with_free_func((GDestroyNotify)tm_file_free);
-    folder->installed = new_table();
-    folder->prepared = new_table();
-    folder->fresh = g_ptr_array_new_with_free_func(g_free);
-    folder->stale = g_ptr_array_new_with_free_func(g_free);
-    return folder;
-}
-
-void tm_model_folder_free(TmModelFolder *folder)
-{
-    tm_layout_clear(&folder->layout);
-    g_ptr_array_unref(folder->companions);
-    g_hash_table_unref(folder->installed);
-    g_hash_table_unref(folder->prepared);
-    g_ptr_array_unref(folder->fresh);
-    g_ptr_array_unref(folder->stale);
-    g_free(folder);
 }
 
 /* `items` is in the order of their names. */
@@ -75,10 +46,11 @@ static char *signature(const GPtrArray *items, GTree *metadata, uint64_t stamp)
 static void adopt_source(TmModelFolder *folder, const TmCheckpoint *source)
 {
     guint next = 0;
-    for (guint i = 0; i < source->shards->len; i++) {
-        const TmFile *file = tm_checkpoint_file(source, i);
+    for (guint i = 0; i < source->shards->len && source->warnings->len == 0; i++) {
+        const TmShard *shard = tm_checkpoint_shard(source, i);
         g_autoptr(GArray) items = g_array_new(FALSE, FALSE, sizeof(TmItem));
-        for (; next < source->tensors->len && tm_checkpoint_tensor(source, next)->file == file; next++) {
+        for (; next < source->tensors->len && tm_checkpoint_tensor(source, next)->file == shard->file;
+             next++) {
             TmItem item = tm_item_from_source(tm_checkpoint_tensor(source, next), next);
             g_array_append_val(items, item);
         }
@@ -86,168 +58,161 @@ static void adopt_source(TmModelFolder *folder, const TmCheckpoint *source)
         g_autoptr(GPtrArray) sorted = g_ptr_array_new();
         for (guint j = 0; j < items->len; j++)
             g_ptr_array_add(sorted, &g_array_index(items, TmItem, j));
-        g_hash_table_replace(folder->installed, g_path_get_basename(tm_file_path(file)),
-                             source->warnings->len
-                                 ? g_strdup("")
-                                 : signature(sorted, tm_checkpoint_metadata(source), tm_file_stamp(file)));
+        g_hash_table_replace(folder->installed, tm_shard_path(shard),
+                             signature(sorted, shard->metadata, tm_file_stamp(shard->file)));
     }
 }
 
-/* They are opened now, as the mount may come to cover their folder. */
-static bool open_companions(TmModelFolder *folder, const char *from, GError **error)
+TmModelFolder *tm_model_folder_new(const TmTarget *target, const TmLayout *layout, bool in_place)
 {
-    g_autoptr(GPtrArray) names = tm_list_folder(from, error);
-    for (guint i = 0; names && i < names->len; i++) {
-        const char *name = names->pdata[i];
-        g_autofree char *path = g_build_filename(from, name, NULL);
-        if (name[0] == '.' || strstr(name, ".index.") ||
-            !g_regex_match_simple(COMPANION_NAMES, name, G_REGEX_RAW, 0) ||
-            !g_file_test(path, G_FILE_TEST_IS_REGULAR))
-            continue;
-        TmFile *file = tm_file_open(path, error);
-        if (!file)
-            return false;
-        g_ptr_array_add(folder->companions, file);
-    }
-    return names != NULL;
+    TmModelFolder *folder = g_new(TmModelFolder, 1);
+    *folder = (TmModelFolder){
+        .target = target,
+        .layout = layout,
+        .source = tm_layout_model(layout)->checkpoint,
+        .in_place = in_place,
+        .installed = new_table(),
+        .prepared = new_table(),
+        .fresh = g_ptr_array_new_with_free_func(g_free),
+        .stale = g_ptr_array_new_with_free_func(g_free),
+    };
+    if (in_place && target->updating)
+        adopt_source(folder, folder->source);
+    return folder;
 }
 
-bool tm_model_folder_follow(TmModelFolder *folder, const TmCheckpoint *source, bool in_place, GError **error)
+void tm_model_folder_free(TmModelFolder *folder)
 {
-    folder->in_place = in_place;
-    tm_layout_follow(&folder->layout, source, in_place);
-    if (in_place && folder->target->updating) {
-        adopt_source(folder, source);
-        return true;
-    }
-    return !source->model_folder || open_companions(folder, source->model_folder, error);
+    g_hash_table_unref(folder->installed);
+    g_hash_table_unref(folder->prepared);
+    g_ptr_array_unref(folder->fresh);
+    g_ptr_array_unref(folder->stale);
+    g_free(folder);
 }
 
-static void add_name(GHashTable *names, const TmFile *file)
+static bool any_names(const TmModelFolder *folder, bool (*test)(const TmShardNames *, const char *),
+                      const char *path)
 {
-    g_hash_table_add(names, g_path_get_basename(tm_file_path(file)));
+    for (guint i = 0; i < folder->source->components->len; i++)
+        if (test(tm_layout_names(folder->layout, i), path))
+            return true;
+    return false;
 }
 
-bool tm_model_folder_claim(TmModelFolder *folder, GError **error)
+bool tm_model_folder_claim(TmModelFolder *folder, bool all, GError **error)
 {
-    const TmCheckpoint *source = folder->layout.source;
+    const TmCheckpoint *source = folder->source;
+    TmClaims *claims = folder->target->claims;
     g_autoptr(GHashTable) wanted = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-    for (guint i = 0; i < source->shards->len; i++)
-        if (folder->in_place || (tm_checkpoint_shard(source, i)->name && !folder->layout.max_shard_size))
-            add_name(wanted, tm_checkpoint_file(source, i));
-    if (folder->in_place && source->lead)
-        g_hash_table_add(wanted, g_strdup(source->lead));
-    for (guint i = 0; i < folder->companions->len; i++)
-        add_name(wanted, folder->companions->pdata[i]);
-
-    const char *path = folder->target->path;
-    if (!g_file_test(path, G_FILE_TEST_IS_DIR))
-        return true;
-    g_autoptr(GPtrArray) names = tm_list_folder(path, error);
-    for (guint i = 0; names && i < names->len; i++) {
-        const char *name = names->pdata[i];
-        if ((g_hash_table_contains(wanted, name) || tm_layout_owns(&folder->layout, name)) &&
-            !tm_claims_take(folder->target->claims, name, error))
-            return false;
+    for (guint i = 0; i < source->shards->len; i++) {
+        const TmShard *shard = tm_checkpoint_shard(source, i);
+        if (folder->in_place || shard->name)
+            g_hash_table_add(wanted, tm_shard_path(shard));
+        if (folder->in_place)
+            g_hash_table_add(wanted, g_strconcat(shard->component->folder, shard->component->lead, NULL));
     }
-    return names != NULL;
-}
+    const GPtrArray *companions = tm_layout_model(folder->layout)->companions;
+    for (guint i = 0; !folder->in_place && i < companions->len; i++)
+        g_hash_table_add(wanted, g_strdup(((const TmCompanion *)companions->pdata[i])->path));
+    g_autoptr(GPtrArray) present = tm_folder_checkpoint_files(folder->target->path, error);
+    for (guint i = 0; present && i < present->len; i++)
+        if (any_names(folder, all ? tm_shard_names_cover : tm_shard_names_lead, present->pdata[i]))
+            g_hash_table_add(wanted, g_strdup(present->pdata[i]));
 
-bool tm_model_folder_stamp(const char *path, GHashTable *except, bool as_v1, uint64_t *stamp, GError **error)
-{
-    *stamp = 0;
-    if (!g_file_test(path, G_FILE_TEST_IS_DIR))
-        return true;
-    g_autoptr(GPtrArray) names = tm_list_folder(path, error);
-    for (guint i = 0; names && i < names->len; i++) {
-        const char *name = names->pdata[i];
-        if (!tm_is_checkpoint_name(name) || (as_v1 && g_str_has_suffix(name, ".sft")) ||
-            (except && g_hash_table_contains(except, name)))
-            continue;
-        g_autofree char *file = g_build_filename(path, name, NULL);
-        uint64_t one = 0;
-        if (!tm_stamp_path(file, &one, error))
+    GHashTableIter iter;
+    gpointer path = NULL;
+    for (g_hash_table_iter_init(&iter, wanted); present && g_hash_table_iter_next(&iter, &path, NULL);)
+        if (!tm_claims_take(claims, path, error))
             return false;
-        *stamp += one;
-    }
-    return names != NULL;
+    return present != NULL;
 }
 
 typedef struct {
     TmModelFolder *folder;
     char *next;
-    GTree *metadata;
+    bool again;
     TmProgress *progress;
+    GHashTable *changed; /* the components of which a shard is written or deleted */
+    guint changes;       /* how many such shards there are */
 } Job;
 
-static bool check_ours(const Job *job, const char *name, GError **error)
+static bool check_ours(const Job *job, const char *path, GError **error)
 {
     const TmTarget *target = job->folder->target;
-    return !target->updating || tm_claims_check(target->claims, name, error);
+    return !target->updating || tm_claims_check(target->claims, path, error);
 }
 
-static bool write_fresh(const Job *job, const char *name, const TmImage *image, TmProgress *progress,
-                        GError **error)
+static bool write_fresh(const Job *job, const TmNewFile *file, GError **error)
 {
     const TmTarget *target = job->folder->target;
-    g_autofree char *present = g_build_filename(target->path, name, NULL);
-    g_autofree char *path = g_build_filename(job->next, name, NULL);
-    g_ptr_array_add(job->folder->fresh, g_strdup(name));
-    return tm_write_replacement(path, present, image, progress, error) &&
-           tm_claims_expect(target->claims, name, path, error);
+    g_autofree char *present = g_build_filename(target->path, file->path, NULL);
+    g_autofree char *path = g_build_filename(job->next, file->path, NULL);
+    g_autoptr(TmImage) image = tm_new_file_image(file, error);
+    g_ptr_array_add(job->folder->fresh, g_strdup(file->path));
+    job->progress->total += file->range.size;
+    return image && tm_make_parents(job->next, file->path, error) &&
+           tm_write_replacement(path, present, image, job->progress, error) &&
+           tm_claims_expect(target->claims, file->path, path, error);
 }
 
-static bool prepare_shard(const Job *job, const TmNewShard *shard, GError **error)
+static bool prepare_shard(Job *job, const TmNewFile *shard, GError **error)
 {
     TmModelFolder *folder = job->folder;
-    g_autofree char *present = g_build_filename(folder->target->path, shard->name, NULL);
+    g_autofree char *present = g_build_filename(folder->target->path, shard->path, NULL);
     uint64_t stamp = 0;
     if (!tm_stamp_path(present, &stamp, error))
         return false;
-    g_autofree char *mark = signature(shard->items, job->metadata, stamp);
-    if (g_strcmp0(mark, g_hash_table_lookup(folder->installed, shard->name)) == 0) {
+    g_autofree char *mark = signature(shard->items, shard->metadata, stamp);
+    if (g_strcmp0(mark, g_hash_table_lookup(folder->installed, shard->path)) == 0) {
         for (guint i = 0; i < shard->items->len; i++)
             job->progress->total -= tm_item_size(shard->items->pdata[i]);
     } else {
-        g_autofree char *path = g_build_filename(job->next, shard->name, NULL);
-        g_autoptr(TmImage) image = tm_image_of_archive(shard->items, job->metadata, error);
-        if (!image || !write_fresh(job, shard->name, image, job->progress, error) ||
-            !tm_stamp_path(path, &stamp, error))
+        g_autofree char *path = g_build_filename(job->next, shard->path, NULL);
+        if (!write_fresh(job, shard, error) || !tm_stamp_path(path, &stamp, error))
             return false;
+        g_hash_table_add(job->changed, (gpointer)shard->component);
+        job->changes++;
         g_free(mark);
-        mark = signature(shard->items, job->metadata, stamp);
+        mark = signature(shard->items, shard->metadata, stamp);
     }
-    g_hash_table_replace(folder->prepared, g_strdup(shard->name), g_steal_pointer(&mark));
+    g_hash_table_replace(folder->prepared, g_strdup(shard->path), g_steal_pointer(&mark));
     return true;
 }
 
-/* An index that would be the same stays if at most one shard changes, and then the model loads at every
- * moment. */
-static bool prepare_index(const Job *job, const TmImage *index, GError **error)
+static bool holds_text(const Job *job, const TmNewFile *file)
 {
-    const TmModelFolder *folder = job->folder;
-    g_autofree char *path = g_build_filename(folder->target->path, folder->layout.index, NULL);
-    bool may_stay = folder->target->updating && folder->fresh->len <= 1 && folder->stale->len == 0;
-    g_autoptr(GBytes) present = may_stay ? tm_read_whole(path, index->size, "another index", NULL) : NULL;
-    return (present && g_bytes_equal(present, index->header)) ||
-           write_fresh(job, folder->layout.index, index, NULL, error);
+    const TmTarget *target = job->folder->target;
+    g_autofree char *path = g_build_filename(target->path, file->path, NULL);
+    g_autoptr(GBytes) present =
+        target->updating ? tm_read_whole(path, g_bytes_get_size(file->text), "another text", NULL) : NULL;
+    return present && g_bytes_equal(present, file->text);
 }
 
-static bool prepare_companions(const Job *job, GError **error)
+/* An index that would be the same stays if its shards do, or if only one shard changes in all. Then the
+ * model loads at every moment. */
+static bool prepare_index(const Job *job, const TmNewFile *index, GError **error)
 {
-    const TmModelFolder *folder = job->folder;
-    for (guint i = 0; i < folder->companions->len; i++) {
-        TmFile *file = folder->companions->pdata[i];
-        g_autofree char *name = g_path_get_basename(tm_file_path(file));
-        /* An edit since mounting is welcome here. */
-        g_autoptr(TmImage) image = tm_file_accept_changes(file, error) ? tm_image_of_file(file) : NULL;
-        if (!image || !check_ours(job, name, error) || !write_fresh(job, name, image, NULL, error))
-            return false;
-    }
-    return true;
+    bool may_stay = !g_hash_table_contains(job->changed, index->component) ||
+                    (job->changes == 1 && job->folder->stale->len == 0);
+    return (may_stay && holds_text(job, index)) || write_fresh(job, index, error);
 }
 
-/* Lists our files that the new checkpoint has no use for. Another's file stays, and is refused if it has a
+/* After the first publish the companions there are the user's to edit, so only a newer one from the mount
+ * replaces them, or its removal there. */
+static bool prepare_companion(const Job *job, const TmNewFile *file, GError **error)
+{
+    TmModelFolder *folder = job->folder;
+    char *mark = file->id ? g_strdup_printf("%" PRIu64, file->id) : NULL;
+    g_hash_table_replace(folder->prepared, g_strdup(file->path), mark);
+    bool same = g_strcmp0(mark, g_hash_table_lookup(folder->installed, file->path)) == 0;
+    if (folder->target->updating && ((same && job->again) || (file->text && holds_text(job, file))))
+        return true;
+    bool named = file->kind == TM_NEW_EDIT && (file->id || folder->in_place);
+    return (!named || tm_claims_take(folder->target->claims, file->path, error)) &&
+           check_ours(job, file->path, error) && write_fresh(job, file, error);
+}
+
+/* Lists our files that the new model has no use for. Another's file stays, and is refused if it has a
  * name that we need, or one that loaders would take for our model. */
 static bool survey_folder(const Job *job, GError **error)
 {
@@ -255,19 +220,21 @@ static bool survey_folder(const Job *job, GError **error)
     const TmTarget *target = folder->target;
     if (!target->updating)
         return true;
-    g_autoptr(GPtrArray) names = tm_list_folder(target->path, error);
-    for (guint i = 0; names && i < names->len; i++) {
-        const char *name = names->pdata[i];
-        bool needed = g_hash_table_contains(folder->prepared, name);
+    g_autoptr(GPtrArray) paths = tm_folder_checkpoint_files(target->path, error);
+    for (guint i = 0; paths && i < paths->len; i++) {
+        const char *path = paths->pdata[i];
+        bool needed = g_hash_table_contains(folder->prepared, path);
         TmOwner owner = TM_OWNER_NOBODY;
-        if ((needed || tm_layout_leads(&folder->layout, name)) && !check_ours(job, name, error))
+        if (!needed && tm_model_takes(tm_layout_model(folder->layout), path))
+            continue;
+        if ((needed || any_names(folder, tm_shard_names_lead, path)) && !check_ours(job, path, error))
             return false;
-        if (!needed && tm_is_checkpoint_name(name) && !tm_claims_owner(target->claims, name, &owner, error))
+        if (!needed && !tm_claims_owner(target->claims, path, &owner, error))
             return false;
         if (owner == TM_OWNER_US)
-            g_ptr_array_add(folder->stale, g_strdup(name));
+            g_ptr_array_add(folder->stale, g_strdup(path));
     }
-    return names != NULL;
+    return paths != NULL;
 }
 
 static bool predict_stamp(const Job *job, uint64_t *stamp, GError **error)
@@ -279,39 +246,39 @@ static bool predict_stamp(const Job *job, uint64_t *stamp, GError **error)
     for (guint i = 0; i < folder->stale->len; i++)
         g_hash_table_add(superseded, folder->stale->pdata[i]);
     uint64_t staying = 0;
-    if (!tm_model_folder_stamp(job->next, NULL, false, stamp, error) ||
+    if (!tm_folder_stamp(job->next, NULL, false, stamp, error) ||
         (folder->target->updating &&
-         !tm_model_folder_stamp(folder->target->path, superseded, false, &staying, error)))
+         !tm_folder_stamp(folder->target->path, superseded, false, &staying, error)))
         return false;
     *stamp += staying;
     return true;
 }
 
-bool tm_model_folder_prepare(TmModelFolder *folder, const GPtrArray *items, GTree *metadata, bool again,
-                             TmProgress *progress, uint64_t *stamp, GError **error)
+bool tm_model_folder_prepare(TmModelFolder *folder, const GArray *files, bool again, TmProgress *progress,
+                             uint64_t *stamp, GError **error)
 {
     g_autofree char *next = tm_workdir_path(&folder->target->work, TM_SWAP_NEXT);
     if (mkdir(next, 0777) != 0)
         return tm_fail_errno(error, "cannot make %s", next);
-    Job job = {folder, next, metadata, progress};
+    g_autoptr(GHashTable) changed = g_hash_table_new(NULL, NULL);
+    Job job = {folder, next, again, progress, changed, 0};
     g_hash_table_remove_all(folder->prepared);
     g_ptr_array_set_size(folder->fresh, 0);
     g_ptr_array_set_size(folder->stale, 0);
+    for (guint i = 0; i < files->len; i++)
+        if (g_array_index(files, TmNewFile, i).component)
+            g_hash_table_insert(folder->prepared, g_strdup(g_array_index(files, TmNewFile, i).path), NULL);
 
-    g_autoptr(GPtrArray) shards = tm_layout_split(&folder->layout, items);
-    GString *text = tm_layout_index(&folder->layout, shards, items);
-    g_autoptr(TmImage) index = text ? tm_image_of_text(text) : NULL;
-    if (index)
-        g_hash_table_insert(folder->prepared, g_strdup(folder->layout.index), NULL);
-    for (guint i = 0; i < shards->len; i++)
-        g_hash_table_insert(folder->prepared, g_strdup(((const TmNewShard *)shards->pdata[i])->name), NULL);
     bool ok = survey_folder(&job, error);
-    for (guint i = 0; ok && i < shards->len; i++)
-        ok = prepare_shard(&job, shards->pdata[i], error);
-    /* After the first publish the companions there are the user's to edit. */
-    return ok && (!index || prepare_index(&job, index, error)) &&
-           ((again && folder->target->updating) || prepare_companions(&job, error)) &&
-           tm_sync_folder(next, error) && predict_stamp(&job, stamp, error);
+    for (guint i = 0; ok && i < files->len; i++) {
+        const TmNewFile *file = &g_array_index(files, TmNewFile, i);
+        if (file->kind == TM_NEW_SHARD)
+            ok = prepare_shard(&job, file, error);
+        else
+            ok = file->kind == TM_NEW_INDEX ? prepare_index(&job, file, error)
+                                            : prepare_companion(&job, file, error);
+    }
+    return ok && tm_sync_parents(next, folder->fresh, error) && predict_stamp(&job, stamp, error);
 }
 
 bool tm_model_folder_install(TmModelFolder *folder, bool *installed, GError **error)

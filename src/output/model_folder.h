@@ -1,27 +1,21 @@
-/* Preparing a model folder: the shards that changed, the index, and the source's small files. */
+/* Preparing a model folder: of the layout's files, those that it does not hold already. */
 #pragma once
 
-#include "output/item.h"
+#include "output/layout.h"
 #include "output/target.h"
-#include "source/checkpoint.h"
 
 typedef struct TmModelFolder TmModelFolder;
 
-TmModelFolder *tm_model_folder_new(const TmTarget *target, uint64_t max_shard_size);
+/* The target and the layout must outlive it. With `in_place`, it holds the source. */
+TmModelFolder *tm_model_folder_new(const TmTarget *target, const TmLayout *layout, bool in_place);
 void tm_model_folder_free(TmModelFolder *folder);
 
-bool tm_model_folder_follow(TmModelFolder *folder, const TmCheckpoint *source, bool in_place, GError **error);
+/* Claims the source's own files there. With `all`, also any other that a publish could replace. */
+bool tm_model_folder_claim(TmModelFolder *folder, bool all, GError **error);
 
-/* `items` is an array of TmItem *, in the order of their names. `again`: we have published it before. */
-bool tm_model_folder_prepare(TmModelFolder *folder, const GPtrArray *items, GTree *metadata, bool again,
-                             TmProgress *progress, uint64_t *stamp, GError **error);
-
-/* Claims the files there that a publish could replace. */
-bool tm_model_folder_claim(TmModelFolder *folder, GError **error);
+/* `files` is from tm_layout_files. `again`: we have published it before. */
+bool tm_model_folder_prepare(TmModelFolder *folder, const GArray *files, bool again, TmProgress *progress,
+                             uint64_t *stamp, GError **error);
 
 /* As tm_output_install. */
 bool tm_model_folder_install(TmModelFolder *folder, bool *installed, GError **error);
-
-/* Sums the stamps of a folder's shards and indexes, but for the names in `except` (or NULL). Work folders
- * of version 1 overlooked *.sft. */
-bool tm_model_folder_stamp(const char *path, GHashTable *except, bool as_v1, uint64_t *stamp, GError **error);

@@ -1,8 +1,8 @@
 #include "output/output.h"
 
-#include "format/safetensors/header.h"
 #include "output/model_folder.h"
 #include "output/replace.h"
+#include "output/survey.h"
 #include "output/swap.h"
 #include "source/open.h"
 
@@ -13,6 +13,9 @@
 
 struct TmOutput {
     TmTarget target;
+    bool is_folder;
+    uint64_t max_shard_size;
+    TmLayout *layout;
     TmModelFolder *folder; /* NULL for a single file */
     bool force;
     bool published;
@@ -39,12 +42,12 @@ static bool check_kind(const char *path, bool folder, GError **error)
 TmOutput *tm_output_open(const char *path, uint64_t max_shard_size, bool force, GError **error)
 {
     g_autoptr(TmOutput) output = g_new0(TmOutput, 1);
-    if (max_shard_size || g_str_has_suffix(path, "/"))
-        output->folder = tm_model_folder_new(&output->target, max_shard_size);
+    output->is_folder = max_shard_size || g_str_has_suffix(path, "/");
+    output->max_shard_size = max_shard_size;
     output->target.path = tm_absolute(path, error);
     output->target.claims = tm_claims_new(output->target.path);
     output->force = force;
-    if (!output->target.path || !check_kind(output->target.path, output->folder != NULL, error) ||
+    if (!output->target.path || !check_kind(output->target.path, output->is_folder, error) ||
         !tm_workdir_open(&output->target.work, output->target.path, error) ||
         !tm_output_settle(output, error))
         return NULL;
@@ -66,6 +69,7 @@ void tm_output_free(TmOutput *output)
 {
     tm_workdir_close(&output->target.work);
     g_clear_pointer(&output->folder, tm_model_folder_free);
+    g_clear_pointer(&output->layout, tm_layout_free);
     g_clear_pointer(&output->target.claims, tm_claims_free);
     g_free(output->target.path);
     g_free(output);
@@ -83,7 +87,7 @@ const TmWorkdir *tm_output_workdir(const TmOutput *output)
 
 bool tm_output_is_folder(const TmOutput *output)
 {
-    return output->folder != NULL;
+    return output->is_folder;
 }
 
 bool tm_output_exists(const TmOutput *output)
@@ -97,35 +101,49 @@ bool tm_output_exists(const TmOutput *output)
 
 bool tm_output_stamp(const TmOutput *output, uint64_t *stamp, GError **error)
 {
-    return output->folder ? tm_model_folder_stamp(output->target.path, NULL, false, stamp, error)
-                          : tm_stamp_path(output->target.path, stamp, error);
+    return output->is_folder ? tm_folder_stamp(output->target.path, NULL, false, stamp, error)
+                             : tm_stamp_path(output->target.path, stamp, error);
 }
 
 bool tm_output_stamp_v1(const TmOutput *output, uint64_t *stamp, GError **error)
 {
-    return output->folder ? tm_model_folder_stamp(output->target.path, NULL, true, stamp, error)
-                          : tm_output_stamp(output, stamp, error);
+    return output->is_folder ? tm_folder_stamp(output->target.path, NULL, true, stamp, error)
+                             : tm_output_stamp(output, stamp, error);
+}
+
+/* Counts the shards that lie where the output would put them, and those that are in its way at all. */
+static void count_shared(const TmOutput *output, const TmCheckpoint *source, guint *placed, guint *shared)
+{
+    const char *path = output->target.path;
+    for (guint i = 0; i < source->shards->len; i++) {
+        const TmShard *shard = tm_checkpoint_shard(source, i);
+        g_autofree char *place = output->is_folder ? g_path_get_dirname(tm_file_path(shard->file))
+                                                   : g_strdup(tm_file_path(shard->file));
+        g_autofree char *ours =
+            g_build_filename(path, output->is_folder ? shard->component->folder : "", NULL);
+        bool there = tm_same_file(place, ours);
+        *placed += there;
+        *shared += there || tm_same_file(place, path);
+    }
 }
 
 bool tm_output_is_source(const TmOutput *output, const TmCheckpoint *source, bool *same, GError **error)
 {
+    guint placed = 0;
     guint shared = 0;
+    count_shared(output, source, &placed, &shared);
     bool held_open = true;
-    for (guint i = 0; i < source->shards->len; i++) {
-        const TmFile *file = tm_checkpoint_file(source, i);
-        g_autofree char *place =
-            output->folder ? g_path_get_dirname(tm_file_path(file)) : g_strdup(tm_file_path(file));
-        shared += tm_same_file(place, output->target.path);
-        held_open &= tm_file_descriptor(file) >= 0;
-    }
-    g_autofree char *lead = source->lead ? g_build_filename(source->model_folder, source->lead, NULL) : NULL;
-    if (output->folder) {
+    for (guint i = 0; i < source->shards->len; i++)
+        held_open &= tm_file_descriptor(tm_checkpoint_file(source, i)) >= 0;
+    const TmComponent *first = tm_checkpoint_component(source, 0);
+    g_autofree char *lead =
+        first->lead ? g_build_filename(source->root, first->folder, first->lead, NULL) : NULL;
+    *same = placed > 0 && placed == source->shards->len && (output->is_folder || placed == 1);
+    if (*same && output->is_folder && !(source->whole && !source->merged)) {
         /* The folder must be nothing more than this source, or publishing would replace too much. */
         g_autoptr(TmCheckpoint) there =
-            shared ? tm_checkpoint_open((const char *[]){output->target.path, NULL}, false, NULL) : NULL;
-        *same = there && shared == source->shards->len && there->shards->len == shared;
-    } else {
-        *same = shared == 1 && source->shards->len == 1;
+            tm_checkpoint_open((const char *[]){output->target.path, NULL}, false, NULL);
+        *same = there && there->shards->len == placed;
     }
     if (!*same && (shared || (lead && tm_same_file(lead, output->target.path))))
         return tm_fail(error, EINVAL,
@@ -141,9 +159,9 @@ bool tm_output_is_source(const TmOutput *output, const TmCheckpoint *source, boo
 bool tm_output_holds_ours(const TmOutput *output, const TmCheckpoint *source, GError **error)
 {
     for (guint i = 0; i < source->shards->len; i++) {
-        g_autofree char *name = g_path_get_basename(tm_file_path(tm_checkpoint_file(source, i)));
+        g_autofree char *name = tm_shard_path(tm_checkpoint_shard(source, i));
         TmOwner owner = TM_OWNER_NOBODY;
-        if (!tm_claims_owner(output->target.claims, output->folder ? name : "", &owner, error))
+        if (!tm_claims_owner(output->target.claims, output->is_folder ? name : "", &owner, error))
             return false;
         if (owner != TM_OWNER_US)
             return tm_fail(error, ESTALE, "the source has changed since");
@@ -153,7 +171,40 @@ bool tm_output_holds_ours(const TmOutput *output, const TmCheckpoint *source, GE
 
 bool tm_output_follow(TmOutput *output, const TmCheckpoint *source, bool in_place, GError **error)
 {
-    return !output->folder || tm_model_folder_follow(output->folder, source, in_place, error);
+    g_clear_pointer(&output->folder, tm_model_folder_free);
+    g_clear_pointer(&output->layout, tm_layout_free);
+    TmLayoutKind kind = in_place && output->target.updating ? TM_LAYOUT_IN_PLACE : TM_LAYOUT_FOLDER;
+    output->layout = tm_layout_new(output->is_folder ? kind : TM_LAYOUT_FILE, source, output->target.path,
+                                   output->max_shard_size, error);
+    if (output->layout && output->is_folder)
+        output->folder = tm_model_folder_new(&output->target, output->layout, in_place);
+    return output->layout != NULL;
+}
+
+const TmModel *tm_output_model(const TmOutput *output)
+{
+    return tm_layout_model(output->layout);
+}
+
+GPtrArray *tm_output_advice(const TmOutput *output, const TmCheckpoint *source, bool in_place)
+{
+    GPtrArray *advice = g_ptr_array_new_with_free_func(g_free);
+    const char *path = output->target.path;
+    if (g_regex_match_simple("/(models|datasets)--[^/]+/(snapshots|blobs)/", path, G_REGEX_RAW, 0))
+        g_ptr_array_add(advice, g_strdup_printf("warning: %s is in a Hugging Face cache, so other programs "
+                                                "will take the result for the published model",
+                                                path));
+    g_autofree char *config =
+        source->whole
+            ? g_build_filename(source->root, tm_checkpoint_component(source, 0)->folder, "config.json", NULL)
+            : NULL;
+    if (!output->is_folder && !in_place && config && g_file_test(config, G_FILE_TEST_IS_REGULAR))
+        g_ptr_array_add(
+            advice,
+            g_strdup_printf(
+                "note: the output is one file of tensors; %s/ would be a model folder, and keep the config",
+                path));
+    return advice;
 }
 
 static bool check_file(const TmOutput *output, GError **error)
@@ -161,21 +212,18 @@ static bool check_file(const TmOutput *output, GError **error)
     return output->force || tm_claims_check(output->target.claims, "", error);
 }
 
-bool tm_output_prepare(TmOutput *output, GArray *items, GTree *metadata, TmProgress *progress,
+bool tm_output_prepare(TmOutput *output, const TmContents *contents, GPtrArray *notes, TmProgress *progress,
                        uint64_t *stamp, GError **error)
 {
-    if (items->len > TM_MAX_TENSORS)
-        return tm_fail(error, EFBIG, TM_TOO_MANY_TENSORS);
-    g_autoptr(GPtrArray) all = g_ptr_array_sized_new(items->len);
-    for (guint i = 0; i < items->len; i++) {
-        g_ptr_array_add(all, &g_array_index(items, TmItem, i));
-        progress->total += tm_item_size(all->pdata[i]);
-    }
+    g_autoptr(GArray) files = tm_layout_files(output->layout, contents, notes, error);
+    if (!files)
+        return false;
+    for (guint i = 0; i < contents->items->len; i++)
+        progress->total += tm_item_size(&g_array_index(contents->items, TmItem, i));
     if (output->folder)
-        return tm_model_folder_prepare(output->folder, all, metadata, output->published, progress, stamp,
-                                       error);
+        return tm_model_folder_prepare(output->folder, files, output->published, progress, stamp, error);
     g_autofree char *path = tm_workdir_path(&output->target.work, PREPARED);
-    g_autoptr(TmImage) image = tm_image_of_archive(all, metadata, error);
+    g_autoptr(TmImage) image = tm_new_file_image(&g_array_index(files, TmNewFile, 0), error);
     return image && check_file(output, error) &&
            tm_write_replacement(path, output->target.path, image, progress, error) &&
            tm_claims_expect(output->target.claims, "", path, error) && tm_stamp_path(path, stamp, error);
@@ -203,10 +251,10 @@ TmClaims *tm_output_claims(const TmOutput *output)
     return output->target.claims;
 }
 
-bool tm_output_claim(TmOutput *output, GError **error)
+bool tm_output_claim(TmOutput *output, bool all, GError **error)
 {
     if (output->folder)
-        return tm_model_folder_claim(output->folder, error);
+        return tm_model_folder_claim(output->folder, all, error);
     /* --force needs no claim, and may be meant for a file that cannot be read. */
     return tm_claims_take(output->target.claims, "", output->force ? NULL : error) || output->force;
 }

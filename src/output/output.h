@@ -6,7 +6,7 @@
 
 #include "io/workdir.h"
 #include "output/claims.h"
-#include "output/item.h"
+#include "output/layout.h"
 #include "source/checkpoint.h"
 
 typedef struct TmOutput TmOutput;
@@ -43,12 +43,18 @@ bool tm_output_is_source(const TmOutput *output, const TmCheckpoint *source, boo
 /* For an output that is this source: fails unless each shard is as we claimed it. */
 bool tm_output_holds_ours(const TmOutput *output, const TmCheckpoint *source, GError **error);
 
-/* Lets a folder take its layout, config and tokenizer from `source`, which must outlive it. */
+/* Takes its layout and companions from `source`, which must outlive it. Fails if that has several
+ * components and the output is a file. */
 bool tm_output_follow(TmOutput *output, const TmCheckpoint *source, bool in_place, GError **error);
 
-/* `items` is an array of TmItem in the order of their names. Gives the stamp that the output will
- * have, which differs from its present one. */
-bool tm_output_prepare(TmOutput *output, GArray *items, GTree *metadata, TmProgress *progress,
+/* NULL for a file. */
+const TmModel *tm_output_model(const TmOutput *output);
+
+/* What the user should hear before anything is written, as an array of texts. */
+GPtrArray *tm_output_advice(const TmOutput *output, const TmCheckpoint *source, bool in_place);
+
+/* Gives the stamp that the output will have. Adds to `notes` what the user should hear of its layout. */
+bool tm_output_prepare(TmOutput *output, const TmContents *contents, GPtrArray *notes, TmProgress *progress,
                        uint64_t *stamp, GError **error);
 
 /* Sets *installed once there is no way back, which can be so even when it fails. */
@@ -56,8 +62,8 @@ bool tm_output_install(TmOutput *output, bool *installed, GError **error);
 
 TmClaims *tm_output_claims(const TmOutput *output);
 
-/* After tm_output_follow: claims what is there now and would be replaced. */
-bool tm_output_claim(TmOutput *output, GError **error);
+/* After tm_output_follow: claims the source there or, with `all`, whatever would be replaced. */
+bool tm_output_claim(TmOutput *output, bool all, GError **error);
 
 /* Notes that an earlier mount has published it. */
 void tm_output_resume(TmOutput *output);

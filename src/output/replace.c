@@ -10,7 +10,7 @@ bool tm_stamp_path(const char *path, uint64_t *stamp, GError **error)
     struct stat st;
     *stamp = 0;
     if (stat(path, &st) != 0)
-        return errno == ENOENT || tm_fail_errno(error, "%s", path);
+        return errno == ENOENT || errno == ELOOP || tm_fail_errno(error, "%s", path);
     *stamp = tm_stamp(&st);
     return true;
 }

@@ -1,5 +1,6 @@
 #include "output/swap.h"
 
+#include "format/text.h"
 #include "output/swap_v1.h"
 #include "source/discover.h"
 
@@ -15,8 +16,8 @@ typedef struct {
     const TmTarget *target;
     char *next;
     TmClaims *claims;
-    GPtrArray *fresh; /* the names that are still to come, in natural order */
-    GPtrArray *gone;  /* the names to delete before that */
+    GPtrArray *fresh; /* the paths that are still to come */
+    GPtrArray *gone;  /* the paths to delete before that */
 } Swap;
 
 static bool delete_ours(const Swap *swap, bool indexes, GError **error)
@@ -32,42 +33,53 @@ static bool delete_ours(const Swap *swap, bool indexes, GError **error)
             return tm_fail_errno(error, "cannot remove %s", path);
         any |= tm_is_index_name(name) == indexes;
     }
-    return !any || tm_sync_folder(swap->target->path, error);
+    return !any || tm_sync_parents(swap->target->path, swap->gone, error);
 }
 
 static bool move_in(const Swap *swap, bool indexes, GError **error)
 {
+    const char *root = swap->target->path;
+    g_autoptr(GPtrArray) moved = g_ptr_array_new();
     for (guint i = 0; i < swap->fresh->len; i++) {
-        const char *name = swap->fresh->pdata[i];
+        char *name = swap->fresh->pdata[i];
+        if (tm_is_index_name(name) != indexes)
+            continue;
         g_autofree char *from = g_build_filename(swap->next, name, NULL);
-        g_autofree char *to = g_build_filename(swap->target->path, name, NULL);
-        if (tm_is_index_name(name) == indexes &&
-            !(tm_claims_check(swap->claims, name, error) && tm_rename(from, to, error)))
+        g_autofree char *to = g_build_filename(root, name, NULL);
+        if (!tm_claims_check(swap->claims, name, error) || !tm_make_parents(root, name, error) ||
+            !tm_rename(from, to, error))
             return false;
+        g_ptr_array_add(moved, name);
     }
-    return tm_sync_folder(swap->target->path, error);
+    return tm_sync_parents(root, moved, error);
 }
 
 /* One file that replaces another needs no gap between them. */
-static void read_steps(Swap *swap, const char *steps, size_t size)
+static bool read_steps(Swap *swap, const char *steps, size_t size, GError **error)
 {
-    g_autoptr(GHashTable) to_come = g_hash_table_new(g_str_hash, g_str_equal);
-    for (guint i = 0; i < swap->fresh->len; i++)
-        g_hash_table_add(to_come, swap->fresh->pdata[i]);
-    guint changes = 0;
+    guint shards = 0;
     bool deletes = false;
     for (const char *step = steps; step < steps + size; step += strlen(step) + 1) {
         if (*step == CLAIM)
             tm_claims_restore(swap->claims, step + 1);
-        if ((*step != PUT && *step != DELETE) || strchr(step, '/') || !tm_is_checkpoint_name(step + 1))
+        if ((*step != PUT && *step != DELETE) || !tm_path_stays_inside(step + 1))
             continue;
-        changes++;
+        char *name = (char *)step + 1;
+        g_autofree char *from = g_build_filename(swap->next, name, NULL);
+        struct stat st;
+        bool to_come = *step == PUT && lstat(from, &st) == 0;
+        if (*step == PUT && !to_come && errno != ENOENT)
+            return tm_fail_errno(error, "%s", from);
+        if (to_come)
+            g_ptr_array_add(swap->fresh, name);
+        shards += tm_is_checkpoint_name(name);
         deletes |= *step == DELETE;
-        if (*step == DELETE || g_hash_table_contains(to_come, step + 1))
-            g_ptr_array_add(swap->gone, (char *)step + 1);
+        if (tm_is_checkpoint_name(name) && (to_come || *step == DELETE))
+            g_ptr_array_add(swap->gone, name);
     }
-    if (changes == 1 && !deletes)
+    if (shards == 1 && !deletes)
         g_ptr_array_set_size(swap->gone, 0);
+    return true;
 }
 
 /* Every step can be repeated. */
@@ -75,16 +87,14 @@ static bool follow_steps(const TmTarget *target, const char *path, GError **erro
 {
     g_autofree char *next = tm_workdir_path(&target->work, TM_SWAP_NEXT);
     g_autoptr(GBytes) steps = tm_read_whole(path, G_MAXINT, "too large", error);
-    g_autoptr(GPtrArray) fresh = steps ? tm_list_folder(next, error) : NULL;
-    if (!fresh)
+    if (!steps)
         return false;
-    if (mkdir(target->path, 0777) != 0 && errno != EEXIST)
-        return tm_fail_errno(error, "cannot make %s", target->path);
+    g_autoptr(GPtrArray) fresh = g_ptr_array_new();
     g_autoptr(TmClaims) claims = tm_claims_new(target->path);
     g_autoptr(GPtrArray) gone = g_ptr_array_new();
     Swap swap = {target, next, claims, fresh, gone};
-    read_steps(&swap, g_bytes_get_data(steps, NULL), g_bytes_get_size(steps));
-    return tm_sync_folder(target->work.path, error) && delete_ours(&swap, true, error) &&
+    return read_steps(&swap, g_bytes_get_data(steps, NULL), g_bytes_get_size(steps), error) &&
+           tm_sync_folder(target->work.path, error) && delete_ours(&swap, true, error) &&
            delete_ours(&swap, false, error) && move_in(&swap, false, error) && move_in(&swap, true, error) &&
            tm_remove_all(path, error) && tm_sync_folder(target->work.path, error);
 }
@@ -106,12 +116,32 @@ static void add_step(GString *steps, char kind, const char *text)
     g_string_append_len(g_string_append_c(steps, kind), text, (gssize)strlen(text) + 1);
 }
 
+/* Through a link we would change another folder, and no rename leads into another filesystem. */
+static bool check_way(const TmTarget *target, const char *name, GError **error)
+{
+    struct stat work;
+    if (strchr(name, '/') && stat(target->work.path, &work) != 0)
+        return tm_fail_errno(error, "%s", target->work.path);
+    for (const char *slash = name; (slash = strchr(slash, '/')); slash++) {
+        g_autofree char *folder = g_strdup_printf("%s/%.*s", target->path, (int)(slash - name), name);
+        struct stat st;
+        if (lstat(folder, &st) != 0)
+            return errno == ENOENT || tm_fail_errno(error, "%s", folder);
+        if (!S_ISDIR(st.st_mode) || st.st_dev != work.st_dev)
+            return tm_fail(error, EXDEV,
+                           "%s is a link, a mount point or a file, and we write only into plain folders",
+                           folder);
+    }
+    return true;
+}
+
 static bool begin_update(const TmTarget *target, const GPtrArray *fresh, const GPtrArray *stale,
                          GError **error)
 {
     g_autoptr(GString) steps = g_string_new(NULL);
     for (guint i = 0; i < fresh->len; i++) {
-        if (!tm_claims_check(target->claims, fresh->pdata[i], error))
+        if (!check_way(target, fresh->pdata[i], error) ||
+            !tm_claims_check(target->claims, fresh->pdata[i], error))
             return false;
         add_step(steps, PUT, fresh->pdata[i]);
     }

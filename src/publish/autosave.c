@@ -30,7 +30,7 @@ static int64_t quiet_needed(TmVfs *vfs)
     for (const TmNode *node = tm_node_get(vfs->tree, TM_ROOT); node; node = tm_node_next(vfs->tree, node)) {
         TmContent content = tm_node_content(node);
         const TmTensor *tensor = tm_origin_tensor(vfs->origins, content.origin);
-        if (tm_role_of(node) == TM_ROLE_TENSOR && (content.blob || tensor))
+        if (tm_role_of(vfs, node) == TM_ROLE_TENSOR && (content.blob || tensor))
             bytes += (double)(content.blob ? content.blob->size : tensor->size);
     }
     return (int64_t)MIN((1 + SECONDS_PER_GIB * bytes / (1 << 30)) * G_USEC_PER_SEC, (double)(INT64_MAX / 2));

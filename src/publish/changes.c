@@ -5,8 +5,8 @@
 
 enum { EXAMPLES = 3 };
 
-static const char *const kind_names[TM_CHANGE_KINDS] = {"added", "replaced", "renamed", "removed",
-                                                        "changed in type"};
+static const char *const kind_names[TM_CHANGE_KINDS] = {
+    "added", "replaced", "renamed", "removed", "changed in type", "written beside the weights"};
 
 /* Counts a change, and returns where to describe it if it is among the first. */
 static GString *count(TmChanges *changes, TmChangeKind kind)
@@ -25,11 +25,11 @@ static void count_name(TmChanges *changes, TmChangeKind kind, const char *name)
         g_string_append_printf(example, "%.200s", name);
 }
 
-static GHashTable *index_by_id(const TmPlan *plan)
+static GHashTable *index_by_id(const TmContents *contents)
 {
     GHashTable *table = g_hash_table_new(g_int64_hash, g_int64_equal);
-    for (guint i = 0; i < plan->items->len; i++) {
-        TmItem *item = &g_array_index(plan->items, TmItem, i);
+    for (guint i = 0; i < contents->items->len; i++) {
+        TmItem *item = &g_array_index(contents->items, TmItem, i);
         g_hash_table_insert(table, &item->id, item);
     }
     return table;
@@ -46,17 +46,31 @@ static void compare_types(TmChanges *changes, const TmItem *before, const TmItem
         g_ptr_array_add(changes->notes, note);
 }
 
-void tm_changes_find(const TmPlan *old, const TmPlan *new, bool typed, TmChanges *changes)
+static void compare_files(TmChanges *changes, const TmContents *old, const TmContents *new)
+{
+    for (guint i = 0; i < new->metadata->len; i++)
+        changes->metadata |= !tm_metadata_equal(old->metadata->pdata[i], new->metadata->pdata[i]);
+    for (guint i = 0; i < new->files->len; i++) {
+        const TmWrittenFile *file = &g_array_index(new->files, TmWrittenFile, i);
+        const TmWrittenFile *before = tm_contents_file(old, file->path);
+        if (!before || before->id != file->id)
+            count_name(changes, TM_FILE_WRITTEN, file->path);
+    }
+    for (guint i = 0; i < old->files->len; i++)
+        changes->files_withdrawn |= !tm_contents_file(new, g_array_index(old->files, TmWrittenFile, i).path);
+}
+
+void tm_changes_find(const TmContents *old, const TmContents *new, bool typed, TmChanges *changes)
 {
     *changes = (TmChanges){.notes = g_ptr_array_new_with_free_func(g_free)};
-    changes->metadata = !tm_metadata_equal(old->metadata, new->metadata);
+    compare_files(changes, old, new);
     g_autoptr(GHashTable) old_ids = index_by_id(old);
     g_autoptr(GHashTable) new_ids = index_by_id(new);
     g_autofree bool *lives_on = g_new0(bool, old->items->len + 1);
 
     for (guint i = 0; i < new->items->len; i++) {
         const TmItem *item = &g_array_index(new->items, TmItem, i);
-        const TmItem *namesake = tm_plan_find(old, item->name);
+        const TmItem *namesake = tm_contents_find(old, item->name);
         const TmItem *before =
             namesake && namesake->id == item->id ? namesake : g_hash_table_lookup(old_ids, &item->id);
         if (before && before != namesake) {
@@ -88,8 +102,8 @@ void tm_changes_clear(TmChanges *changes)
 bool tm_changes_beyond_adding(const TmChanges *changes)
 {
     const unsigned *counts = changes->counts;
-    return changes->metadata || counts[TM_REPLACED] || counts[TM_RENAMED] || counts[TM_REMOVED] ||
-           counts[TM_RETYPED];
+    return changes->metadata || changes->files_withdrawn || counts[TM_FILE_WRITTEN] || counts[TM_REPLACED] ||
+           counts[TM_RENAMED] || counts[TM_REMOVED] || counts[TM_RETYPED];
 }
 
 bool tm_changes_any(const TmChanges *changes)
@@ -101,7 +115,7 @@ void tm_changes_report(const TmChanges *changes, const char *output, bool writte
                        TmReport *report)
 {
     *report = (TmReport){g_string_new(NULL), g_string_new(NULL)};
-    guint tensors = plan->items->len;
+    guint tensors = plan->contents.items->len;
     tm_append_line(report->summary, "%s %s: %u tensor%s", written ? "published" : "nothing changed in",
                    output, tensors, tm_plural(tensors));
     for (int kind = 0; kind < TM_CHANGE_KINDS; kind++)

@@ -4,17 +4,26 @@
 #include "publish/plan.h"
 #include "publish/report.h"
 
-typedef enum { TM_ADDED, TM_REPLACED, TM_RENAMED, TM_REMOVED, TM_RETYPED, TM_CHANGE_KINDS } TmChangeKind;
+typedef enum {
+    TM_ADDED,
+    TM_REPLACED,
+    TM_RENAMED,
+    TM_REMOVED,
+    TM_RETYPED,
+    TM_FILE_WRITTEN,
+    TM_CHANGE_KINDS
+} TmChangeKind;
 
 typedef struct {
     unsigned counts[TM_CHANGE_KINDS];
     GString *examples[TM_CHANGE_KINDS]; /* the first few of each kind */
     bool metadata;
-    GPtrArray *notes; /* from tm_item_note */
+    bool files_withdrawn; /* a companion that the user wrote is gone from the mount */
+    GPtrArray *notes;     /* from tm_item_note */
 } TmChanges;
 
 /* Compares types only if `typed`, which says that those of `new` have been chosen. */
-void tm_changes_find(const TmPlan *old, const TmPlan *new, bool typed, TmChanges *changes);
+void tm_changes_find(const TmContents *old, const TmContents *new, bool typed, TmChanges *changes);
 
 void tm_changes_clear(TmChanges *changes);
 

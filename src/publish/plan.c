@@ -5,7 +5,6 @@
 #include "vfs/content.h"
 #include "vfs/whole.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 enum { NODES_AT_A_TIME = 2048 };
@@ -17,11 +16,11 @@ static void left_out_clear(gpointer data)
     g_free(entry->reason);
 }
 
-static TmPlan *plan_new(GTree *metadata)
+static TmPlan *plan_new(const TmVfs *vfs)
 {
     TmPlan *plan = g_atomic_rc_box_new0(TmPlan);
-    plan->items = g_array_sized_new(FALSE, FALSE, sizeof(TmItem), 1);
-    plan->metadata = metadata;
+    plan->contents = tm_contents_new(vfs->source->components->len);
+    plan->notes = g_ptr_array_new_with_free_func(g_free);
     plan->left_out = g_array_new(FALSE, FALSE, sizeof(TmLeftOut));
     g_array_set_clear_func(plan->left_out, left_out_clear);
     plan->blobs = g_ptr_array_new();
@@ -33,8 +32,8 @@ static TmPlan *plan_new(GTree *metadata)
 static void plan_clear(gpointer data)
 {
     TmPlan *plan = data;
-    g_array_unref(plan->items);
-    g_tree_unref(plan->metadata);
+    tm_contents_clear(&plan->contents);
+    g_ptr_array_unref(plan->notes);
     g_array_unref(plan->left_out);
     g_ptr_array_unref(plan->blobs);
     g_ptr_array_unref(plan->open_ended);
@@ -53,19 +52,15 @@ void tm_plan_unref(TmPlan *plan)
 
 TmPlan *tm_plan_of_source(const TmVfs *vfs)
 {
-    TmPlan *plan = plan_new(g_tree_ref(tm_checkpoint_metadata(vfs->source)));
+    TmPlan *plan = plan_new(vfs);
+    for (guint i = 0; i < vfs->source->components->len; i++)
+        tm_contents_set_metadata(&plan->contents, i, tm_checkpoint_component(vfs->source, i)->metadata);
     for (guint i = 0; i < vfs->source->tensors->len; i++) {
         TmItem item = tm_item_from_source(tm_checkpoint_tensor(vfs->source, i), i);
-        g_array_append_val(plan->items, item);
+        g_array_append_val(plan->contents.items, item);
     }
-    g_array_sort(plan->items, tm_item_by_name);
+    g_array_sort(plan->contents.items, tm_item_by_name);
     return plan;
-}
-
-const TmItem *tm_plan_find(const TmPlan *plan, const char *name)
-{
-    return bsearch(&(TmItem){.name = name}, plan->items->data, plan->items->len, sizeof(TmItem),
-                   tm_item_by_name);
 }
 
 typedef struct {
@@ -127,8 +122,11 @@ static bool choose_content(const Planner *planner, const TmNode *node, TmRole ro
         return false;
     const char *refusal = node->detail ? node->detail->refusal : NULL;
     if (refusal || problem) {
-        const char *kept = role == TM_ROLE_TENSOR ? "; the archive keeps the earlier tensor"
-                                                  : "; the archive keeps the earlier metadata";
+        static const char *const keeps[] = {[TM_ROLE_TENSOR] = "; the archive keeps the earlier tensor",
+                                            [TM_ROLE_METADATA] = "; the archive keeps the earlier metadata",
+                                            [TM_ROLE_COMPANION] = "; the model keeps the earlier file",
+                                            [TM_ROLE_CONFIG] = "; the model keeps the earlier file"};
+        const char *kept = keeps[role];
         leave_out(
             planner, node,
             g_strconcat(refusal ? refusal : problem->message, verdict == TM_VERDICT_GOOD ? kept : NULL, NULL),
@@ -171,11 +169,11 @@ static void settle_rivals(const Planner *planner, guint index, const TmNode *nod
                           TmItem item)
 {
     g_autoptr(GString) ours = g_string_new(NULL);
-    tm_names_append_path(tm_tree_names(planner->vfs->tree), item.name, ours);
+    tm_checkpoint_path(planner->vfs->source, item.name, tm_tree_names(planner->vfs->tree), ours);
     if (strcmp(ours->str, path) == 0) {
         const TmNode *loser = planner->nodes->pdata[index];
         planner->nodes->pdata[index] = (gpointer)node;
-        g_array_index(planner->plan->items, TmItem, index) = item;
+        g_array_index(planner->plan->contents.items, TmItem, index) = item;
         node = loser;
     }
     g_autofree char *winner = tm_node_path(planner->nodes->pdata[index], NULL);
@@ -186,7 +184,8 @@ static void add_tensor(const Planner *planner, const TmNode *node, TmContent con
 {
     g_autoptr(GError) why = NULL;
     g_autofree char *path = tm_node_path(node, NULL);
-    g_autofree char *name = tm_names_from_path(tm_tree_names(planner->vfs->tree), path, &why);
+    g_autofree char *name =
+        tm_checkpoint_name_at(planner->vfs->source, path, tm_tree_names(planner->vfs->tree), &why);
     if (!name) {
         leave_out(planner, node, g_strdup(why->message), false);
         return;
@@ -197,20 +196,29 @@ static void add_tensor(const Planner *planner, const TmNode *node, TmContent con
         settle_rivals(planner, place - 1, node, path, item);
         return;
     }
-    g_array_append_val(planner->plan->items, item);
+    g_array_append_val(planner->plan->contents.items, item);
     g_ptr_array_add(planner->nodes, (gpointer)node);
     g_hash_table_insert(planner->places, (char *)item.name, GUINT_TO_POINTER(planner->nodes->len));
 }
 
-static void set_metadata(const Planner *planner, TmContent content)
+static void add_file(const Planner *planner, const TmNode *node, TmRole role, TmContent content)
 {
-    TmPlan *plan = planner->plan;
-    g_tree_unref(plan->metadata);
-    plan->metadata =
-        g_tree_ref(content.blob ? content.blob->metadata : tm_checkpoint_metadata(planner->vfs->source));
-    plan->source_metadata = !content.blob;
-    if (content.blob)
-        g_ptr_array_add(plan->blobs, content.blob);
+    const TmCheckpoint *source = planner->vfs->source;
+    TmContents *contents = &planner->plan->contents;
+    const TmBlob *blob = content.blob;
+    g_autofree char *path = tm_node_path(node, NULL);
+    if (role == TM_ROLE_METADATA)
+        tm_contents_set_metadata(contents, (size_t)tm_checkpoint_place(source, path),
+                                 blob ? blob->metadata
+                                      : tm_checkpoint_component(source, content.origin.index)->metadata);
+    else if (blob)
+        g_array_append_vals(contents->files,
+                            &(TmWrittenFile){g_steal_pointer(&path),
+                                             {blob->file, 0, blob->size},
+                                             tm_item_other_id(blob->number)},
+                            1);
+    if (blob)
+        g_ptr_array_add(planner->plan->blobs, content.blob);
 }
 
 static int by_path(gconstpointer a, gconstpointer b)
@@ -233,7 +241,7 @@ static bool walk(const Planner *planner, GError **error)
     for (const TmNode *node = tm_node_get(vfs->tree, TM_ROOT); node; node = tm_node_next(vfs->tree, node)) {
         if (++count % NODES_AT_A_TIME == 0)
             let_readers_in(vfs);
-        TmRole role = tm_role_of(node);
+        TmRole role = tm_role_of(vfs, node);
         TmContent content = {0};
         if (!node->folder && !choose_content(planner, node, role, &content, error))
             return false;
@@ -242,21 +250,21 @@ static bool walk(const Planner *planner, GError **error)
         if (role == TM_ROLE_TENSOR)
             add_tensor(planner, node, content);
         else
-            set_metadata(planner, content);
+            add_file(planner, node, role, content);
     }
     return true;
 }
 
 TmPlan *tm_plan_of_tree(TmVfs *vfs, bool take_open, GError **error)
 {
-    g_autoptr(TmPlan) plan = plan_new(tm_metadata_new());
+    g_autoptr(TmPlan) plan = plan_new(vfs);
     g_autoptr(GPtrArray) nodes = g_ptr_array_new();
     g_autoptr(GHashTable) places = g_hash_table_new(g_str_hash, g_str_equal);
     plan->changes = tm_gate_changes(vfs->gate);
     tm_gate_bar(vfs->gate);
     bool ok = walk(&(Planner){vfs, plan, take_open, nodes, places}, error);
     tm_unlock(vfs);
-    g_array_sort(plan->items, tm_item_by_name);
+    g_array_sort(plan->contents.items, tm_item_by_name);
     g_array_sort(plan->left_out, by_path);
     tm_lock(vfs);
     tm_gate_open(vfs->gate);

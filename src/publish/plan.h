@@ -1,6 +1,7 @@
 /* A plan: what an archive made now would hold, and what it would leave out. */
 #pragma once
 
+#include "output/contents.h"
 #include "vfs/core.h"
 
 typedef struct {
@@ -11,11 +12,10 @@ typedef struct {
 } TmLeftOut;
 
 typedef struct {
-    GArray *items; /* of TmItem, by name. Once the blobs are released, `from` is not to be used */
-    GTree *metadata;
-    bool source_metadata;  /* it comes from the source's own file */
-    GArray *left_out;      /* of TmLeftOut, in natural order */
-    GPtrArray *blobs;      /* that the items and the metadata come from */
+    TmContents contents; /* once the blobs are released, its files and its items' `from` are not to be used */
+    GPtrArray *notes;    /* of its layout, once it has been written */
+    GArray *left_out;    /* of TmLeftOut, in natural order */
+    GPtrArray *blobs;    /* that the items and the metadata come from */
     GPtrArray *open_ended; /* paths of the files that it took though they are still being written */
     GStringChunk *names;
     uint64_t changes; /* how many the mount had seen */
@@ -32,8 +32,6 @@ TmPlan *tm_plan_of_tree(TmVfs *vfs, bool take_open, GError **error);
 /* Holds the blobs as they are, so that the plan can be written unlocked; and lets them go. */
 bool tm_plan_seal(TmVfs *vfs, TmPlan *plan, GError **error);
 void tm_plan_release(TmPlan *plan);
-
-const TmItem *tm_plan_find(const TmPlan *plan, const char *name);
 
 /* These need no lock. */
 TmPlan *tm_plan_ref(TmPlan *plan);

@@ -85,7 +85,7 @@ static bool may_autosave(TmPublisher *publisher, const TmPlan *plan)
 {
     g_auto(TmChanges) changes = {0};
     tm_unlock(publisher->vfs);
-    tm_changes_find(publisher->published, plan, false, &changes);
+    tm_changes_find(&publisher->published->contents, &plan->contents, false, &changes);
     tm_lock(publisher->vfs);
     return tm_changes_any(&changes) &&
            (!publisher->base.existed || (publisher->in_sync && !tm_changes_beyond_adding(&changes)));
@@ -119,7 +119,7 @@ static bool needs_writing(const TmPublisher *publisher, const TmPlan *plan, bool
         return false;
     bool meddled = stamp != publisher->base.output_stamp;
     g_auto(TmChanges) changes = {0};
-    tm_changes_find(publisher->published, plan, true, &changes);
+    tm_changes_find(&publisher->published->contents, &plan->contents, true, &changes);
     /* If what we published has been deleted or altered, the staged files are its only copy. */
     *needed = !publisher->in_sync || tm_changes_any(&changes) || (meddled && publisher->has_published);
     return true;
@@ -160,7 +160,7 @@ static bool write_plan(TmPublisher *publisher, TmPlan *plan, bool last, TmProgre
 {
     uint64_t stamp = 0;
     bool prepared =
-        tm_output_prepare(publisher->output, plan->items, plan->metadata, progress, &stamp, error);
+        tm_output_prepare(publisher->output, &plan->contents, plan->notes, progress, &stamp, error);
 
     TmVfs *vfs = publisher->vfs;
     TM_LOCKED(vfs);
@@ -193,12 +193,12 @@ static bool write_plan(TmPublisher *publisher, TmPlan *plan, bool last, TmProgre
 static bool publish_plan(TmPublisher *publisher, TmPlan *plan, bool last, TmProgress *progress,
                          GError **error)
 {
-    for (guint i = 0; i < plan->items->len; i++) {
-        TmItem *item = &g_array_index(plan->items, TmItem, i);
+    for (guint i = 0; i < plan->contents.items->len; i++) {
+        TmItem *item = &g_array_index(plan->contents.items, TmItem, i);
         if (!tm_item_choose_type(item, &publisher->config->cast, progress, error))
             return false;
         /* Its shard may not be written again, and the user may not have heard yet. */
-        const TmItem *before = tm_plan_find(publisher->published, item->name);
+        const TmItem *before = tm_contents_find(&publisher->published->contents, item->name);
         if (before && before->id == item->id && before->dtype == item->dtype)
             item->overflows = before->overflows;
     }
@@ -210,6 +210,12 @@ static bool publish_plan(TmPublisher *publisher, TmPlan *plan, bool last, TmProg
     /* It frees the space of the half-written archive. If it fails too, the next publish says so. */
     (void)tm_output_settle(publisher->output, NULL);
     return false;
+}
+
+static gpointer copy_text(gconstpointer text, gpointer unused)
+{
+    (void)unused;
+    return g_strdup(text);
 }
 
 static void conclude(TmPublisher *publisher, TmPlan *plan, TmReport *report)
@@ -228,8 +234,10 @@ static void conclude(TmPublisher *publisher, TmPlan *plan, TmReport *report)
         return;
     g_auto(TmChanges) changes = {0};
     tm_unlock(vfs);
-    tm_changes_find(publisher->reported, publisher->published, true, &changes);
+    tm_changes_find(&publisher->reported->contents, &publisher->published->contents, true, &changes);
     tm_lock(vfs);
+    if (publisher->reported != publisher->published)
+        g_ptr_array_extend(changes.notes, publisher->published->notes, copy_text, NULL);
     tm_changes_report(&changes, tm_output_path(publisher->output),
                       publisher->reported != publisher->published, plan, report);
     tm_plan_unref(publisher->reported);

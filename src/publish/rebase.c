@@ -9,12 +9,18 @@
 static TmAliases aliases_in(const TmVfs *vfs, const TmPlan *plan)
 {
     const char **names = g_new0(const char *, vfs->source->tensors->len + 1);
-    for (guint i = 0; i < plan->items->len; i++) {
-        const TmItem *item = &g_array_index(plan->items, TmItem, i);
+    for (guint i = 0; i < plan->contents.items->len; i++) {
+        const TmItem *item = &g_array_index(plan->contents.items, TmItem, i);
         if (tm_checkpoint_shard_of(vfs->source, item->from))
             names[tm_checkpoint_index(vfs->source, item->from)] = item->name;
     }
-    return (TmAliases){names, plan->source_metadata};
+    bool *metadata = g_new(bool, vfs->source->components->len);
+    for (guint i = 0; i < vfs->source->components->len; i++) {
+        const TmComponent *component = tm_checkpoint_component(vfs->source, i);
+        metadata[i] = plan->contents.metadata->pdata[i] == component->metadata &&
+                      g_tree_nnodes(component->disputed) == 0;
+    }
+    return (TmAliases){names, metadata};
 }
 
 /* A file whose origin is not in the new archive, such as a tensor renamed to w.bak, needs a copy. */
@@ -52,7 +58,7 @@ bool tm_rebase(TmVfs *vfs, TmOutput *output, TmBase base, const TmPlan *plan, ui
     ok = ok && tm_draft_sync(vfs->stage, &draft, error) && tm_output_install(output, installed, error) &&
          tm_draft_promote(vfs->stage, error);
     tm_lock(vfs);
-    g_free((void *)(*installed ? vfs->aliases.tensors : aliases.tensors));
+    tm_aliases_clear(*installed ? &vfs->aliases : &aliases);
     if (*installed) {
         tm_draft_adopt(vfs->stage, &draft, synced);
         vfs->aliases = aliases;

@@ -13,7 +13,8 @@ static bool open_sources(TmStart *start, const char *const *sources, GError **er
     const char *output =
         start->resumed && start->base.kind == TM_BASE_SOURCE ? tm_output_path(start->output) : NULL;
     start->source = tm_checkpoint_open_except(sources, start->config->salvage, output, error);
-    return start->source && (!start->output || tm_checkpoint_require_single(start->source, error));
+    return start->source && (!start->output || tm_output_is_folder(start->output) ||
+                             tm_checkpoint_require_single(start->source, error));
 }
 
 static uint64_t hash_command(const TmStart *start)
@@ -66,27 +67,33 @@ static bool choose_base(TmStart *start, uint64_t stamp, bool continued, GError *
 static bool build_tree(TmStart *start, GError **error)
 {
     const TmConfig *config = start->config;
-    const TmVfsConfig shown = {config->style, config->tree, config->cast.keep};
+    const TmVfsConfig shown = {config->style, config->tree, config->cast.keep,
+                               start->output ? tm_output_model(start->output) : NULL};
     start->vfs = tm_vfs_new(&shown, start->source, start->stage, start->log, error);
     return start->vfs != NULL;
 }
 
-/* With `claim` or --force, what is in the output's way now is ours to replace. */
-static bool follow_source(TmStart *start, bool claim, GError **error)
+/* With `take_over` or --force, what is in the output's way now is ours to replace. */
+static bool follow_source(TmStart *start, bool take_over, GError **error)
 {
-    return tm_output_follow(start->output, start->source, start->base.kind == TM_BASE_OUTPUT, error) &&
-           (!(claim || start->config->force) || tm_output_claim(start->output, error));
+    bool in_place = start->base.kind == TM_BASE_OUTPUT;
+    bool all = start->config->force || (take_over && !in_place);
+    if (!tm_output_follow(start->output, start->source, in_place, error) ||
+        ((all || take_over) && !tm_output_claim(start->output, all, error)))
+        return false;
+    g_autoptr(GPtrArray) advice = tm_output_advice(start->output, start->source, in_place);
+    for (guint i = 0; i < advice->len; i++)
+        tm_log(start->log, "%s", (char *)advice->pdata[i]);
+    return build_tree(start, error);
 }
 
 static bool start_afresh(TmStart *start, uint64_t stamp, bool continued, GError **error)
 {
     if (!tm_stage_erase(start->stage, error) || !choose_base(start, stamp, continued, error))
         return false;
-    if (!build_tree(start, error))
-        return false;
-    start->fresh = true;
     if (!follow_source(start, start->base.kind == TM_BASE_OUTPUT, error))
         return false;
+    start->fresh = true;
     g_auto(GStrv) claims = tm_claims_list(tm_output_claims(start->output));
     return tm_stage_begin(start->stage, &start->base, claims, error);
 }
@@ -162,11 +169,9 @@ static bool resume(TmStart *start, const TmSurvey *survey, uint64_t stamp, GErro
     if (start->base.kind == TM_BASE_OUTPUT)
         start->base.stamp = stamp;
     start->published = survey->published;
-    if (!build_tree(start, error))
-        return false;
     /* Version 1 has no claims, but its stamps have shown that the output is as it left it. */
     bool old = survey->version < TM_WORK_VERSION;
-    if (!tm_resume(start->vfs, survey, error) || !follow_source(start, old, error) ||
+    if (!follow_source(start, old, error) || !tm_resume(start->vfs, survey, error) ||
         (old && !upgrade(start, error)))
         return false;
     if (start->published)

@@ -15,13 +15,15 @@ static void add_pending(const TmPlan *published, const TmPlan *plan, cJSON *stat
 {
     g_auto(TmChanges) changes = {0};
     if (plan)
-        tm_changes_find(published, plan, false, &changes);
+        tm_changes_find(&published->contents, &plan->contents, false, &changes);
     cJSON *pending = cJSON_AddObjectToObject(status, "pending");
     cJSON_AddNumberToObject(pending, "added", changes.counts[TM_ADDED]);
     cJSON_AddNumberToObject(pending, "replaced", changes.counts[TM_REPLACED]);
     cJSON_AddNumberToObject(pending, "renamed", changes.counts[TM_RENAMED]);
     cJSON_AddNumberToObject(pending, "removed", changes.counts[TM_REMOVED]);
     cJSON_AddBoolToObject(pending, "metadata", changes.metadata);
+    if (changes.counts[TM_FILE_WRITTEN])
+        cJSON_AddNumberToObject(pending, "companions", changes.counts[TM_FILE_WRITTEN]);
 
     cJSON *left_out = cJSON_AddArrayToObject(status, "left_out");
     for (guint i = 0; plan && i < plan->left_out->len; i++) {
@@ -53,7 +55,7 @@ cJSON *tm_status(const TmStart *start, TmPublisher *publisher)
     cJSON_AddItemToObject(status, "output", text(start->output ? tm_output_path(start->output) : NULL));
     cJSON_AddItemToObject(status, "work_folder",
                           text(start->output ? tm_output_workdir(start->output)->path : NULL));
-    cJSON_AddNumberToObject(status, "tensors", plan ? plan->items->len : vfs->source->tensors->len);
+    cJSON_AddNumberToObject(status, "tensors", plan ? plan->contents.items->len : vfs->source->tensors->len);
     cJSON_AddNumberToObject(status, "open_for_writing", writers);
     cJSON_AddBoolToObject(status, "publishing", publishing);
     cJSON_AddBoolToObject(status, "resumed", start->resumed);

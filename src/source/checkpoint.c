@@ -10,16 +10,39 @@ static void component_free(gpointer data)
 {
     TmComponent *component = data;
     g_free(component->prefix);
+    g_free(component->folder);
+    g_free(component->lead);
     g_tree_unref(component->metadata);
+    g_tree_unref(component->disputed);
+    tm_index_fields_clear(&component->index);
     g_free(component);
 }
 
 TmComponent *tm_checkpoint_add_component(TmCheckpoint *checkpoint, const char *prefix)
 {
     TmComponent *component = g_new(TmComponent, 1);
-    *component = (TmComponent){.prefix = g_strdup(prefix), .metadata = tm_metadata_new()};
+    *component = (TmComponent){.prefix = g_strdup(prefix),
+                               .folder = g_strdup(""),
+                               .metadata = tm_metadata_new(),
+                               .disputed = tm_metadata_new()};
     g_ptr_array_add(checkpoint->components, component);
     return component;
+}
+
+void tm_checkpoint_keep(TmCheckpoint *checkpoint, guint first, const char *const *names)
+{
+    GArray *tensors = checkpoint->tensors;
+    guint kept = first;
+    for (guint i = first; i < tensors->len; i++) {
+        TmTensor tensor = g_array_index(tensors, TmTensor, i);
+        g_array_index(tensors, TmTensor, i).encoding = NULL;
+        tensor.name = names[i];
+        if (tensor.name)
+            g_array_index(tensors, TmTensor, kept++) = tensor;
+        else
+            tm_encoding_free(tensor.encoding);
+    }
+    g_array_set_size(tensors, kept);
 }
 
 static guint hash_name(gconstpointer tensor)
@@ -60,15 +83,23 @@ static void shard_free(gpointer data)
     TmShard *shard = data;
     tm_file_free(shard->file);
     g_free(shard->name);
+    g_tree_unref(shard->metadata);
     g_free(shard);
 }
 
-void tm_checkpoint_add_shard(TmCheckpoint *checkpoint, TmFile *file, const char *name, TmComponent *component)
+void tm_checkpoint_add_shard(TmCheckpoint *checkpoint, TmFile *file, const char *name, TmComponent *component,
+                             GTree *metadata)
 {
     TmShard *shard = g_new(TmShard, 1);
-    *shard = (TmShard){file, g_strdup(name), component};
+    *shard = (TmShard){file, g_strdup(name), component, g_tree_ref(metadata)};
     g_ptr_array_add(checkpoint->shards, shard);
     g_hash_table_insert(checkpoint->by_file, file, shard);
+}
+
+char *tm_shard_path(const TmShard *shard)
+{
+    g_autofree char *name = g_path_get_basename(tm_file_path(shard->file));
+    return g_strconcat(shard->component->folder, name, NULL);
 }
 
 const TmShard *tm_checkpoint_shard_of(const TmCheckpoint *checkpoint, const TmTensor *tensor)
@@ -97,8 +128,7 @@ void tm_checkpoint_free(TmCheckpoint *checkpoint)
     g_ptr_array_unref(checkpoint->shards);
     g_ptr_array_unref(checkpoint->components);
     g_ptr_array_unref(checkpoint->warnings);
-    g_free(checkpoint->model_folder);
-    g_free(checkpoint->lead);
+    g_free(checkpoint->root);
     tm_arena_clear(&checkpoint->arena);
     g_free(checkpoint);
 }
@@ -134,20 +164,69 @@ GTree *tm_checkpoint_all_metadata(const TmCheckpoint *checkpoint)
     return all;
 }
 
-void tm_checkpoint_path(const TmCheckpoint *checkpoint, const TmTensor *tensor, TmNames *names, GString *path)
+int tm_checkpoint_place(const TmCheckpoint *checkpoint, const char *name)
 {
-    g_string_assign(path, tm_checkpoint_shard_of(checkpoint, tensor)->component->prefix);
-    tm_names_append_path(names, tensor->name + path->len, path);
+    for (guint i = 0; i < checkpoint->components->len; i++)
+        if (g_str_has_prefix(name, tm_checkpoint_component(checkpoint, i)->prefix))
+            return (int)i;
+    return -1;
+}
+
+static const char *prefix_of(const TmCheckpoint *checkpoint, const char *name, GError **error)
+{
+    int place = tm_checkpoint_place(checkpoint, name);
+    if (place >= 0)
+        return tm_checkpoint_component(checkpoint, (size_t)place)->prefix;
+    tm_set_error(error, EINVAL, "it is in none of the model's components, such as %s",
+                 tm_checkpoint_component(checkpoint, 0)->prefix);
+    return NULL;
+}
+
+bool tm_checkpoint_check_name(const TmCheckpoint *checkpoint, const char *name, GError **error)
+{
+    const char *prefix = prefix_of(checkpoint, name, error);
+    return prefix && (strcmp(name + strlen(prefix), TM_METADATA_KEY) != 0 ||
+                      tm_fail(error, EINVAL, "SafeTensors reserves the name " TM_METADATA_KEY));
+}
+
+void tm_checkpoint_path(const TmCheckpoint *checkpoint, const char *name, TmNames *names, GString *path)
+{
+    g_string_assign(path, prefix_of(checkpoint, name, NULL));
+    tm_names_append_path(names, name + path->len, path);
+}
+
+char *tm_checkpoint_name_at(const TmCheckpoint *checkpoint, const char *path, const TmNames *names,
+                            GError **error)
+{
+    const char *prefix = prefix_of(checkpoint, path, error);
+    g_autofree char *name = prefix ? tm_names_from_path(names, path + strlen(prefix), error) : NULL;
+    return name && *prefix ? g_strconcat(prefix, name, NULL) : g_steal_pointer(&name);
+}
+
+/* A path that stands for all of one component, or NULL. Shards with no index have only their folder. */
+static char *whole_component(const TmCheckpoint *checkpoint)
+{
+    for (guint i = 0; i < checkpoint->shards->len; i++) {
+        const TmShard *shard = tm_checkpoint_shard(checkpoint, i);
+        const TmComponent *component = shard->component;
+        if (g_str_has_suffix(component->prefix, component->folder) && *component->folder)
+            return g_build_filename(checkpoint->root, component->folder, NULL);
+        if (!shard->name || component->index.metadata)
+            return g_build_filename(checkpoint->root, component->folder, component->lead, NULL);
+    }
+    return NULL;
 }
 
 bool tm_checkpoint_require_single(const TmCheckpoint *checkpoint, GError **error)
 {
     if (checkpoint->components->len == 1)
         return true;
+    g_autofree char *example = whole_component(checkpoint);
     return tm_fail(error, EINVAL,
-                   "the folder holds %u checkpoints, so it is read-only; name one of them, such as %s",
-                   checkpoint->components->len,
-                   checkpoint->shards->len ? tm_file_path(tm_checkpoint_file(checkpoint, 0)) : "its index");
+                   "the folder holds %u checkpoints, so it is read-only unless the output is a folder too; "
+                   "end the output with /%s%s",
+                   checkpoint->components->len, example ? ", or name one of them, such as " : "",
+                   example ? example : "");
 }
 
 GStrv tm_checkpoint_warnings(const TmCheckpoint *checkpoint)

@@ -3,12 +3,17 @@
 
 #include "format/arena.h"
 #include "format/names.h"
+#include "format/safetensors/index.h"
 #include "io/file.h"
 
 /* One checkpoint. There are several only when a folder holds several. */
 typedef struct {
-    char *prefix; /* "unet/", with which the names of its tensors then begin; or "" */
-    GTree *metadata;
+    char *prefix;    /* "unet/", with which the names of its tensors then begin; or "" */
+    char *folder;    /* below the model's root: "unet/", or "" */
+    char *lead;      /* the name there of its index or first file; NULL for a file among anything at all */
+    GTree *metadata; /* of all its shards; the first that has a key decides */
+    GTree *disputed; /* the keys on which the shards of one source disagree */
+    TmIndexFields index;
 } TmComponent;
 
 /* One file of a component. */
@@ -16,6 +21,7 @@ typedef struct {
     TmFile *file;
     char *name; /* among its fellows; NULL if it stands alone */
     TmComponent *component;
+    GTree *metadata;
 } TmShard;
 
 typedef struct {
@@ -23,8 +29,9 @@ typedef struct {
     GPtrArray *shards;     /* of TmShard */
     GPtrArray *components; /* of TmComponent; never empty */
     GPtrArray *warnings;   /* of strings */
-    char *model_folder;    /* where the first source's config and tokenizer would be, or NULL */
-    char *lead;            /* the index or the file that stands for the first source there */
+    char *root;            /* the folder of the first source's model, or NULL */
+    bool whole;            /* that source was a folder */
+    bool merged;           /* there were several */
     GHashTable *by_name;
     GHashTable *by_file;
     TmArena arena;
@@ -33,8 +40,11 @@ typedef struct {
 /* For source/open.h, which fills it and then indexes it. */
 TmCheckpoint *tm_checkpoint_new(void);
 TmComponent *tm_checkpoint_add_component(TmCheckpoint *checkpoint, const char *prefix);
-void tm_checkpoint_add_shard(TmCheckpoint *checkpoint, TmFile *file, const char *name,
-                             TmComponent *component);
+void tm_checkpoint_add_shard(TmCheckpoint *checkpoint, TmFile *file, const char *name, TmComponent *component,
+                             GTree *metadata);
+
+/* Gives the tensors from `first` on these names, by their index, and drops those that get NULL. */
+void tm_checkpoint_keep(TmCheckpoint *checkpoint, guint first, const char *const *names);
 
 /* Fails if two tensors have one name. */
 bool tm_checkpoint_index_names(TmCheckpoint *checkpoint, GError **error);
@@ -64,14 +74,22 @@ static inline TmFile *tm_checkpoint_file(const TmCheckpoint *checkpoint, size_t 
     return tm_checkpoint_shard(checkpoint, index)->file;
 }
 
+/* Its path below the root, were it to lie beside its lead. */
+char *tm_shard_path(const TmShard *shard);
+
 /* NULL for a tensor from anywhere else. */
 const TmShard *tm_checkpoint_shard_of(const TmCheckpoint *checkpoint, const TmTensor *tensor);
 
-/* The metadata of the first component. */
-static inline GTree *tm_checkpoint_metadata(const TmCheckpoint *checkpoint)
+static inline const TmComponent *tm_checkpoint_component(const TmCheckpoint *checkpoint, size_t index)
 {
-    return ((const TmComponent *)checkpoint->components->pdata[0])->metadata;
+    return checkpoint->components->pdata[index];
 }
+
+/* The index of the component whose prefix a name or a path begins with, or -1. */
+int tm_checkpoint_place(const TmCheckpoint *checkpoint, const char *name);
+
+/* Fails unless a tensor of this name could be stored. */
+bool tm_checkpoint_check_name(const TmCheckpoint *checkpoint, const char *name, GError **error);
 
 const TmTensor *tm_checkpoint_find(const TmCheckpoint *checkpoint, const char *name);
 
@@ -81,11 +99,14 @@ GPtrArray *tm_checkpoint_sorted(const TmCheckpoint *checkpoint);
 /* The metadata of all components, each key behind its component's prefix. */
 GTree *tm_checkpoint_all_metadata(const TmCheckpoint *checkpoint);
 
-/* Replaces `path` with where the tensor is shown. */
-void tm_checkpoint_path(const TmCheckpoint *checkpoint, const TmTensor *tensor, TmNames *names,
-                        GString *path);
+/* Replaces `path` with where a tensor of this name is shown. */
+void tm_checkpoint_path(const TmCheckpoint *checkpoint, const char *name, TmNames *names, GString *path);
 
-/* Fails if there are several components, which cannot go into one output. */
+/* The reverse, for a path that ends in NAME.npy. Fails if no output can hold that name. */
+char *tm_checkpoint_name_at(const TmCheckpoint *checkpoint, const char *path, const TmNames *names,
+                            GError **error);
+
+/* Fails if there are several components, which cannot go into one file. */
 bool tm_checkpoint_require_single(const TmCheckpoint *checkpoint, GError **error);
 
 /* The warnings, with several that differ only in paths, names and numbers as one and a count. */

@@ -7,15 +7,14 @@
 #include "source/table.h"
 
 #include <string.h>
-
-/* Enough for models--name/snapshots/revision/unet. */
-enum { MAX_DEPTH = 4 };
+#include <unistd.h>
 
 static void found_free(gpointer data)
 {
     TmFound *found = data;
     g_free(found->prefix);
     g_free(found->index);
+    g_free(found->stale_index);
     g_ptr_array_unref(found->files);
     g_free(found);
 }
@@ -65,17 +64,38 @@ bool tm_read_index(const char *path, GBytes **text, GPtrArray **shards, GError *
 }
 
 /* Adds the paths of an index's shards to `claimed`. */
-static bool claim_shards(const char *folder, const char *index, GHashTable *claimed, GError **error)
+typedef struct {
+    const char *output;
+    GHashTable *claimed; /* the paths of the shards that indexes name */
+    GPtrArray *all;
+} Search;
+
+typedef enum { INDEX_GOOD, INDEX_STALE, INDEX_UNRELATED, INDEX_BROKEN } IndexKind;
+
+/* Claims the shards of an index. `lone` is the file that would stand for all of them. */
+static IndexKind judge_index(const Search *search, const char *folder, const char *index, const char *lone,
+                             GError **error)
 {
     g_autoptr(GBytes) text = NULL;
     g_autoptr(GPtrArray) shards = NULL;
-    if (!tm_read_index(index, &text, &shards, error))
-        return false;
+    g_autoptr(GError) problem = NULL;
+    if (!tm_read_index(index, &text, &shards, &problem)) {
+        if (text &&
+            !memmem(g_bytes_get_data(text, NULL), g_bytes_get_size(text), "weight_map", strlen("weight_map")))
+            return INDEX_UNRELATED;
+        g_propagate_error(error, g_steal_pointer(&problem));
+        return INDEX_BROKEN;
+    }
+    g_autofree char *whole = g_build_filename(folder, lone, NULL);
+    bool may_yield = g_file_test(whole, G_FILE_TEST_IS_REGULAR) &&
+                     !g_ptr_array_find_with_equal_func(shards, lone, g_str_equal, NULL);
+    bool missing = false;
     for (guint i = 0; i < shards->len; i++) {
         g_autofree char *path = g_build_filename(folder, shards->pdata[i], NULL);
-        g_hash_table_add(claimed, g_canonicalize_filename(path, "/"));
+        missing = missing || (may_yield && access(path, F_OK) != 0);
+        g_hash_table_add(search->claimed, g_canonicalize_filename(path, "/"));
     }
-    return true;
+    return missing ? INDEX_STALE : INDEX_GOOD;
 }
 
 static void add_archive(GPtrArray *here, const char *name, const char *path)
@@ -100,28 +120,52 @@ char *tm_index_stem(const char *name)
     return g_string_free(stem, FALSE);
 }
 
-/* The checkpoints directly in a folder, each with its stem for a prefix. */
-static GPtrArray *scan_files(const char *folder, const GPtrArray *names, GHashTable *claimed, GError **error)
+static bool is_output(const Search *search, const char *path)
 {
-    g_autoptr(GPtrArray) here = g_ptr_array_new_with_free_func(found_free);
+    return search->output && tm_same_file(path, search->output);
+}
+
+/* Adds the good indexes to `here`, and the stale ones to `stale` under the names of the files that win. */
+static bool scan_indexes(const Search *search, const char *folder, const GPtrArray *names, GPtrArray *here,
+                         GHashTable *stale, GError **error)
+{
     for (guint i = 0; i < names->len; i++) {
         const char *name = names->pdata[i];
         if (name[0] == '.' || !tm_is_index_name(name))
             continue;
         g_autofree char *stem = tm_index_stem(name);
-        TmFound *found = add_found(here, stem);
-        found->index = g_build_filename(folder, name, NULL);
-        if (!claim_shards(folder, found->index, claimed, error))
-            return NULL;
+        g_autofree char *lone = g_strconcat(stem, TM_ARCHIVE_SUFFIX, NULL);
+        g_autofree char *index = g_build_filename(folder, name, NULL);
+        IndexKind kind = judge_index(search, folder, index, lone, error);
+        if (kind == INDEX_BROKEN)
+            return false;
+        if (kind == INDEX_GOOD)
+            add_found(here, stem)->index = g_steal_pointer(&index);
+        else if (kind == INDEX_STALE)
+            g_hash_table_insert(stale, g_steal_pointer(&lone), g_steal_pointer(&index));
     }
+    return true;
+}
+
+/* The checkpoints directly in a folder, each with its stem for a prefix. */
+static GPtrArray *scan_files(const Search *search, const char *folder, const GPtrArray *names, GError **error)
+{
+    g_autoptr(GPtrArray) here = g_ptr_array_new_with_free_func(found_free);
+    g_autoptr(GHashTable) stale = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
+    if (!scan_indexes(search, folder, names, here, stale, error))
+        return NULL;
     for (guint i = 0; i < names->len; i++) {
         const char *name = names->pdata[i];
         if (name[0] == '.' || !tm_is_source_name(name))
             continue;
         g_autofree char *path = g_build_filename(folder, name, NULL);
         g_autofree char *key = g_canonicalize_filename(path, "/");
-        if (!g_hash_table_contains(claimed, key) && !g_file_test(path, G_FILE_TEST_IS_DIR))
-            add_archive(here, name, path);
+        if (g_hash_table_contains(search->claimed, key) || g_file_test(path, G_FILE_TEST_IS_DIR) ||
+            is_output(search, path))
+            continue;
+        add_archive(here, name, path);
+        if (g_hash_table_contains(stale, name))
+            ((TmFound *)here->pdata[here->len - 1])->stale_index = g_strdup(g_hash_table_lookup(stale, name));
     }
     return g_steal_pointer(&here);
 }
@@ -143,22 +187,22 @@ static void name_subfolders(GPtrArray *here, const GPtrArray *names, const char 
     }
 }
 
-static bool scan(const char *folder, const char *prefix, int depth, GHashTable *claimed, GPtrArray *all,
-                 GError **error)
+static bool scan(const Search *search, const char *folder, const char *prefix, int depth, GError **error)
 {
+    GPtrArray *all = search->all;
     g_autoptr(GPtrArray) names = tm_list_folder(folder, depth == 0 ? error : NULL);
     if (!names)
         return depth > 0;
-    g_autoptr(GPtrArray) here = scan_files(folder, names, claimed, error);
+    g_autoptr(GPtrArray) here = scan_files(search, folder, names, error);
     if (!here)
         return false;
     guint before = all->len;
-    for (guint i = 0; i < names->len && depth < MAX_DEPTH; i++) {
+    for (guint i = 0; i < names->len && depth < TM_SEARCH_DEPTH; i++) {
         const char *name = names->pdata[i];
         g_autofree char *path = g_build_filename(folder, name, NULL);
         g_autofree char *below = g_strconcat(prefix, name, "/", NULL);
         if (name[0] != '.' && g_utf8_validate(name, -1, NULL) && g_file_test(path, G_FILE_TEST_IS_DIR) &&
-            !scan(path, below, depth + 1, claimed, all, error))
+            !is_output(search, path) && !scan(search, path, below, depth + 1, error))
             return false;
     }
     name_subfolders(here, names, prefix, here->len == 1 && all->len == before);
@@ -169,16 +213,11 @@ static bool scan(const char *folder, const char *prefix, int depth, GHashTable *
 static bool discover_folder(const char *folder, const char *output, GPtrArray *all, GError **error)
 {
     g_autoptr(GHashTable) claimed = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-    if (!scan(folder, "", 0, claimed, all, error))
+    if (!scan(&(Search){output, claimed, all}, folder, "", 0, error))
         return false;
     if (all->len == 0)
         return tm_fail(error, ENOENT,
                        "%s: no checkpoint in this folder: it has no *.safetensors file or index", folder);
-    for (guint i = all->len; output && all->len > 1 && i-- > 0;) {
-        g_autofree char *place = g_path_get_dirname(tm_found_lead(all->pdata[i]));
-        if (tm_same_file(tm_found_lead(all->pdata[i]), output) || tm_same_file(place, output))
-            g_ptr_array_remove_index(all, i);
-    }
     if (all->len == 1)
         ((TmFound *)all->pdata[0])->prefix[0] = '\0';
     return true;

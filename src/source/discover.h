@@ -6,11 +6,15 @@
 #define TM_ARCHIVE_SUFFIX ".safetensors"
 #define TM_INDEX_SUFFIX ".index.json"
 
+/* Enough for models--name/snapshots/revision/unet. */
+enum { TM_SEARCH_DEPTH = 4 };
+
 typedef struct {
-    char *prefix;     /* "" unless the source holds several */
-    char *index;      /* the path of an index, or NULL */
-    GPtrArray *files; /* without an index: the path of a file, or of numbered shards */
-    guint expected;   /* how many numbered shards their names announce */
+    char *prefix;      /* "" unless the source holds several */
+    char *index;       /* the path of an index, or NULL */
+    GPtrArray *files;  /* without an index: the path of a file, or of numbered shards */
+    guint expected;    /* how many numbered shards their names announce */
+    char *stale_index; /* the path of an index that this file wins over, or NULL */
 } TmFound;
 
 /* The path of its index, or else of its first file. */
@@ -19,7 +23,7 @@ static inline const char *tm_found_lead(const TmFound *found)
     return found->index ? found->index : found->files->pdata[0];
 }
 
-/* An array of at least one TmFound. Of several, it leaves out `output` unless that is NULL. */
+/* An array of at least one TmFound. In a folder it overlooks `output` unless that is NULL. */
 GPtrArray *tm_discover(const char *source, const char *output, GError **error);
 
 /* Whether a file name is that of an index of SafeTensors shards. */

@@ -4,15 +4,14 @@
 #include "format/safetensors/index.h"
 #include "format/text.h"
 #include "source/table.h"
-#include "tensor/encoding.h"
 
 #include <string.h>
-#include <unistd.h>
 
 typedef struct {
     TmCheckpoint *checkpoint;
     TmComponent *component;
     bool salvage;
+    GTree *metadata; /* of this source's shards so far */
 } Loader;
 
 #define WARN(loader, ...) g_ptr_array_add((loader)->checkpoint->warnings, g_strdup_printf(__VA_ARGS__))
@@ -38,14 +37,15 @@ static bool load_file(const Loader *loader, const char *path, const char *shard,
         tensor_at(loader, i)->file = file;
     for (guint i = 0; i < warnings->len; i++)
         WARN(loader, "%s: %s", path, (char *)warnings->pdata[i]);
-    const char *conflict = tm_metadata_merge(loader->component->metadata, metadata);
-    if (conflict)
-        WARN(loader, "%s: metadata '%.200s' differs from an earlier file's, which is kept", path, conflict);
+    TM_METADATA_FOREACH (pair, metadata) {
+        const char *earlier = g_tree_lookup(loader->metadata, g_tree_node_key(pair));
+        if (earlier && strcmp(earlier, g_tree_node_value(pair)) != 0)
+            g_tree_replace(loader->component->disputed, g_strdup(g_tree_node_key(pair)), g_strdup(""));
+    }
+    tm_metadata_merge(loader->metadata, metadata);
 
-    /* Half of the descriptors stay free for the rest of the process. */
-    if (tm_file_descriptor(file) >= sysconf(_SC_OPEN_MAX) / 2)
-        tm_file_let_go(file);
-    tm_checkpoint_add_shard(checkpoint, g_steal_pointer(&file), shard, loader->component);
+    tm_file_hold_sparingly(file);
+    tm_checkpoint_add_shard(checkpoint, g_steal_pointer(&file), shard, loader->component, metadata);
     return true;
 }
 
@@ -102,12 +102,13 @@ static void drop_rivals(const Loader *loader, guint first, GHashTable *unlisted,
         if (!g_hash_table_contains(unlisted, tensor_at(loader, i)))
             g_hash_table_add(listed, (gpointer)tensor_at(loader, i)->name);
 
-    g_autofree bool *rival = g_new0(bool, tensors->len);
+    g_autofree const char **names = g_new0(const char *, tensors->len);
     const TmTensor *example = NULL;
     for (guint i = first; i < tensors->len; i++) {
+        names[i] = tensor_at(loader, i)->name;
         if (g_hash_table_contains(unlisted, tensor_at(loader, i))) {
             example = example ? example : tensor_at(loader, i);
-            rival[i] = g_hash_table_contains(listed, tensor_at(loader, i)->name);
+            names[i] = g_hash_table_contains(listed, names[i]) ? NULL : names[i];
         }
     }
     guint count = g_hash_table_size(unlisted);
@@ -116,16 +117,7 @@ static void drop_rivals(const Loader *loader, guint first, GHashTable *unlisted,
              "%s: the shards hold %u tensor%s that the index does not put there, such as '%.200s' in %s",
              index, count, tm_plural(count), example->name,
              tm_checkpoint_shard_of(loader->checkpoint, example)->name);
-    guint kept = first;
-    for (guint i = first; i < tensors->len; i++) {
-        TmTensor tensor = *tensor_at(loader, i);
-        tensor_at(loader, i)->encoding = NULL;
-        if (rival[i])
-            tm_encoding_free(tensor.encoding);
-        else
-            *tensor_at(loader, kept++) = tensor;
-    }
-    g_array_set_size(tensors, kept);
+    tm_checkpoint_keep(loader->checkpoint, first, names);
 }
 
 static bool audit_index(const Loader *loader, guint first, GHashTable *files, GBytes *text, const char *index,
@@ -139,7 +131,8 @@ static bool audit_index(const Loader *loader, guint first, GHashTable *files, GB
                            tensor->name);
     }
     Audit audit = {.unlisted = unlisted, .files = files};
-    bool ok = tm_index_walk(text, tick_off, &audit, error);
+    TmIndexFields *fields = &loader->component->index;
+    bool ok = tm_index_walk(text, tick_off, &audit, fields->metadata ? NULL : fields, error);
     if (audit.absent)
         WARN(loader, "%s: the index names %u tensor%s that their shards lack, such as '%.200s'", index,
              audit.absent, tm_plural(audit.absent), audit.first_absent);
@@ -193,7 +186,11 @@ static bool load_numbered(const Loader *loader, const TmFound *found, GError **e
 bool tm_load(TmCheckpoint *checkpoint, TmComponent *component, const TmFound *found, bool salvage,
              GError **error)
 {
-    Loader loader = {checkpoint, component, salvage};
+    g_autoptr(GTree) metadata = tm_metadata_new();
+    Loader loader = {checkpoint, component, salvage, metadata};
+    if (found->stale_index)
+        WARN(&loader, "%s: some of its shards are missing, so it is passed over for the whole file beside it",
+             found->stale_index);
     guint first = checkpoint->tensors->len;
     bool ok = false;
     if (found->index)
@@ -203,6 +200,10 @@ bool tm_load(TmCheckpoint *checkpoint, TmComponent *component, const TmFound *fo
     else
         ok = load_file(&loader, found->files->pdata[0], NULL, error);
 
+    const char *conflict = tm_metadata_merge(component->metadata, metadata);
+    if (conflict)
+        WARN(&loader, "%s: metadata '%.200s' differs from an earlier file's, which is kept",
+             tm_found_lead(found), conflict);
     for (guint i = first; *component->prefix && i < checkpoint->tensors->len; i++) {
         g_autofree char *name = g_strconcat(component->prefix, tensor_at(&loader, i)->name, NULL);
         tensor_at(&loader, i)->name = tm_arena_copy(&checkpoint->arena, name, strlen(name) + 1);

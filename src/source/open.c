@@ -9,16 +9,45 @@
 /* In all, since each block can cost a round trip to shared storage. */
 enum { LIGHT_BLOCKS = 24, LIGHT_BLOCK_SIZE = 4096 };
 
-static void note_model_folder(TmCheckpoint *checkpoint, const char *source, const TmFound *found)
+static bool has_file(const char *folder, const char *name)
 {
-    const char *lead = tm_found_lead(found);
-    g_autofree char *folder = g_path_get_dirname(lead);
-    g_autofree char *config = g_build_filename(folder, "config.json", NULL);
+    g_autofree char *path = g_build_filename(folder, name, NULL);
+    return g_file_test(path, G_FILE_TEST_IS_REGULAR);
+}
+
+/* In a Hugging Face cache, the model is the one snapshot that holds all that was found. */
+static char *top_of(const char *source, const GPtrArray *all)
+{
+    g_autofree char *snapshots = g_build_filename(source, "snapshots/", NULL);
+    const char *first = tm_found_lead(all->pdata[0]);
+    const char *end = g_str_has_prefix(first, snapshots) ? strchr(first + strlen(snapshots), '/') : NULL;
+    for (guint i = 0; end && i < all->len; i++)
+        if (strncmp(tm_found_lead(all->pdata[i]), first, (size_t)(end + 1 - first)) != 0)
+            end = NULL;
+    return end ? g_strndup(first, (gsize)(end - first)) : g_strdup(source);
+}
+
+static void find_root(TmCheckpoint *checkpoint, const char *source, const GPtrArray *all)
+{
+    const TmFound *first = all->pdata[0];
+    g_autofree char *beside = g_path_get_dirname(tm_found_lead(first));
+    checkpoint->whole = strcmp(tm_found_lead(first), source) != 0;
+    g_autofree char *top = checkpoint->whole ? top_of(source, all) : NULL;
+    if (top && (all->len > 1 || has_file(top, "model_index.json") || has_file(top, "modules.json")))
+        checkpoint->root = g_steal_pointer(&top);
     /* A lone file may lie among anything at all. */
-    if (!found->index && strcmp(lead, source) == 0 && !g_file_test(config, G_FILE_TEST_IS_REGULAR))
-        return;
-    checkpoint->model_folder = g_steal_pointer(&folder);
-    checkpoint->lead = g_path_get_basename(lead);
+    else if (top || first->index || has_file(beside, "config.json") ||
+             has_file(beside, "adapter_config.json"))
+        checkpoint->root = g_steal_pointer(&beside);
+}
+
+static void place_component(TmComponent *component, const char *root, const char *lead)
+{
+    const char *below = g_str_has_prefix(lead, root) && strchr(lead, '/') ? lead + strlen(root) : lead;
+    below += strspn(below, "/");
+    component->lead = g_path_get_basename(lead);
+    g_free(component->folder);
+    component->folder = g_strndup(below, strlen(below) - strlen(component->lead));
 }
 
 static bool add_source(TmCheckpoint *checkpoint, const char *source, bool alone, bool salvage,
@@ -30,13 +59,16 @@ static bool add_source(TmCheckpoint *checkpoint, const char *source, bool alone,
     if (all->len > 1 && !alone)
         return tm_fail(error, EINVAL, "%s holds %u checkpoints and cannot be merged with other sources",
                        source, all->len);
-    if (all->len == 1 && checkpoint->components->len == 0)
-        note_model_folder(checkpoint, source, all->pdata[0]);
+    bool first = checkpoint->components->len == 0;
+    if (first)
+        find_root(checkpoint, source, all);
+    checkpoint->merged = !alone;
     for (guint i = 0; i < all->len; i++) {
         const TmFound *found = all->pdata[i];
-        TmComponent *component = checkpoint->components->len && all->len == 1
-                                     ? checkpoint->components->pdata[0]
-                                     : tm_checkpoint_add_component(checkpoint, found->prefix);
+        TmComponent *component =
+            first ? tm_checkpoint_add_component(checkpoint, found->prefix) : checkpoint->components->pdata[0];
+        if (first && checkpoint->root)
+            place_component(component, checkpoint->root, tm_found_lead(found));
         if (!tm_load(checkpoint, component, found, salvage, error))
             return false;
     }

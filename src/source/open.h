@@ -6,7 +6,7 @@
 /* `sources` ends in NULL, and may be empty. */
 TmCheckpoint *tm_checkpoint_open(const char *const *sources, bool salvage, GError **error);
 
-/* The same, but of several components in a folder it overlooks the one that is `output`. */
+/* The same, but in a folder it overlooks `output`. */
 TmCheckpoint *tm_checkpoint_open_except(const char *const *sources, bool salvage, const char *output,
                                         GError **error);
 

@@ -62,6 +62,7 @@ struct TmBlob {
     TmNpyResult header;
     TmNpy npy;
     GError *npy_problem;
+    bool is_json;
     GTree *metadata;
     GError *metadata_problem;
     TmExactness exactness; /* only the publisher touches it */

@@ -81,19 +81,21 @@ static GPtrArray *describe(const TmVfs *vfs, const TmNode *node)
 {
     GPtrArray *pairs = g_ptr_array_new_with_free_func(g_free);
     TmContent content = tm_node_content(node);
-    if (tm_role_of(node) != TM_ROLE_TENSOR || tm_judge(content, TM_ROLE_TENSOR, NULL) != TM_VERDICT_GOOD)
+    if (tm_role_of(vfs, node) != TM_ROLE_TENSOR || tm_judge(content, TM_ROLE_TENSOR, NULL) != TM_VERDICT_GOOD)
         return pairs;
     const TmTensor *tensor =
         content.blob ? &content.blob->npy.tensor : tm_origin_tensor(vfs->origins, content.origin);
     const TmDtype *type =
         content.blob ? tm_npy_type(&content.blob->npy, content.replaces, NULL) : tensor->dtype;
     g_autofree char *path = tm_node_path(node, NULL);
-    char *name =
-        vfs->stage
-            ? tm_names_from_path(tm_tree_names(vfs->tree), path, NULL)
-            : g_strdup(tensor->name + strlen(tm_checkpoint_shard_of(vfs->source, tensor)->component->prefix));
-    if (name)
-        add_attribute(pairs, "name", name);
+    g_autofree char *name = vfs->stage
+                                ? tm_checkpoint_name_at(vfs->source, path, tm_tree_names(vfs->tree), NULL)
+                                : g_strdup(tensor->name);
+    if (name) {
+        const TmComponent *component =
+            tm_checkpoint_component(vfs->source, (size_t)tm_checkpoint_place(vfs->source, name));
+        add_attribute(pairs, "name", g_strdup(name + strlen(component->prefix)));
+    }
     add_attribute(pairs, "dtype", g_strdup(type->name));
     add_attribute(pairs, "shape", tm_shape_text(tensor->shape, tensor->rank));
     if (!content.blob) {

@@ -1,19 +1,30 @@
 #include "vfs/content.h"
 
+#include "format/config.h"
 #include "format/metadata.h"
 
 #include <string.h>
 
-TmRole tm_role_at(const TmNode *parent, const char *name)
+TmRole tm_role_at(const TmVfs *vfs, const TmNode *parent, const char *name)
 {
     if (tm_names_is_tensor(name))
         return TM_ROLE_TENSOR;
-    return parent->ino == TM_ROOT && strcmp(name, TM_METADATA_FILE) == 0 ? TM_ROLE_METADATA : TM_ROLE_SCRATCH;
+    bool metadata = strcmp(name, TM_METADATA_FILE) == 0;
+    if (!metadata && !vfs->config.model)
+        return TM_ROLE_SCRATCH;
+    g_autofree char *path = tm_node_path(parent, name);
+    int place = metadata ? tm_checkpoint_place(vfs->source, path) : -1;
+    if (place >= 0 &&
+        strcmp(path + strlen(tm_checkpoint_component(vfs->source, (size_t)place)->prefix), name) == 0)
+        return TM_ROLE_METADATA;
+    if (!vfs->config.model || !tm_model_takes(vfs->config.model, path))
+        return TM_ROLE_SCRATCH;
+    return g_str_has_suffix(name, ".json") ? TM_ROLE_CONFIG : TM_ROLE_COMPANION;
 }
 
-TmRole tm_role_of(const TmNode *node)
+TmRole tm_role_of(const TmVfs *vfs, const TmNode *node)
 {
-    return node->parent && !node->folder ? tm_role_at(node->parent, node->name) : TM_ROLE_SCRATCH;
+    return node->parent && !node->folder ? tm_role_at(vfs, node->parent, node->name) : TM_ROLE_SCRATCH;
 }
 
 static TmVerdict judge_tensor(TmBlob *blob, const TmDtype *replaces, GError **why)
@@ -39,6 +50,26 @@ static TmVerdict judge_metadata(TmBlob *blob, GError **why)
     return TM_VERDICT_WANTING;
 }
 
+static TmVerdict judge_config(TmBlob *blob, GError **why)
+{
+    if (blob->size > TM_MAX_CONFIG || blob->is_json)
+        return TM_VERDICT_GOOD;
+    g_autoptr(GBytes) text = tm_file_read_bytes(blob->file, blob->size, 0, why);
+    if (!text)
+        return TM_VERDICT_UNKNOWN;
+    blob->is_json = tm_config_check(text, why) || tm_fail_prefix(why, "invalid JSON: ");
+    return blob->is_json ? TM_VERDICT_GOOD : TM_VERDICT_WANTING;
+}
+
+static TmVerdict judge_blob(TmContent content, TmRole role, GError **why)
+{
+    if (role == TM_ROLE_TENSOR)
+        return judge_tensor(content.blob, content.replaces, why);
+    if (role == TM_ROLE_METADATA)
+        return judge_metadata(content.blob, why);
+    return role == TM_ROLE_CONFIG ? judge_config(content.blob, why) : TM_VERDICT_GOOD;
+}
+
 TmVerdict tm_judge(TmContent content, TmRole role, GError **why)
 {
     if (role == TM_ROLE_SCRATCH) {
@@ -46,17 +77,18 @@ TmVerdict tm_judge(TmContent content, TmRole role, GError **why)
         return TM_VERDICT_WANTING;
     }
     if (!content.blob) {
-        if (content.origin.kind == (role == TM_ROLE_TENSOR ? TM_ORIGIN_TENSOR : TM_ORIGIN_METADATA))
+        if ((role == TM_ROLE_TENSOR && content.origin.kind == TM_ORIGIN_TENSOR) ||
+            (role == TM_ROLE_METADATA && content.origin.kind == TM_ORIGIN_METADATA))
             return TM_VERDICT_GOOD;
-        tm_set_error(why, EINVAL, role == TM_ROLE_TENSOR ? "not a .npy file" : "not JSON");
+        const char *wanted = role == TM_ROLE_METADATA ? "not JSON" : "not a file that was written here";
+        tm_set_error(why, EINVAL, "%s", role == TM_ROLE_TENSOR ? "not a .npy file" : wanted);
         return TM_VERDICT_REFUSED;
     }
     if (content.blob->damaged) {
         tm_set_error(why, EIO, "a write into it failed; write the whole file again");
         return TM_VERDICT_WANTING;
     }
-    TmVerdict verdict = role == TM_ROLE_TENSOR ? judge_tensor(content.blob, content.replaces, why)
-                                               : judge_metadata(content.blob, why);
+    TmVerdict verdict = judge_blob(content, role, why);
     if (verdict != TM_VERDICT_GOOD || !content.blob->unfinished)
         return verdict;
     tm_set_error(why, EINVAL,
@@ -108,7 +140,7 @@ void tm_content_drop_spares(TmVfs *vfs, TmNode *node)
     TmContent content = tm_node_content(node);
     const TmBlob *blob = content.blob;
     if (!content.spares[0] || !blob || node->detail->busy || (node->detail->writers > 0 && !blob->precious) ||
-        tm_judge(content, tm_role_of(node), NULL) != TM_VERDICT_GOOD)
+        tm_judge(content, tm_role_of(vfs, node), NULL) != TM_VERDICT_GOOD)
         return;
     /* A resume passes over a spare whose file is gone, so this needs no record. */
     if (blob->precious)

@@ -3,13 +3,13 @@
 
 #include "vfs/core.h"
 
-/* Follows from a file's name and place alone. */
-typedef enum { TM_ROLE_SCRATCH, TM_ROLE_TENSOR, TM_ROLE_METADATA } TmRole;
+/* Follows from a file's name and place alone. A config is a companion that must be JSON. */
+typedef enum { TM_ROLE_SCRATCH, TM_ROLE_TENSOR, TM_ROLE_METADATA, TM_ROLE_COMPANION, TM_ROLE_CONFIG } TmRole;
 
-TmRole tm_role_at(const TmNode *parent, const char *name);
+TmRole tm_role_at(const TmVfs *vfs, const TmNode *parent, const char *name);
 
 /* A removed file is scratch. */
-TmRole tm_role_of(const TmNode *node);
+TmRole tm_role_of(const TmVfs *vfs, const TmNode *node);
 
 typedef enum {
     TM_VERDICT_GOOD,

@@ -28,7 +28,7 @@ void tm_vfs_free(TmVfs *vfs)
     g_clear_pointer(&vfs->tree, tm_tree_free);
     tm_origins_free(vfs->origins);
     tm_gate_free(vfs->gate);
-    g_free((void *)vfs->aliases.tensors);
+    tm_aliases_clear(&vfs->aliases);
     g_free(vfs);
 }
 

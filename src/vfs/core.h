@@ -12,8 +12,14 @@
 /* What an archive that has replaced the source calls the origins. */
 typedef struct {
     const char **tensors; /* by their index in the source; NULL for one that it lacks */
-    bool metadata;        /* it has the source's */
+    bool *metadata;       /* by component: whether it has the source's */
 } TmAliases;
+
+static inline void tm_aliases_clear(TmAliases *aliases)
+{
+    g_free((void *)aliases->tensors);
+    g_free(aliases->metadata);
+}
 
 struct TmVfs {
     TmVfsConfig config;

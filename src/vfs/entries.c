@@ -155,7 +155,7 @@ static int check_removable(const TmNode *node, bool folder)
 
 static bool fallback_of(const TmVfs *vfs, const TmNode *node, TmContent *fallback, GError **error)
 {
-    return tm_content_fallback(vfs, tm_node_content(node), tm_role_of(node), true, fallback, error);
+    return tm_content_fallback(vfs, tm_node_content(node), tm_role_of(vfs, node), true, fallback, error);
 }
 
 int tm_vfs_remove(TmVfs *vfs, TmIno parent, const char *name, bool folder)
@@ -176,7 +176,7 @@ int tm_vfs_remove(TmVfs *vfs, TmIno parent, const char *name, bool folder)
         return tm_log_failure(vfs->log, path, error);
     /* A file that cannot be read must still be removable. */
     TmContent fallback = {0};
-    if (tm_role_of(node) != TM_ROLE_SCRATCH && fallback_of(vfs, node, &fallback, NULL))
+    if (tm_role_of(vfs, node) != TM_ROLE_SCRATCH && fallback_of(vfs, node, &fallback, NULL))
         tm_removed_remember(vfs->removed, path, fallback);
     tm_node_remove(vfs->tree, node);
     touch(vfs->tree, holder);
@@ -211,7 +211,7 @@ static bool arrive(TmVfs *vfs, const Move *move, TmContent *content, GError **er
         return tm_fail(error, why->code, "the rename was refused: %s", why->message);
     if (move->role != TM_ROLE_TENSOR)
         return true;
-    g_autofree char *name = tm_names_from_path(tm_tree_names(vfs->tree), move->path, error);
+    g_autofree char *name = tm_checkpoint_name_at(vfs->source, move->path, tm_tree_names(vfs->tree), error);
     return name != NULL;
 }
 
@@ -221,7 +221,7 @@ static bool move_node(TmVfs *vfs, const Move *move, const char *name, GError **e
     g_autofree char *from = tm_node_path(node, NULL);
     TmContent content = tm_node_content(node);
     TmContent left_behind = {0};
-    bool set_aside = move->role == TM_ROLE_SCRATCH && tm_role_of(node) != TM_ROLE_SCRATCH;
+    bool set_aside = move->role == TM_ROLE_SCRATCH && tm_role_of(vfs, node) != TM_ROLE_SCRATCH;
     TmAttrs attrs = tm_node_attrs(vfs->tree, node);
     attrs.ctime = tm_now();
     if ((!node->folder && !arrive(vfs, move, &content, error)) ||
@@ -270,6 +270,6 @@ int tm_vfs_rename(TmVfs *vfs, TmIno parent, const char *name, TmIno new_parent, 
 
     g_autoptr(GError) error = NULL;
     g_autofree char *path = move.path = tm_node_path(move.folder, new_name);
-    move.role = move.node->folder ? TM_ROLE_SCRATCH : tm_role_at(move.folder, new_name);
+    move.role = move.node->folder ? TM_ROLE_SCRATCH : tm_role_at(vfs, move.folder, new_name);
     return move_node(vfs, &move, new_name, &error) ? 0 : tm_log_failure(vfs->log, path, error);
 }

@@ -29,7 +29,7 @@ static int open_for_writing(TmVfs *vfs, TmHandle *handle, int flags)
 
     g_autoptr(GError) why = NULL;
     TmContent content = tm_node_content(node);
-    TmVerdict verdict = content.blob ? tm_judge(content, tm_role_of(node), &why) : TM_VERDICT_WANTING;
+    TmVerdict verdict = content.blob ? tm_judge(content, tm_role_of(vfs, node), &why) : TM_VERDICT_WANTING;
     if (verdict == TM_VERDICT_GOOD)
         handle->found = content.blob->number;
     if (flags & O_APPEND)

@@ -7,21 +7,26 @@
 struct TmOrigins {
     const TmCheckpoint *source;
     TmNpyStyle style;
+    GPtrArray *names; /* of each component's metadata */
     GPtrArray *texts; /* of GBytes: each component's __metadata__.json */
 };
 
 TmOrigins *tm_origins_new(const TmCheckpoint *source, TmNpyStyle style)
 {
     TmOrigins *origins = g_new(TmOrigins, 1);
-    *origins = (TmOrigins){source, style, g_ptr_array_new_with_free_func((GDestroyNotify)g_bytes_unref)};
-    for (guint i = 0; i < source->components->len; i++)
-        g_ptr_array_add(origins->texts,
-                        tm_metadata_format(((const TmComponent *)source->components->pdata[i])->metadata));
+    *origins = (TmOrigins){source, style, g_ptr_array_new_with_free_func(g_free),
+                           g_ptr_array_new_with_free_func((GDestroyNotify)g_bytes_unref)};
+    for (guint i = 0; i < source->components->len; i++) {
+        const TmComponent *component = tm_checkpoint_component(source, i);
+        g_ptr_array_add(origins->names, g_strconcat(component->prefix, TM_METADATA_KEY, NULL));
+        g_ptr_array_add(origins->texts, tm_metadata_format(component->metadata));
+    }
     return origins;
 }
 
 void tm_origins_free(TmOrigins *origins)
 {
+    g_ptr_array_unref(origins->names);
     g_ptr_array_unref(origins->texts);
     g_free(origins);
 }
@@ -40,14 +45,15 @@ const char *tm_origin_name(const TmOrigins *origins, TmOrigin origin)
 {
     if (origin.kind == TM_ORIGIN_TENSOR)
         return tm_origin_tensor(origins, origin)->name;
-    return origin.kind == TM_ORIGIN_METADATA ? TM_METADATA_KEY : NULL;
+    return origin.kind == TM_ORIGIN_METADATA ? origins->names->pdata[origin.index] : NULL;
 }
 
 TmOrigin tm_origin_find(const TmOrigins *origins, const char *name)
 {
     const TmCheckpoint *source = origins->source;
-    if (g_strcmp0(name, TM_METADATA_KEY) == 0 && g_tree_nnodes(tm_checkpoint_metadata(source)) > 0)
-        return tm_origin(TM_ORIGIN_METADATA, 0);
+    for (guint i = 0; i < origins->names->len; i++)
+        if (g_strcmp0(name, origins->names->pdata[i]) == 0)
+            return tm_origin(TM_ORIGIN_METADATA, i);
     const TmTensor *tensor = name ? tm_checkpoint_find(source, name) : NULL;
     return tensor ? tm_origin(TM_ORIGIN_TENSOR, tm_checkpoint_index(source, tensor)) : (TmOrigin){0};
 }

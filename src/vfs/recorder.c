@@ -8,7 +8,7 @@ const char *tm_alias_of(const TmVfs *vfs, const TmAliases *aliases, TmOrigin ori
 {
     if (aliases->tensors && origin.kind == TM_ORIGIN_TENSOR)
         return aliases->tensors[origin.index];
-    return !aliases->tensors || aliases->metadata ? tm_origin_name(vfs->origins, origin) : NULL;
+    return !aliases->tensors || aliases->metadata[origin.index] ? tm_origin_name(vfs->origins, origin) : NULL;
 }
 
 static TmState state_of(const TmVfs *vfs, const TmAliases *aliases, TmAttrs attrs, TmContent content)

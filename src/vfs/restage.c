@@ -96,7 +96,7 @@ bool tm_restage(TmVfs *vfs, TmNode *node, uint64_t keep, bool trust, GError **er
         return false;
     TmContent content = {0};
     bool ok = (keep == 0 || fill_blob(vfs, tm_node_content(node), blob, keep, error)) &&
-              tm_content_fallback(vfs, tm_node_content(node), tm_role_of(node), trust, &content, error);
+              tm_content_fallback(vfs, tm_node_content(node), tm_role_of(vfs, node), trust, &content, error);
     content.blob = blob;
     ok = ok && tm_recorder_node(vfs, node, tm_node_attrs(vfs->tree, node), content, error);
     if (ok)

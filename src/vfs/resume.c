@@ -118,7 +118,7 @@ static bool restore_file(TmVfs *vfs, TmNode *node, bool *lost, GError **error)
         (st.st_mtim.tv_sec == attrs->ctime.tv_sec && st.st_mtim.tv_nsec > attrs->ctime.tv_nsec))
         attrs->mtime = attrs->ctime = st.st_mtim;
     /* The output may hold it, and then a failed edit must not cost it. */
-    if (blob->sealed || tm_judge(content, tm_role_of(node), NULL) == TM_VERDICT_GOOD)
+    if (blob->sealed || tm_judge(content, tm_role_of(vfs, node), NULL) == TM_VERDICT_GOOD)
         blob->sealed = blob->precious = blob->vouched && !blob->damaged;
     return true;
 }
@@ -129,8 +129,8 @@ static void name_unfinished(TmVfs *vfs)
     for (TmNode *node = tm_node_get(vfs->tree, TM_ROOT); node; node = tm_node_next(vfs->tree, node)) {
         const TmBlob *blob = tm_node_content(node).blob;
         g_autoptr(GError) why = NULL;
-        if (!blob || blob->vouched || tm_role_of(node) == TM_ROLE_SCRATCH ||
-            tm_judge(tm_node_content(node), tm_role_of(node), &why) == TM_VERDICT_GOOD ||
+        if (!blob || blob->vouched || tm_role_of(vfs, node) == TM_ROLE_SCRATCH ||
+            tm_judge(tm_node_content(node), tm_role_of(vfs, node), &why) == TM_VERDICT_GOOD ||
             ++count > NAMED_FILES)
             continue;
         (void)tm_node_failure(vfs, node, why);

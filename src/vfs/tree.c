@@ -306,7 +306,7 @@ static bool build(TmTree *tree, const TmCheckpoint *source)
     build_node(&builder, NULL, "", true);
     g_autoptr(GString) path = g_string_new(NULL);
     for (guint i = 0; i < source->tensors->len && builder.folders <= MAX_FOLDERS; i++) {
-        tm_checkpoint_path(source, tm_checkpoint_tensor(source, i), &tree->names, path);
+        tm_checkpoint_path(source, tm_checkpoint_tensor(source, i)->name, &tree->names, path);
         add_origin(&builder, path->str, tm_origin(TM_ORIGIN_TENSOR, i));
     }
     for (guint i = 0; i < source->components->len; i++) {

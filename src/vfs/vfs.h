@@ -5,6 +5,7 @@
  * never used twice. */
 #pragma once
 
+#include "source/model.h"
 #include "stage/stage.h"
 #include "vfs/tree.h"
 
@@ -16,7 +17,8 @@ typedef struct TmHandle TmHandle;
 typedef struct {
     TmNpyStyle style;
     bool tree;
-    bool keep_types; /* --cast keep */
+    bool keep_types;      /* --cast keep */
+    const TmModel *model; /* whose companions may be written, or NULL */
 } TmVfsConfig;
 
 /* It is read-only if `stage` is NULL. The source, the stage and the log must outlive it. */

@@ -49,23 +49,25 @@ void tm_whole_review(TmVfs *vfs, TmNode *node)
         (void)tm_whole_accept(vfs, blob, NULL);
         tm_blob_drop_twin(blob);
     } else if (covered && blob->size > 0 &&
-               (tm_role_of(node) == TM_ROLE_METADATA || tm_blob_is_complete(blob))) {
+               (tm_role_of(vfs, node) == TM_ROLE_METADATA || tm_blob_is_complete(blob))) {
         (void)tm_whole_accept(vfs, blob, NULL);
     }
 }
 
-static bool is_value(const TmNode *node, TmBlob *blob)
+static bool is_value(const TmVfs *vfs, const TmNode *node, TmBlob *blob)
 {
     if (blob->damaged || blob->unfinished || (blob->open_ended && !blob->editing))
         return false;
-    TmRole role = tm_role_of(node);
+    TmRole role = tm_role_of(vfs, node);
+    if (role == TM_ROLE_COMPANION || role == TM_ROLE_CONFIG)
+        return tm_judge(tm_node_content(node), role, NULL) == TM_VERDICT_GOOD;
     bool json = role == TM_ROLE_METADATA || (role == TM_ROLE_SCRATCH && blob->size <= MAX_SCRATCH_JSON);
     return tm_blob_is_complete(blob) || (json && tm_blob_parse_metadata(blob, NULL) && blob->metadata);
 }
 
 static bool sync_blob(TmVfs *vfs, const TmNode *node, TmBlob *blob, GError **error)
 {
-    bool value = is_value(node, blob);
+    bool value = is_value(vfs, node, blob);
     if ((value || !blob->open_ended) && !tm_whole_accept(vfs, blob, error))
         return false;
     blob->sealed |= value;

@@ -98,7 +98,7 @@ static bool vet_header(TmVfs *vfs, const TmHandle *handle, const Write *write, u
                              is_foreign(node->detail->content.blob, handle), &fallback, error))
         return false;
     g_autofree char *path = tm_node_path(node, NULL);
-    g_autofree char *name = tm_names_from_path(tm_tree_names(vfs->tree), path, error);
+    g_autofree char *name = tm_checkpoint_name_at(vfs->source, path, tm_tree_names(vfs->tree), error);
     return name && tm_npy_type(&npy, fallback.replaces, error);
 }
 
@@ -144,8 +144,8 @@ static bool perform(TmVfs *vfs, TmHandle *handle, const Write *write, GError **e
 {
     TmNode *node = handle->node;
     uint64_t header_size = 0;
-    if (tm_role_of(node) == TM_ROLE_TENSOR && !(good_header_size(vfs, node, &header_size, error) &&
-                                                vet_header(vfs, handle, write, header_size, error)))
+    if (tm_role_of(vfs, node) == TM_ROLE_TENSOR && !(good_header_size(vfs, node, &header_size, error) &&
+                                                     vet_header(vfs, handle, write, header_size, error)))
         return false;
     if (needs_copy(handle, write, header_size) &&
         !tm_restage(vfs, node, tm_node_size(vfs->tree, node), true, error))
@@ -182,7 +182,7 @@ static bool resize(TmVfs *vfs, TmNode *node, TmHandle *handle, uint64_t size, GE
         return true;
     bool foreign = is_foreign(blob, handle);
     TmVerdict verdict =
-        foreign ? tm_judge(tm_node_content(node), tm_role_of(node), NULL) : TM_VERDICT_WANTING;
+        foreign ? tm_judge(tm_node_content(node), tm_role_of(vfs, node), NULL) : TM_VERDICT_WANTING;
     if ((size == 0 || !blob || blob->sealed || verdict == TM_VERDICT_GOOD || verdict == TM_VERDICT_UNKNOWN) &&
         !tm_restage(vfs, node, MIN(size, old_size), foreign, error))
         return false;

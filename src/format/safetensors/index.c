@@ -20,15 +20,59 @@ static void walk_weight_map(TmJson *json, TmIndexVisit *visit, void *data)
     }
 }
 
-bool tm_index_walk(GBytes *text, TmIndexVisit *visit, void *data, GError **error)
+void tm_index_fields_clear(TmIndexFields *fields)
+{
+    if (fields->metadata) {
+        g_string_free(fields->metadata, TRUE);
+        g_string_free(fields->others, TRUE);
+    }
+    *fields = (TmIndexFields){0};
+}
+
+static void copy_member(TmJson *json, const char *indent, const char *key, GString *out)
+{
+    tm_json_peek(json);
+    const char *start = json->at;
+    if (!tm_json_skip(json))
+        return;
+    tm_json_quote(g_string_append(out, indent), key);
+    g_string_append(g_string_append_len(g_string_append(out, ": "), start, json->at - start), ",");
+}
+
+static void keep_field(TmJson *json, GString *key, TmIndexFields *fields)
+{
+    if (strcmp(key->str, "metadata") != 0) {
+        copy_member(json, "\n  ", key->str, fields->others);
+        return;
+    }
+    if (tm_json_peek(json) != '{') {
+        tm_json_skip(json);
+        return;
+    }
+    for (tm_json_open(json, '{'); tm_json_member(json, key);) {
+        bool parameters = strcmp(key->str, "total_parameters") == 0;
+        fields->counts_parameters |= parameters;
+        if (parameters || strcmp(key->str, "total_size") == 0)
+            tm_json_skip(json);
+        else
+            copy_member(json, "\n    ", key->str, fields->metadata);
+    }
+}
+
+bool tm_index_walk(GBytes *text, TmIndexVisit *visit, void *data, TmIndexFields *fields, GError **error)
 {
     TmJson json = tm_json_begin(g_bytes_get_data(text, NULL), g_bytes_get_size(text));
     g_autoptr(GString) key = g_string_new(NULL);
     bool found = false;
+    if (fields)
+        *fields = (TmIndexFields){g_string_new(NULL), g_string_new(NULL), false};
     tm_json_open(&json, '{');
     while (tm_json_member(&json, key)) {
         if (strcmp(key->str, "weight_map") != 0) {
-            tm_json_skip(&json);
+            if (fields)
+                keep_field(&json, key, fields);
+            else
+                tm_json_skip(&json);
         } else if (found) {
             tm_json_refuse(&json, "weight_map is given twice");
         } else {
@@ -49,16 +93,10 @@ static void collect_shard(const char *tensor, const char *shard, void *shards)
         g_hash_table_add(shards, g_strdup(shard));
 }
 
-static bool stays_inside(const char *path)
-{
-    g_autofree char *framed = g_strconcat("/", path, "/", NULL);
-    return *path && *path != '/' && !strstr(framed, "/../") && !strstr(path, TM_NUL);
-}
-
 GPtrArray *tm_index_shards(GBytes *text, GError **error)
 {
     g_autoptr(GHashTable) found = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-    if (!tm_index_walk(text, collect_shard, found, error))
+    if (!tm_index_walk(text, collect_shard, found, NULL, error))
         return NULL;
     if (g_hash_table_size(found) > TM_MAX_SHARDS) {
         tm_set_error(error, EFBIG, "over the limit of 100,000 shards");
@@ -68,7 +106,7 @@ GPtrArray *tm_index_shards(GBytes *text, GError **error)
     GHashTableIter iter;
     gpointer shard = NULL;
     for (g_hash_table_iter_init(&iter, found); g_hash_table_iter_next(&iter, &shard, NULL);) {
-        if (!stays_inside(shard)) {
+        if (!tm_path_stays_inside(shard)) {
             tm_set_error(error, EINVAL, "the shard path '%.200s' leaves the folder", (char *)shard);
             return NULL;
         }
@@ -78,11 +116,15 @@ GPtrArray *tm_index_shards(GBytes *text, GError **error)
     return g_steal_pointer(&shards);
 }
 
-GString *tm_index_begin(uint64_t total_size)
+GString *tm_index_begin(const TmIndexFields *fields, uint64_t total_size, uint64_t parameters)
 {
-    GString *index = g_string_new("{\n  \"metadata\": {\n    \"total_size\": ");
-    tm_append_uint(index, total_size);
-    return g_string_append(index, "\n  },\n  \"weight_map\": {");
+    GString *index = g_string_new("{\n  \"metadata\": {");
+    g_string_append(index, fields->metadata ? fields->metadata->str : "");
+    if (fields->counts_parameters)
+        g_string_append_printf(index, "\n    \"total_parameters\": %" G_GUINT64_FORMAT ",", parameters);
+    g_string_append_printf(index, "\n    \"total_size\": %" G_GUINT64_FORMAT "\n  },", total_size);
+    g_string_append(index, fields->others ? fields->others->str : "");
+    return g_string_append(index, "\n  \"weight_map\": {");
 }
 
 void tm_index_add(GString *index, const char *tensor, const char *shard)

@@ -1,0 +1,13 @@
+/* The JSON files of a model, as Python reads them: with NaN and Infinity. */
+#pragma once
+
+#include "format/dtype.h"
+
+/* Larger ones are taken as they are. */
+enum { TM_MAX_CONFIG = 4 << 20 };
+
+bool tm_config_check(GBytes *text, GError **error);
+
+/* The text with each `dtype` and `torch_dtype` that names a float type set to `type`, and no other byte
+ * changed. NULL if that is the same text. */
+GString *tm_config_set_dtype(GBytes *text, const TmDtype *type);

@@ -1,0 +1,30 @@
+/* All that goes into an output, but for the source's companions. */
+#pragma once
+
+#include "output/item.h"
+
+/* A companion that the user wrote. */
+typedef struct {
+    char *path;
+    TmRange range;
+    uint64_t id; /* as for an item */
+} TmWrittenFile;
+
+typedef struct {
+    GArray *items;       /* of TmItem, by name */
+    GPtrArray *metadata; /* of GTree: each component's */
+    GArray *files;       /* of TmWrittenFile */
+} TmContents;
+
+/* With no items and no files, and empty metadata for this many components. */
+TmContents tm_contents_new(size_t components);
+void tm_contents_clear(TmContents *contents);
+
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(TmContents, tm_contents_clear)
+
+/* Takes a reference. */
+void tm_contents_set_metadata(TmContents *contents, size_t component, GTree *metadata);
+
+/* NULL if there is none. */
+const TmItem *tm_contents_find(const TmContents *contents, const char *name);
+const TmWrittenFile *tm_contents_file(const TmContents *contents, const char *path);
