@@ -73,6 +73,13 @@ Options may stand anywhere. *tensormount* _COMMAND_ *-h* lists those of a comman
 *--raw*
 	Show the stored bits of the types that NumPy lacks.
 
+*--include* _GLOB_, *--exclude* _GLOB_
+	Take only the source's tensors that match, or leave them out. Both may be
+	repeated, and an exclusion wins.
+
+*--rename* _REGEX_=_TEXT_
+	Then replace each match in a name; \\1 is a group. May be repeated.
+
 *--cast* _TYPE_
 	F32, F16 or BF16: store every F64, F32, F16 and BF16 tensor so. keep: round a
 	replacement to the type that it replaces.

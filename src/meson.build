@@ -48,6 +48,7 @@ sources = {
     'source/load.c',
     'source/model.c',
     'source/open.c',
+    'source/selection.c',
     'source/table.c',
   ),
   'output': files(

@@ -61,12 +61,15 @@ static void examine(Findings *findings, const TmCheckpoint *checkpoint)
 
 int tm_run_check(TmOptions *options, GError **error)
 {
-    (void)error;
     const char *path = options->arguments[0];
     tm_wait_for_writer(path);
     g_autoptr(GError) damage = NULL;
     g_autoptr(TmCheckpoint) checkpoint =
         tm_checkpoint_open((const char *[]){path, NULL}, options->config.salvage, &damage);
+    TmSelection *selection = options->config.selection;
+    if (checkpoint &&
+        !(tm_selection_apply(selection, checkpoint, error) && tm_selection_check(selection, error)))
+        return TM_EXIT_FAILED;
 
     g_autoptr(cJSON) result = cJSON_CreateObject();
     Findings findings = {options->json, cJSON_AddArrayToObject(result, "problems"),

@@ -122,7 +122,7 @@ static void compare_metadata(Report *report, const TmCheckpoint *a, const TmChec
 
 int tm_run_diff(TmOptions *options, GError **error)
 {
-    g_autoptr(TmCheckpoint) a = tm_open_source(options, options->arguments[0], error);
+    g_autoptr(TmCheckpoint) a = tm_open_one_source(options, options->arguments[0], error);
     g_autoptr(TmCheckpoint) b = a ? tm_open_source(options, options->arguments[1], error) : NULL;
     if (!b)
         return TM_EXIT_USAGE;

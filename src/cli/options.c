@@ -26,7 +26,7 @@ static const struct {
 typedef struct Option Option;
 typedef bool Setter(TmOptions *options, const char *value, GError **error);
 
-static Setter set_output, set_cast, set_align, set_shard_size, set_list;
+static Setter set_output, set_cast, set_align, set_shard_size, set_list, set_include, set_exclude, set_rename;
 
 #define IN(command) (1U << TM_##command)
 #define WRITERS (IN(MOUNT) | IN(PACK))
@@ -49,6 +49,9 @@ static const struct Option {
      "replace an existing output that is not the source"},
     {"tree", 0, VIEWERS | IN(PACK), FLAG(config.tree), "split tensor names on '.' into folders"},
     {"raw", 0, VIEWERS, FLAG(config.style.raw), "show the stored bits of BF16, FP8 and F4"},
+    {"include", 0, READERS, "GLOB", set_include, 0, "take only the tensors that match; repeatable"},
+    {"exclude", 0, READERS, "GLOB", set_exclude, 0, "leave out the tensors that match; repeatable"},
+    {"rename", 0, READERS, "RULE", set_rename, 0, "REGEX=TEXT: rewrite names, \\1 for a group; repeatable"},
     {"cast", 0, WRITERS, "TYPE", set_cast, 0, "store floats as F32, F16 or BF16; or keep their type"},
     {"align", 0, VIEWERS, "N", set_align, 0, "start each .npy payload at a multiple of N bytes"},
     {"max-shard-size", 0, WRITERS, "SIZE", set_shard_size, 0,
@@ -71,6 +74,21 @@ static bool set_output(TmOptions *options, const char *value, GError **error)
     g_free(options->config.output);
     options->config.output = g_strdup(value);
     return *value || tm_fail(error, EINVAL, "--output needs a path");
+}
+
+static bool set_include(TmOptions *options, const char *value, GError **error)
+{
+    return tm_selection_add(&options->config.selection, TM_INCLUDE, value, error);
+}
+
+static bool set_exclude(TmOptions *options, const char *value, GError **error)
+{
+    return tm_selection_add(&options->config.selection, TM_EXCLUDE, value, error);
+}
+
+static bool set_rename(TmOptions *options, const char *value, GError **error)
+{
+    return tm_selection_add(&options->config.selection, TM_RENAME, value, error);
 }
 
 static bool set_cast(TmOptions *options, const char *value, GError **error)
@@ -260,6 +278,7 @@ bool tm_options_parse(TmOptions *options, int argc, char **argv, GError **error)
 void tm_options_clear(TmOptions *options)
 {
     g_strfreev(options->arguments);
+    g_clear_pointer(&options->config.selection, tm_selection_free);
     g_strfreev(options->config.sources);
     g_free(options->config.output);
     g_clear_pointer(&options->fuse_options, g_ptr_array_unref);

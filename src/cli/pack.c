@@ -6,22 +6,79 @@
 #include "format/metadata.h"
 #include "format/text.h"
 #include "output/output.h"
+#include "publish/changes.h"
 #include "stage/stage.h"
 
-static bool add_items(GArray *items, const TmCheckpoint *source, const TmInputs *inputs, GError **error)
+/* One run. */
+typedef struct {
+    const TmConfig *config;
+    TmInputs inputs;
+    TmCheckpoint *source;
+    TmContents contents;
+    TmContents unselected; /* with a selection: all the inputs, under their own names */
+    GPtrArray *notes;
+} Pack;
+
+static void pack_clear(Pack *pack)
 {
+    tm_contents_clear(&pack->contents);
+    tm_contents_clear(&pack->unselected);
+    g_clear_pointer(&pack->source, tm_checkpoint_free);
+    g_ptr_array_unref(pack->notes);
+    tm_inputs_clear(&pack->inputs);
+}
+
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Pack, pack_clear)
+
+static void add_item(Pack *pack, TmItem item, const char *name)
+{
+    if (pack->config->selection)
+        g_array_append_val(pack->unselected.items, item);
+    item.name = name;
+    if (name)
+        g_array_append_val(pack->contents.items, item);
+}
+
+static bool add_inputs(Pack *pack, GError **error)
+{
+    TmSelection *selection = pack->config->selection;
+    TmCheckpoint *source = pack->source;
+    g_autofree const char **names = selection ? tm_selection_names(selection, source, error) : NULL;
+    if (selection && !names)
+        return false;
     for (guint i = 0; i < source->tensors->len; i++) {
-        TmItem item = tm_item_from_source(tm_checkpoint_tensor(source, i), i);
-        g_array_append_val(items, item);
+        const TmTensor *tensor = tm_checkpoint_tensor(source, i);
+        add_item(pack, tm_item_from_source(tensor, i), names ? names[i] : tensor->name);
     }
-    for (guint i = 0; i < inputs->arrays->len; i++) {
-        const TmNpyInput *array = inputs->arrays->pdata[i];
+    for (guint i = 0; i < pack->inputs.arrays->len; i++) {
+        const TmNpyInput *array = pack->inputs.arrays->pdata[i];
         const TmNpy *npy = &array->npy;
-        TmItem item = {array->name, &npy->tensor, tm_item_other_id(i), npy->tensor.dtype,
-                       .narrow = npy->mark};
-        g_array_append_val(items, item);
+        const char *name = array->name;
+        if (selection && !tm_selection_name(selection, name, &source->arena, &name, error))
+            return false;
+        add_item(
+            pack,
+            (TmItem){array->name, &npy->tensor, tm_item_other_id(i), npy->tensor.dtype, .narrow = npy->mark},
+            name);
     }
+    return tm_selection_check(selection, error);
+}
+
+static bool gather(Pack *pack, GError **error)
+{
+    const TmCheckpoint *source = pack->source;
+    pack->contents = tm_contents_new(source->components->len);
+    pack->unselected = tm_contents_new(source->components->len);
+    /* Where both have a key, the metadata file's value stands. */
+    for (guint i = 0; i < source->components->len; i++) {
+        tm_metadata_merge(pack->contents.metadata->pdata[i], pack->inputs.metadata);
+        tm_metadata_merge(pack->contents.metadata->pdata[i], tm_checkpoint_component(source, i)->metadata);
+    }
+    if (!add_inputs(pack, error))
+        return false;
+    GArray *items = pack->contents.items;
     g_array_sort(items, tm_item_by_name);
+    g_array_sort(pack->unselected.items, tm_item_by_name);
     for (guint i = 1; i < items->len; i++) {
         const TmItem *item = &g_array_index(items, TmItem, i);
         if (tm_item_by_name(item - 1, item) == 0)
@@ -29,17 +86,6 @@ static bool add_items(GArray *items, const TmCheckpoint *source, const TmInputs 
                            tm_file_path(item[-1].from->file), tm_file_path(item->from->file));
     }
     return true;
-}
-
-static bool gather(TmContents *contents, const TmCheckpoint *source, const TmInputs *inputs, GError **error)
-{
-    *contents = tm_contents_new(source->components->len);
-    /* Where both have a key, the metadata file's value stands. */
-    for (guint i = 0; i < source->components->len; i++) {
-        tm_metadata_merge(contents->metadata->pdata[i], inputs->metadata);
-        tm_metadata_merge(contents->metadata->pdata[i], tm_checkpoint_component(source, i)->metadata);
-    }
-    return add_items(contents->items, source, inputs, error);
 }
 
 static bool claim_output(TmOutput *output, const TmConfig *config, const TmCheckpoint *source, GError **error)
@@ -78,16 +124,27 @@ static bool write_output(TmOutput *output, TmContents *contents, const TmCast *c
     return tm_fail_prefix(error, "%s: ", tm_output_path(output));
 }
 
-static int report(const char *output, const GArray *items, const GPtrArray *notes, const GPtrArray *left_out)
+static int report(const Pack *pack, const char *verb)
 {
-    tm_print("packed %s: %u tensor%s", output, items->len, tm_plural(items->len));
+    const GArray *items = pack->contents.items;
+    g_autoptr(GString) summary = g_string_new(NULL);
+    tm_append_line(summary, "%s %s: %u tensor%s", verb, pack->config->output, items->len,
+                   tm_plural(items->len));
+    if (pack->config->selection) {
+        g_auto(TmChanges) changes = {0};
+        tm_changes_find(&pack->unselected, &pack->contents, false, &changes);
+        tm_changes_line(&changes, TM_RENAMED, summary);
+        tm_changes_line(&changes, TM_REMOVED, summary);
+    }
     for (guint i = 0; i < items->len; i++) {
         g_autofree char *note = tm_item_note(&g_array_index(items, TmItem, i));
         if (note)
-            tm_print("  %s", note);
+            tm_append_line(summary, "  %s", note);
     }
-    for (guint i = 0; i < notes->len; i++)
-        tm_print("  %s", (char *)notes->pdata[i]);
+    for (guint i = 0; i < pack->notes->len; i++)
+        tm_append_line(summary, "  %s", (char *)pack->notes->pdata[i]);
+    tm_print_raw(summary->str);
+    const GPtrArray *left_out = pack->inputs.left_out;
     for (guint i = 0; i < left_out->len; i++)
         tm_say("left out %s: only NAME.npy is a tensor", (char *)left_out->pdata[i]);
     return left_out->len ? TM_EXIT_LEFT_OUT : TM_EXIT_OK;
@@ -101,25 +158,22 @@ int tm_run_pack(TmOptions *options, GError **error)
         tm_wait_for_writer(*input);
     if (!tm_output_recover(config->output, error))
         return TM_EXIT_FAILED;
-    g_auto(TmInputs) inputs = {0};
-    if (!tm_inputs_gather(&inputs, options->arguments, config->output, config->tree, error))
+    g_auto(Pack) pack = {config, .notes = g_ptr_array_new_with_free_func(g_free)};
+    if (!tm_inputs_gather(&pack.inputs, options->arguments, config->output, config->tree, error))
         return TM_EXIT_FAILED;
-    g_autoptr(TmCheckpoint) source =
-        tm_checkpoint_open((const char *const *)inputs.checkpoints->pdata, config->salvage, error);
-    if (!source)
+    pack.source =
+        tm_checkpoint_open((const char *const *)pack.inputs.checkpoints->pdata, config->salvage, error);
+    if (!pack.source)
         return TM_EXIT_FAILED;
-    tm_say_warnings(source);
-
-    g_auto(TmContents) contents = {0};
-    g_autoptr(GPtrArray) notes = g_ptr_array_new_with_free_func(g_free);
+    tm_say_warnings(pack.source);
     g_autoptr(TmOutput) output =
-        gather(&contents, source, &inputs, error) && tm_catch_interrupts(error)
+        gather(&pack, error) && tm_catch_interrupts(error)
             ? tm_output_open(config->output, config->max_shard_size, config->force, error)
             : NULL;
-    if (!output || !claim_output(output, config, source, error) ||
-        !write_output(output, &contents, &config->cast, notes, error))
+    if (!output || !claim_output(output, config, pack.source, error) ||
+        !write_output(output, &pack.contents, &config->cast, pack.notes, error))
         return TM_EXIT_FAILED;
     /* A closed pipe must not end us while the work folder is there. */
     g_clear_pointer(&output, tm_output_free);
-    return report(config->output, contents.items, notes, inputs.left_out);
+    return report(&pack, "packed");
 }

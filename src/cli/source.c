@@ -49,14 +49,23 @@ void tm_say_warnings(const TmCheckpoint *checkpoint)
         tm_say("warning: %s", *warning);
 }
 
-TmCheckpoint *tm_open_source(const TmOptions *options, const char *path, GError **error)
+TmCheckpoint *tm_open_one_source(const TmOptions *options, const char *path, GError **error)
 {
     tm_wait_for_writer(path);
-    TmCheckpoint *checkpoint =
+    g_autoptr(TmCheckpoint) checkpoint =
         tm_checkpoint_open((const char *[]){path, NULL}, options->config.salvage, error);
     if (checkpoint)
         tm_say_warnings(checkpoint);
-    return checkpoint;
+    return checkpoint && tm_selection_apply(options->config.selection, checkpoint, error)
+               ? g_steal_pointer(&checkpoint)
+               : NULL;
+}
+
+TmCheckpoint *tm_open_source(const TmOptions *options, const char *path, GError **error)
+{
+    g_autoptr(TmCheckpoint) checkpoint = tm_open_one_source(options, path, error);
+    return checkpoint && tm_selection_check(options->config.selection, error) ? g_steal_pointer(&checkpoint)
+                                                                              : NULL;
 }
 
 bool tm_matches(char *const *globs, const char *name, bool *used)

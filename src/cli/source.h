@@ -7,8 +7,11 @@
 /* Waits while another tensormount is publishing to `path`, or is about to. */
 void tm_wait_for_writer(const char *path);
 
-/* Waits for any writer, opens the source, and prints its warnings. */
+/* Waits for any writer, opens the source, prints its warnings, and chooses and renames its tensors. */
 TmCheckpoint *tm_open_source(const TmOptions *options, const char *path, GError **error);
+
+/* The same for one that another follows, in which a pattern may still find its match. */
+TmCheckpoint *tm_open_one_source(const TmOptions *options, const char *path, GError **error);
 
 void tm_say_warnings(const TmCheckpoint *checkpoint);
 

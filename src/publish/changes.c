@@ -111,6 +111,13 @@ bool tm_changes_any(const TmChanges *changes)
     return changes->counts[TM_ADDED] || tm_changes_beyond_adding(changes);
 }
 
+void tm_changes_line(const TmChanges *changes, TmChangeKind kind, GString *out)
+{
+    if (changes->counts[kind])
+        tm_append_line(out, "  %u %s: %s%s", changes->counts[kind], kind_names[kind],
+                       changes->examples[kind]->str, changes->counts[kind] > EXAMPLES ? ", ..." : "");
+}
+
 void tm_changes_report(const TmChanges *changes, const char *output, bool written, const TmPlan *plan,
                        TmReport *report)
 {
@@ -118,10 +125,8 @@ void tm_changes_report(const TmChanges *changes, const char *output, bool writte
     guint tensors = plan->contents.items->len;
     tm_append_line(report->summary, "%s %s: %u tensor%s", written ? "published" : "nothing changed in",
                    output, tensors, tm_plural(tensors));
-    for (int kind = 0; kind < TM_CHANGE_KINDS; kind++)
-        if (changes->counts[kind])
-            tm_append_line(report->summary, "  %u %s: %s%s", changes->counts[kind], kind_names[kind],
-                           changes->examples[kind]->str, changes->counts[kind] > EXAMPLES ? ", ..." : "");
+    for (TmChangeKind kind = TM_ADDED; kind < TM_CHANGE_KINDS; kind++)
+        tm_changes_line(changes, kind, report->summary);
     if (changes->metadata)
         tm_append_line(report->summary, "  metadata changed");
     for (guint i = 0; i < changes->notes->len; i++)

@@ -33,6 +33,9 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(TmChanges, tm_changes_clear)
 bool tm_changes_any(const TmChanges *changes);
 bool tm_changes_beyond_adding(const TmChanges *changes);
 
+/* Appends the line for one kind, if there are any such changes. */
+void tm_changes_line(const TmChanges *changes, TmChangeKind kind, GString *out);
+
 /* `written` tells whether the output was written since `old`. */
 void tm_changes_report(const TmChanges *changes, const char *output, bool written, const TmPlan *plan,
                        TmReport *report);

@@ -2,11 +2,13 @@
 #pragma once
 
 #include "output/item.h"
+#include "source/selection.h"
 
 typedef struct {
     char **sources; /* ends in NULL */
     char *output;   /* NULL: read-only */
     TmNpyStyle style;
+    TmSelection *selection; /* may be NULL */
     TmCast cast;
     uint64_t max_shard_size;
     bool tree;

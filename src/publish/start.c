@@ -58,17 +58,27 @@ static bool choose_base(TmStart *start, uint64_t stamp, bool continued, GError *
         .stamp = in_place ? stamp : tm_checkpoint_stamp(start->source),
         .command = hash_command(start),
         .tree = config->tree,
+        .selection = tm_selection_hash(config->selection),
         .existed = exists,
         .output_stamp = stamp,
     };
     return tm_checkpoint_sample(start->source, &start->base.sample, error);
 }
 
-static bool build_tree(TmStart *start, GError **error)
+/* With an output the source stays whole, so that choosing and renaming are changes like any other. */
+static bool build_tree(TmStart *start, bool select, GError **error)
 {
     const TmConfig *config = start->config;
+    g_autofree const char **names = NULL;
+    if (select && config->selection) {
+        bool ok = start->output
+                      ? (names = tm_selection_names(config->selection, start->source, error)) != NULL
+                      : tm_selection_apply(config->selection, start->source, error);
+        if (!ok || !tm_selection_check(config->selection, error))
+            return false;
+    }
     const TmVfsConfig shown = {config->style, config->tree, config->cast.keep,
-                               start->output ? tm_output_model(start->output) : NULL};
+                               start->output ? tm_output_model(start->output) : NULL, names};
     start->vfs = tm_vfs_new(&shown, start->source, start->stage, start->log, error);
     return start->vfs != NULL;
 }
@@ -84,18 +94,22 @@ static bool follow_source(TmStart *start, bool take_over, GError **error)
     g_autoptr(GPtrArray) advice = tm_output_advice(start->output, start->source, in_place);
     for (guint i = 0; i < advice->len; i++)
         tm_log(start->log, "%s", (char *)advice->pdata[i]);
-    return build_tree(start, error);
+    return true;
 }
 
 static bool start_afresh(TmStart *start, uint64_t stamp, bool continued, GError **error)
 {
     if (!tm_stage_erase(start->stage, error) || !choose_base(start, stamp, continued, error))
         return false;
-    if (!follow_source(start, start->base.kind == TM_BASE_OUTPUT, error))
+    if (!follow_source(start, start->base.kind == TM_BASE_OUTPUT, error) ||
+        !build_tree(start, !continued, error))
         return false;
     start->fresh = true;
     g_auto(GStrv) claims = tm_claims_list(tm_output_claims(start->output));
-    return tm_stage_begin(start->stage, &start->base, claims, error);
+    /* The selection is in the output already, so a later resume must not make it again. */
+    return tm_stage_begin(start->stage, &start->base, claims, error) &&
+           (!continued || !start->config->selection ||
+            tm_recorder_tree(start->vfs, &start->vfs->aliases, tm_stage_journal(start->stage), error));
 }
 
 /* Whether the one source is the output, or its index. */
@@ -116,6 +130,8 @@ static bool reopen_base(TmStart *start, const TmSurvey *survey, GError **error)
     char *const *sources = config->sources;
     if (base->tree != config->tree)
         return tm_fail(error, EINVAL, "they were made %s --tree", base->tree ? "with" : "without");
+    if (base->selection != tm_selection_hash(config->selection))
+        return tm_fail(error, EINVAL, "they were made with other --include, --exclude or --rename options");
     bool same_command = !sources[0] || base->command == hash_command(start) || names_output(start);
     if (base->kind == TM_BASE_SOURCE ? !sources[0] : !same_command)
         return tm_fail(error, EINVAL, "they were made with another source");
@@ -171,8 +187,8 @@ static bool resume(TmStart *start, const TmSurvey *survey, uint64_t stamp, GErro
     start->published = survey->published;
     /* Version 1 has no claims, but its stamps have shown that the output is as it left it. */
     bool old = survey->version < TM_WORK_VERSION;
-    if (!follow_source(start, old, error) || !tm_resume(start->vfs, survey, error) ||
-        (old && !upgrade(start, error)))
+    if (!follow_source(start, old, error) || !build_tree(start, !survey->cleared, error) ||
+        !tm_resume(start->vfs, survey, error) || (old && !upgrade(start, error)))
         return false;
     if (start->published)
         tm_output_resume(start->output);
@@ -197,7 +213,8 @@ static bool continue_from_output(TmStart *start, const TmSurvey *survey, uint64_
     g_clear_pointer(&start->vfs, tm_vfs_free);
     start->base = (TmBase){0};
     start->published = false;
-    start->resumed = survey->base.command == hash_command(start);
+    start->resumed = survey->base.command == hash_command(start) &&
+                     survey->base.selection == tm_selection_hash(start->config->selection);
     if (!tm_sync_parent(tm_output_path(start->output), error) ||
         !start_afresh(start, stamp, start->resumed, error))
         return false;
@@ -235,5 +252,5 @@ bool tm_start(TmStart *start, GError **error)
         return start_writable(start, error);
     if (!open_sources(start, (const char *const *)start->config->sources, error))
         return false;
-    return build_tree(start, error);
+    return build_tree(start, true, error);
 }

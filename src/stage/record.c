@@ -23,7 +23,7 @@ GString *tm_record_base(GString *out, const TmBase *base)
     append(out, line);
     line = g_string_new("base");
     const uint64_t fields[] = {base->kind,    base->stamp,        base->command, base->tree,
-                               base->existed, base->output_stamp, base->sample};
+                               base->existed, base->output_stamp, base->sample,  base->selection};
     for (size_t i = 0; i < G_N_ELEMENTS(fields); i++)
         tm_line_number(line, fields[i]);
     return append(out, line);

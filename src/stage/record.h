@@ -20,6 +20,7 @@ typedef struct {
     bool existed;          /* the output was there before the first mount */
     uint64_t output_stamp; /* as we last saw or left it */
     uint64_t sample;       /* of the source */
+    uint64_t selection;    /* a hash of the options that chose and renamed its tensors, or 0 */
 } TmBase;
 
 typedef struct {

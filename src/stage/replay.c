@@ -3,7 +3,13 @@
 #include <inttypes.h>
 #include <string.h>
 
-enum { BASE_NUMBERS = 7, ATTR_NUMBERS = 9, STATE_FIELDS = ATTR_NUMBERS + 5, NANOSECONDS = 1000000000 };
+enum {
+    V1_BASE_NUMBERS = 6,
+    BASE_NUMBERS = 8,
+    ATTR_NUMBERS = 9,
+    STATE_FIELDS = ATTR_NUMBERS + 5,
+    NANOSECONDS = 1000000000
+};
 
 static bool is_record(GStrv fields, const char *verb, guint arguments)
 {
@@ -46,12 +52,18 @@ static bool survey_line(GStrv fields, void *data, GError **error)
                        numbers[0]);
     }
     if (surveyor->lines == 2) {
-        guint count = survey->version == 1 ? BASE_NUMBERS - 1 : BASE_NUMBERS;
+        guint count = survey->version == 1 ? V1_BASE_NUMBERS : BASE_NUMBERS;
         if (!is_record(fields, "base", count) || !read_numbers(fields + 1, numbers, count) ||
             numbers[0] > TM_BASE_OUTPUT)
             return tm_fail(error, EINVAL, "its journal has no base");
-        survey->base = (TmBase){
-            (TmBaseKind)numbers[0], numbers[1], numbers[2], numbers[3], numbers[4], numbers[5], numbers[6]};
+        survey->base = (TmBase){(TmBaseKind)numbers[0],
+                                numbers[1],
+                                numbers[2],
+                                numbers[3],
+                                numbers[4],
+                                numbers[5],
+                                numbers[6],
+                                numbers[7]};
     } else if (is_record(fields, "publish", 2) && read_numbers(fields + 1, numbers, 1)) {
         survey->has_changes = true;
         survey->published |= numbers[0] == survey->stamp;
@@ -61,6 +73,7 @@ static bool survey_line(GStrv fields, void *data, GError **error)
         g_ptr_array_add(survey->claims, g_strdup(fields[1]));
     } else if (strcmp(fields[0], "blob") != 0) {
         survey->has_changes = true;
+        survey->cleared |= strcmp(fields[0], "clear") == 0;
         survey->concluded = survey->unsynced = false;
     }
     return true;

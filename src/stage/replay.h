@@ -10,6 +10,7 @@ typedef struct {
     TmBase base;
     GPtrArray *claims; /* of texts */
     bool has_changes;
+    bool cleared;   /* it describes the whole tree, which owes nothing to the base's own */
     bool damaged;   /* lines after the last good one were dropped */
     bool published; /* it has a publish record with that stamp */
     bool unsynced;  /* it ends in a publish that did not sync the blobs */

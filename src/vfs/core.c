@@ -15,7 +15,7 @@ TmVfs *tm_vfs_new(const TmVfsConfig *config, const TmCheckpoint *source, TmStage
         .handles = tm_handles_new(),
         .removed = tm_removed_new(),
     };
-    vfs->tree = tm_tree_new(vfs->origins, config->tree, error);
+    vfs->tree = tm_tree_new(vfs->origins, config->names, config->tree, error);
     if (!vfs->tree)
         g_clear_pointer(&vfs, tm_vfs_free);
     return vfs;

@@ -299,14 +299,17 @@ static void add_origin(Builder *builder, char *path, TmOrigin origin)
     build_node(builder, parent, path, false)->origin = origin;
 }
 
-static bool build(TmTree *tree, const TmCheckpoint *source)
+static bool build(TmTree *tree, const TmCheckpoint *source, const char *const *names)
 {
     g_autofree const char **recent = g_new0(const char *, RECENT_NAMES);
     Builder builder = {tree, recent, 0};
     build_node(&builder, NULL, "", true);
     g_autoptr(GString) path = g_string_new(NULL);
     for (guint i = 0; i < source->tensors->len && builder.folders <= MAX_FOLDERS; i++) {
-        tm_checkpoint_path(source, tm_checkpoint_tensor(source, i)->name, &tree->names, path);
+        const char *name = names ? names[i] : tm_checkpoint_tensor(source, i)->name;
+        if (!name)
+            continue;
+        tm_checkpoint_path(source, name, &tree->names, path);
         add_origin(&builder, path->str, tm_origin(TM_ORIGIN_TENSOR, i));
     }
     for (guint i = 0; i < source->components->len; i++) {
@@ -318,7 +321,7 @@ static bool build(TmTree *tree, const TmCheckpoint *source)
     return builder.folders <= MAX_FOLDERS;
 }
 
-TmTree *tm_tree_new(const TmOrigins *origins, bool split, GError **error)
+TmTree *tm_tree_new(const TmOrigins *origins, const char *const *names, bool split, GError **error)
 {
     const TmCheckpoint *source = tm_origins_source(origins);
     struct timespec time = source->shards->len ? tm_file_mtime(tm_checkpoint_file(source, 0)) : tm_now();
@@ -332,7 +335,7 @@ TmTree *tm_tree_new(const TmOrigins *origins, bool split, GError **error)
         .later = g_ptr_array_new(),
     };
     tm_names_init(&tree->names, split);
-    if (build(tree, source))
+    if (build(tree, source, names))
         return tree;
     tm_set_error(error, EFBIG, "the tensors' names make folders over the limit of 4,000,000%s",
                  split ? "; mount without --tree" : "");

@@ -57,8 +57,9 @@ struct TmNode {
     bool opened : 1;
 };
 
-/* The tree of a source. With `split`, as for --tree. Fails if its names make too many folders. */
-TmTree *tm_tree_new(const TmOrigins *origins, bool split, GError **error);
+/* The tree of a source. `names` is NULL, or from tm_selection_names. With `split`, as for --tree. Fails if
+ * its names make too many folders. */
+TmTree *tm_tree_new(const TmOrigins *origins, const char *const *names, bool split, GError **error);
 void tm_tree_free(TmTree *tree);
 
 /* How its paths spell tensor names. */

@@ -17,8 +17,9 @@ typedef struct TmHandle TmHandle;
 typedef struct {
     TmNpyStyle style;
     bool tree;
-    bool keep_types;      /* --cast keep */
-    const TmModel *model; /* whose companions may be written, or NULL */
+    bool keep_types;          /* --cast keep */
+    const TmModel *model;     /* whose companions may be written, or NULL */
+    const char *const *names; /* as for tm_tree_new, and used only at the start */
 } TmVfsConfig;
 
 /* It is read-only if `stage` is NULL. The source, the stage and the log must outlive it. */

@@ -39,7 +39,13 @@ def test_the_manuals_have_every_command_and_option(page):
 def accepted(*command):
     """The options that the program itself does not reject for this command."""
     takes_value = set(re.findall(r"(--[a-z-]+) [A-Z]{1,4} ", tm("-h").stdout))
-    values = {"--cast": "F16", "--align": "64", "--max-shard-size": "1GB", "--options": "salvage"}
+    values = {
+        "--cast": "F16",
+        "--align": "64",
+        "--max-shard-size": "1GB",
+        "--options": "salvage",
+        "--rename": "a=b",
+    }
     probes = {
         name: [name, values.get(name, "x")] if name in takes_value else [name] for name in help_options()
     }

@@ -1,0 +1,29 @@
+/* --include, --exclude and --rename. It remembers which of its patterns have matched. */
+#pragma once
+
+#include "source/checkpoint.h"
+
+typedef struct TmSelection TmSelection;
+
+typedef enum { TM_INCLUDE, TM_EXCLUDE, TM_RENAME } TmRuleKind;
+
+/* Makes *selection if it is NULL. Fails on a bad pattern. */
+bool tm_selection_add(TmSelection **selection, TmRuleKind kind, const char *text, GError **error);
+void tm_selection_free(TmSelection *selection);
+
+/* Equal for equal options, and 0 for NULL. */
+uint64_t tm_selection_hash(const TmSelection *selection);
+
+/* Sets *result to NULL for a name that is left out, to `name` itself, or to a new name in `arena`. */
+bool tm_selection_name(TmSelection *selection, const char *name, TmArena *arena, const char **result,
+                       GError **error);
+
+/* That for each tensor, by its index. Fails if two get one name. The checkpoint comes to own the new names.
+ */
+const char **tm_selection_names(TmSelection *selection, TmCheckpoint *checkpoint, GError **error);
+
+/* These two take NULL. The first leaves the checkpoint with only those tensors, under those names. */
+bool tm_selection_apply(TmSelection *selection, TmCheckpoint *checkpoint, GError **error);
+
+/* Fails if a pattern has matched nothing so far. */
+bool tm_selection_check(const TmSelection *selection, GError **error);
