@@ -80,9 +80,11 @@ Options may stand anywhere. *tensormount* _COMMAND_ *-h* lists those of a comman
 *--rename* _REGEX_=_TEXT_
 	Then replace each match in a name; \\1 is a group. May be repeated.
 
-*--cast* _TYPE_
-	F32, F16 or BF16: store every F64, F32, F16 and BF16 tensor so. keep: round a
-	replacement to the type that it replaces.
+*--cast* [_GLOB_=]_TYPE_
+	F32, F16 or BF16: store F64, F32, F16 and BF16 tensors so. keep: leave them,
+	and round a replacement to the type that it replaces. May be repeated, and the
+	last that matches wins. Without _GLOB_ it spares the scales of quantized
+	weights, and sets the dtype in a model folder's config.json.
 
 *--align* _N_
 	Start each .npy payload at a multiple of _N_, a power of two from 64 to 65536.

@@ -7,6 +7,7 @@ sources = {
     'format/dtype.c',
     'format/error.c',
     'format/json.c',
+    'format/loss.c',
     'format/metadata.c',
     'format/names.c',
     'format/npy/descr.c',
@@ -52,6 +53,7 @@ sources = {
     'source/table.c',
   ),
   'output': files(
+    'output/cast.c',
     'output/claims.c',
     'output/contents.c',
     'output/copy.c',
@@ -59,6 +61,7 @@ sources = {
     'output/item.c',
     'output/layout.c',
     'output/model_folder.c',
+    'output/notes.c',
     'output/output.c',
     'output/replace.c',
     'output/shards.c',

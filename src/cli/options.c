@@ -52,7 +52,7 @@ static const struct Option {
     {"include", 0, READERS, "GLOB", set_include, 0, "take only the tensors that match; repeatable"},
     {"exclude", 0, READERS, "GLOB", set_exclude, 0, "leave out the tensors that match; repeatable"},
     {"rename", 0, READERS, "RULE", set_rename, 0, "REGEX=TEXT: rewrite names, \\1 for a group; repeatable"},
-    {"cast", 0, WRITERS, "TYPE", set_cast, 0, "store floats as F32, F16 or BF16; or keep their type"},
+    {"cast", 0, WRITERS, "TYPE", set_cast, 0, "F32, F16, BF16 or keep, for all floats or as GLOB=TYPE"},
     {"align", 0, VIEWERS, "N", set_align, 0, "start each .npy payload at a multiple of N bytes"},
     {"max-shard-size", 0, WRITERS, "SIZE", set_shard_size, 0,
      "write a folder of shards, as in 5GB or 512MiB"},
@@ -93,11 +93,7 @@ static bool set_rename(TmOptions *options, const char *value, GError **error)
 
 static bool set_cast(TmOptions *options, const char *value, GError **error)
 {
-    TmCast *cast = &options->config.cast;
-    cast->keep = g_ascii_strcasecmp(value, "keep") == 0;
-    cast->to = cast->keep ? NULL : tm_dtype_resolve(value, NULL);
-    return cast->keep || (cast->to && tm_dtype_castable(cast->to) && cast->to->id != TM_F64) ||
-           tm_fail(error, EINVAL, "--cast takes F32, F16, BF16 or keep, not '%s'", value);
+    return tm_casts_add(&options->config.casts, value, error);
 }
 
 static bool set_align(TmOptions *options, const char *value, GError **error)
@@ -229,13 +225,12 @@ static bool check_together(const TmOptions *options, GError **error)
         (command == TM_PACK && !config->output))
         return tm_fail(error, EINVAL, "usage: tensormount %s%s%s", commands[command].name,
                        command == TM_MOUNT ? "" : " ", commands[command].usage);
-    if (command == TM_MOUNT && !config->output &&
-        (config->force || config->cast.to || config->cast.keep || config->max_shard_size))
+    if (command == TM_MOUNT && !config->output && (config->force || config->casts || config->max_shard_size))
         return tm_fail(error, EINVAL, "--force, --cast and --max-shard-size need --output");
     if (config->output && !options->remount &&
         g_ptr_array_find_with_equal_func(options->fuse_options, "ro", g_str_equal, NULL))
         return tm_fail(error, EINVAL, "-o ro contradicts --output");
-    if (command == TM_PACK && config->cast.keep)
+    if (command == TM_PACK && tm_casts_keep(config->casts, false))
         return tm_fail(error, EINVAL, "--cast keep does not apply to pack, which replaces no tensor");
     return true;
 }
@@ -278,6 +273,7 @@ bool tm_options_parse(TmOptions *options, int argc, char **argv, GError **error)
 void tm_options_clear(TmOptions *options)
 {
     g_strfreev(options->arguments);
+    g_clear_pointer(&options->config.casts, tm_casts_free);
     g_clear_pointer(&options->config.selection, tm_selection_free);
     g_strfreev(options->config.sources);
     g_free(options->config.output);

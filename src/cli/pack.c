@@ -5,6 +5,7 @@
 #include "cli/terminal.h"
 #include "format/metadata.h"
 #include "format/text.h"
+#include "output/notes.h"
 #include "output/output.h"
 #include "publish/changes.h"
 #include "stage/stage.h"
@@ -79,13 +80,15 @@ static bool gather(Pack *pack, GError **error)
     GArray *items = pack->contents.items;
     g_array_sort(items, tm_item_by_name);
     g_array_sort(pack->unselected.items, tm_item_by_name);
-    for (guint i = 1; i < items->len; i++) {
+    g_autofree const char **names = g_new(const char *, items->len + 1);
+    for (guint i = 0; i < items->len; i++) {
         const TmItem *item = &g_array_index(items, TmItem, i);
-        if (tm_item_by_name(item - 1, item) == 0)
+        names[i] = item->name;
+        if (i > 0 && tm_item_by_name(item - 1, item) == 0)
             return tm_fail(error, EINVAL, "tensor '%.200s' is in both %s and %s", item->name,
                            tm_file_path(item[-1].from->file), tm_file_path(item->from->file));
     }
-    return true;
+    return tm_casts_check(pack->config->casts, names, items->len, error);
 }
 
 static bool claim_output(TmOutput *output, const TmConfig *config, const TmCheckpoint *source, GError **error)
@@ -100,21 +103,19 @@ static bool claim_output(TmOutput *output, const TmConfig *config, const TmCheck
     if (tm_output_exists(output) && !config->force && (!in_place || config->salvage))
         return tm_fail(error, EEXIST, "%s exists; use --force to replace it and all its tensors",
                        tm_output_path(output));
-    g_autoptr(GPtrArray) advice = tm_output_advice(output, source, in_place);
+    g_autoptr(GPtrArray) advice = tm_output_advice(output, source, in_place, tm_casts_convert(config->casts));
     for (guint i = 0; i < advice->len; i++)
         tm_say("%s", (char *)advice->pdata[i]);
     return tm_output_follow(output, source, in_place, error) &&
            (!(in_place || config->force) || tm_output_claim(output, config->force, error));
 }
 
-static bool write_output(TmOutput *output, TmContents *contents, const TmCast *cast, GPtrArray *notes,
+static bool write_output(TmOutput *output, TmContents *contents, const TmCasts *casts, GPtrArray *notes,
                          GError **error)
 {
-    GArray *items = contents->items;
     TmProgress progress = tm_meter("packing", 0);
-    for (guint i = 0; i < items->len; i++)
-        if (!tm_item_choose_type(&g_array_index(items, TmItem, i), cast, &progress, error))
-            return false;
+    if (!tm_casts_apply(casts, contents, &progress, error))
+        return false;
     uint64_t stamp = 0;
     bool installed = false;
     if (tm_output_prepare(output, contents, notes, &progress, &stamp, error) &&
@@ -136,11 +137,13 @@ static int report(const Pack *pack, const char *verb)
         tm_changes_line(&changes, TM_RENAMED, summary);
         tm_changes_line(&changes, TM_REMOVED, summary);
     }
-    for (guint i = 0; i < items->len; i++) {
-        g_autofree char *note = tm_item_note(&g_array_index(items, TmItem, i));
-        if (note)
-            tm_append_line(summary, "  %s", note);
-    }
+    g_autoptr(GPtrArray) all = g_ptr_array_sized_new(items->len);
+    for (guint i = 0; i < items->len; i++)
+        g_ptr_array_add(all, &g_array_index(items, TmItem, i));
+    g_autoptr(GPtrArray) notes = g_ptr_array_new_with_free_func(g_free);
+    tm_notes_on_items(all, &pack->contents, notes);
+    for (guint i = 0; i < notes->len; i++)
+        tm_append_line(summary, "  %s", (char *)notes->pdata[i]);
     for (guint i = 0; i < pack->notes->len; i++)
         tm_append_line(summary, "  %s", (char *)pack->notes->pdata[i]);
     tm_print_raw(summary->str);
@@ -171,7 +174,7 @@ int tm_run_pack(TmOptions *options, GError **error)
             ? tm_output_open(config->output, config->max_shard_size, config->force, error)
             : NULL;
     if (!output || !claim_output(output, config, pack.source, error) ||
-        !write_output(output, &pack.contents, &config->cast, pack.notes, error))
+        !write_output(output, &pack.contents, config->casts, pack.notes, error))
         return TM_EXIT_FAILED;
     /* A closed pipe must not end us while the work folder is there. */
     g_clear_pointer(&output, tm_output_free);

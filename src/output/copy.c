@@ -57,9 +57,9 @@ static bool write_run(const void *bytes, size_t size, uint64_t offset, void *dat
 
 static bool copy_item(Writer *writer, TmItem *item, GError **error)
 {
-    TmScan scan = {.take = write_run, .data = writer};
+    TmScan scan = {.take = write_run, .data = writer, .measures = item->cast != TM_CAST_NONE};
     bool ok = tm_payload_scan(item->from, item->dtype, &scan, error);
-    item->overflows = scan.overflows;
+    item->loss = scan.loss;
     return ok;
 }
 

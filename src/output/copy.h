@@ -3,5 +3,5 @@
 
 #include "output/image.h"
 
-/* `fd` is an empty file, and is not synced. Sets the overflows of the items that it converts. */
+/* `fd` is an empty file, and is not synced. Sets the loss of the items that it converts. */
 bool tm_image_write(const TmImage *image, int fd, TmProgress *progress, GError **error);

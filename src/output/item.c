@@ -4,8 +4,6 @@
 #include "format/text.h"
 #include "tensor/payload.h"
 
-#include <inttypes.h>
-
 TmItem tm_item_from_source(const TmTensor *tensor, size_t index)
 {
     return (TmItem){
@@ -35,15 +33,17 @@ static bool scan_exactness(const TmItem *item, TmExactness *result, TmProgress *
     return true;
 }
 
-bool tm_item_choose_type(TmItem *item, const TmCast *cast, TmProgress *progress, GError **error)
+bool tm_item_choose_type(TmItem *item, TmCastKind cast, const TmDtype *to, TmProgress *progress,
+                         GError **error)
 {
-    if (cast->keep && item->replaces && tm_dtype_castable(item->dtype) &&
+    if (cast == TM_CAST_KEEP && item->replaces && tm_dtype_castable(item->dtype) &&
         tm_payload_fits(item->from, item->replaces)) {
         item->dtype = item->replaces;
         item->narrow = NULL;
+        item->cast = cast;
         return true;
     }
-    if (item->dtype->id != TM_F32 || (cast->to && item->narrow && tm_dtype_castable(item->narrow)))
+    if (item->dtype->id != TM_F32 || (to && item->narrow && tm_dtype_castable(item->narrow)))
         item->narrow = NULL;
     if (item->narrow && tm_payload_fits(item->from, item->narrow)) {
         TmExactness unknown = {0};
@@ -53,8 +53,10 @@ bool tm_item_choose_type(TmItem *item, const TmCast *cast, TmProgress *progress,
         if (known->exact)
             item->dtype = item->narrow;
     }
-    if (cast->to && tm_dtype_castable(item->dtype))
-        item->dtype = cast->to;
+    if (to && tm_dtype_castable(item->dtype)) {
+        item->dtype = to;
+        item->cast = cast;
+    }
     return true;
 }
 
@@ -66,19 +68,4 @@ uint64_t tm_item_size(const TmItem *item)
 int tm_item_by_name(gconstpointer a, gconstpointer b)
 {
     return tm_compare_bytes(((const TmItem *)a)->name, ((const TmItem *)b)->name);
-}
-
-char *tm_item_note(const TmItem *item)
-{
-    if (item->overflows)
-        return g_strdup_printf("%s: %" PRIu64 " value%s overflowed %s", item->name, item->overflows,
-                               tm_plural(item->overflows), item->dtype->name);
-    if (item->narrow && item->dtype->id == TM_F32)
-        return g_strdup_printf("%s: stays F32, as %s cannot hold it exactly (--cast rounds)", item->name,
-                               item->narrow->name);
-    if (item->assumed)
-        return g_strdup_printf("%s: assumed to be %s like the tensor that it replaces, as dtype 'V1' names "
-                               "no type; if it is another, save a.view([('%s', 'V1')]) with that type's name",
-                               item->name, item->dtype->name, item->dtype->numpy_name);
-    return NULL;
 }

@@ -1,15 +1,18 @@
 /* One tensor on its way into an archive, and the choice of its type there. */
 #pragma once
 
+#include "format/loss.h"
 #include "format/npy/npy.h"
 #include "io/file.h"
 #include "io/progress.h"
 
-/* The --cast option. */
-typedef struct {
-    const TmDtype *to;
-    bool keep;
-} TmCast;
+/* Which --cast has decided an item's type. */
+typedef enum __attribute__((packed)) {
+    TM_CAST_NONE,
+    TM_CAST_KEEP,
+    TM_CAST_GLOB,
+    TM_CAST_ALL,
+} TmCastKind;
 
 /* Remembers what reading a whole payload has shown. Ready for use when zeroed. */
 typedef struct {
@@ -26,8 +29,10 @@ typedef struct {
     const TmDtype *replaces; /* the type of the tensor that it replaces, or NULL */
     TmExactness *exactness;  /* may be NULL */
     const TmFile *home;      /* the source file whose shard it belongs in, or NULL */
-    bool assumed;            /* its file has bytes of no type, which take that of `replaces` */
-    uint64_t overflows;      /* set by writing */
+    TmLoss loss;             /* set by writing */
+    TmCastKind cast;
+    bool spared;  /* a quantized weight's scale, which --cast TYPE has passed over */
+    bool assumed; /* its file has bytes of no type, which take that of `replaces` */
 } TmItem;
 
 /* An item for a tensor of an open checkpoint, as it is. */
@@ -39,14 +44,18 @@ static inline uint64_t tm_item_other_id(uint64_t number)
     return number * 2 + 1;
 }
 
-/* Sets `dtype`. Reads the payload if that depends on exactness. */
-bool tm_item_choose_type(TmItem *item, const TmCast *cast, TmProgress *progress, GError **error);
+static inline bool tm_item_is_from_source(const TmItem *item)
+{
+    return item->id % 2 == 0;
+}
+
+/* Sets `dtype`, under a cast of this kind to `to` (or NULL). Reads the payload if that depends on exactness.
+ */
+bool tm_item_choose_type(TmItem *item, TmCastKind cast, const TmDtype *to, TmProgress *progress,
+                         GError **error);
 
 /* The bytes that it takes in the archive. */
 uint64_t tm_item_size(const TmItem *item);
 
 /* For g_array_sort: by the bytes of the names. */
 int tm_item_by_name(gconstpointer a, gconstpointer b);
-
-/* What the user must hear about a written item (overflow, float32 that stayed, a type assumed), or NULL. */
-char *tm_item_note(const TmItem *item);

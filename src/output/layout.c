@@ -1,8 +1,10 @@
 #include "output/layout.h"
 
+#include "format/config.h"
 #include "format/metadata.h"
 #include "format/safetensors/header.h"
 #include "format/text.h"
+#include "output/cast.h"
 
 #include <string.h>
 
@@ -56,6 +58,7 @@ typedef struct {
     GPtrArray *notes;
     GArray *files;
     GArray *indexes;
+    GHashTable *configs; /* path -> the type that it should name */
 } Job;
 
 static void file_clear(gpointer data)
@@ -153,6 +156,10 @@ static void add_component(const Job *job, size_t number, GPtrArray *items)
                             1);
         return;
     }
+    const TmDtype *cast = tm_casts_config_type(items);
+    if (cast)
+        g_hash_table_insert(job->configs, g_strconcat(component->folder, "config.json", NULL),
+                            (gpointer)cast);
     const TmShardNames *names = tm_layout_names(job->layout, number);
     g_autoptr(GPtrArray) shards = split(job, component, names, items);
     const TmNewShard *first = shards->pdata[0];
@@ -193,6 +200,35 @@ static bool add_components(const Job *job, GError **error)
     return true;
 }
 
+static bool add_companion(const Job *job, const TmCompanion *companion, GError **error)
+{
+    TmFile *file = companion->file;
+    const TmDtype *dtype = g_hash_table_lookup(job->configs, companion->path);
+    bool copied = job->layout->kind == TM_LAYOUT_FOLDER;
+    /* An edit since mounting is welcome here. */
+    if ((copied || dtype) && !tm_file_accept_changes(file, error))
+        return false;
+    GString *edited = NULL;
+    if (dtype && tm_file_size(file) <= TM_MAX_CONFIG) {
+        g_autoptr(GBytes) text = tm_file_read_bytes(file, tm_file_size(file), 0, error);
+        if (!text)
+            return false;
+        edited = tm_config_set_dtype(text, dtype);
+    }
+    if (edited) {
+        NOTE(job, "%s: dtype set to %s", companion->path, dtype->numpy_name);
+        g_array_append_vals(job->files,
+                            &(TmNewFile){TM_NEW_EDIT, g_strdup(companion->path),
+                                         .text = g_string_free_to_bytes(edited), .dtype = dtype},
+                            1);
+    } else if (copied) {
+        g_array_append_vals(
+            job->files,
+            &(TmNewFile){TM_NEW_COPY, g_strdup(companion->path), .range = {file, 0, tm_file_size(file)}}, 1);
+    }
+    return true;
+}
+
 static bool add_companions(const Job *job, GHashTable *taken, GError **error)
 {
     const TmModel *model = job->layout->model;
@@ -205,17 +241,8 @@ static bool add_companions(const Job *job, GHashTable *taken, GError **error)
     }
     for (guint i = 0; i < model->companions->len; i++) {
         const TmCompanion *companion = model->companions->pdata[i];
-        if (g_hash_table_contains(taken, companion->path))
-            continue;
-        /* An edit since mounting is welcome here. */
-        bool copied = job->layout->kind == TM_LAYOUT_FOLDER;
-        if (copied && !tm_file_accept_changes(companion->file, error))
+        if (!g_hash_table_contains(taken, companion->path) && !add_companion(job, companion, error))
             return false;
-        if (copied)
-            g_array_append_vals(job->files,
-                                &(TmNewFile){TM_NEW_COPY, g_strdup(companion->path),
-                                             .range = {companion->file, 0, tm_file_size(companion->file)}},
-                                1);
     }
     g_autofree char *behind = tm_list_text(model->left_behind);
     if (model->left_behind->len && job->layout->kind == TM_LAYOUT_FOLDER)
@@ -227,8 +254,9 @@ GArray *tm_layout_files(const TmLayout *layout, const TmContents *contents, GPtr
 {
     g_autoptr(GArray) files = g_array_new(FALSE, FALSE, sizeof(TmNewFile));
     g_autoptr(GArray) indexes = g_array_new(FALSE, FALSE, sizeof(TmNewFile));
+    g_autoptr(GHashTable) configs = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     g_array_set_clear_func(files, file_clear);
-    const Job job = {layout, contents, notes, files, indexes};
+    const Job job = {layout, contents, notes, files, indexes, configs};
     if (!add_components(&job, error))
         return NULL;
     g_autoptr(GHashTable) taken = g_hash_table_new(g_str_hash, g_str_equal);

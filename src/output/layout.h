@@ -41,7 +41,8 @@ typedef struct {
     GTree *metadata;
     GBytes *text; /* or else the range, for any other */
     TmRange range;
-    uint64_t id; /* of what the user wrote, or 0 */
+    const TmDtype *dtype; /* that a config was set to, or NULL */
+    uint64_t id;          /* of what the user wrote, or 0 */
 } TmNewFile;
 
 /* An array of TmNewFile, each index after all shards. It points into `contents`. Adds to `notes` what the

@@ -1,5 +1,6 @@
 #include "output/model_folder.h"
 
+#include "format/config.h"
 #include "format/metadata.h"
 #include "output/replace.h"
 #include "output/survey.h"
@@ -197,18 +198,40 @@ static bool prepare_index(const Job *job, const TmNewFile *index, GError **error
     return (may_stay && holds_text(job, index)) || write_fresh(job, index, error);
 }
 
-/* After the first publish the companions there are the user's to edit, so only a newer one from the mount
- * replaces them, or its removal there. */
+/* The one there may have been edited since we read or wrote it, and keeps that. */
+static bool recast_config(const Job *job, const TmNewFile *file, GError **error)
+{
+    const TmTarget *target = job->folder->target;
+    g_autofree char *path = g_build_filename(target->path, file->path, NULL);
+    if (!g_file_test(path, G_FILE_TEST_EXISTS))
+        return true;
+    g_autoptr(GBytes) present = tm_claims_take(target->claims, file->path, error)
+                                    ? tm_read_whole(path, TM_MAX_CONFIG, "too large for a config", error)
+                                    : NULL;
+    GString *edited = present ? tm_config_set_dtype(present, file->dtype) : NULL;
+    if (!edited)
+        return present != NULL;
+    g_autoptr(GBytes) text = g_string_free_to_bytes(edited);
+    return write_fresh(job, &(TmNewFile){TM_NEW_EDIT, file->path, .text = text}, error);
+}
+
+/* After the first publish the companions there are the user's to edit, so only one that is written in the
+ * mount replaces them, or its removal there. */
 static bool prepare_companion(const Job *job, const TmNewFile *file, GError **error)
 {
     TmModelFolder *folder = job->folder;
-    char *mark = file->id ? g_strdup_printf("%" PRIu64, file->id) : NULL;
+    const TmTarget *target = folder->target;
+    const char *before = g_hash_table_lookup(folder->installed, file->path);
+    char *mark =
+        file->id ? g_strdup_printf("%" PRIu64, file->id) : g_strdup(file->dtype ? file->dtype->name : NULL);
     g_hash_table_replace(folder->prepared, g_strdup(file->path), mark);
-    bool same = g_strcmp0(mark, g_hash_table_lookup(folder->installed, file->path)) == 0;
-    if (folder->target->updating && ((same && job->again) || (file->text && holds_text(job, file))))
-        return true;
-    bool named = file->kind == TM_NEW_EDIT && (file->id || folder->in_place);
-    return (!named || tm_claims_take(folder->target->claims, file->path, error)) &&
+    if (target->updating && (job->again || folder->in_place)) {
+        if (g_strcmp0(mark, before) == 0)
+            return true;
+        if (file->dtype && !before)
+            return recast_config(job, file, error);
+    }
+    return (!file->id || tm_claims_take(target->claims, file->path, error)) &&
            check_ours(job, file->path, error) && write_fresh(job, file, error);
 }
 

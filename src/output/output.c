@@ -186,7 +186,7 @@ const TmModel *tm_output_model(const TmOutput *output)
     return tm_layout_model(output->layout);
 }
 
-GPtrArray *tm_output_advice(const TmOutput *output, const TmCheckpoint *source, bool in_place)
+GPtrArray *tm_output_advice(const TmOutput *output, const TmCheckpoint *source, bool in_place, bool casts)
 {
     GPtrArray *advice = g_ptr_array_new_with_free_func(g_free);
     const char *path = output->target.path;
@@ -195,10 +195,18 @@ GPtrArray *tm_output_advice(const TmOutput *output, const TmCheckpoint *source, 
                                                 "will take the result for the published model",
                                                 path));
     g_autofree char *config =
-        source->whole
+        source->root
             ? g_build_filename(source->root, tm_checkpoint_component(source, 0)->folder, "config.json", NULL)
             : NULL;
-    if (!output->is_folder && !in_place && config && g_file_test(config, G_FILE_TEST_IS_REGULAR))
+    if (output->is_folder || !config || !g_file_test(config, G_FILE_TEST_IS_REGULAR))
+        return advice;
+    if (in_place && casts)
+        g_ptr_array_add(
+            advice,
+            g_strdup_printf(
+                "note: loaders convert to the dtype in %s, which changes only if the output is its folder",
+                config));
+    else if (!in_place && source->whole)
         g_ptr_array_add(
             advice,
             g_strdup_printf(

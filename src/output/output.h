@@ -51,7 +51,7 @@ bool tm_output_follow(TmOutput *output, const TmCheckpoint *source, bool in_plac
 const TmModel *tm_output_model(const TmOutput *output);
 
 /* What the user should hear before anything is written, as an array of texts. */
-GPtrArray *tm_output_advice(const TmOutput *output, const TmCheckpoint *source, bool in_place);
+GPtrArray *tm_output_advice(const TmOutput *output, const TmCheckpoint *source, bool in_place, bool casts);
 
 /* Gives the stamp that the output will have. Adds to `notes` what the user should hear of its layout. */
 bool tm_output_prepare(TmOutput *output, const TmContents *contents, GPtrArray *notes, TmProgress *progress,

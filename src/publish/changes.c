@@ -2,6 +2,7 @@
 
 #include "format/metadata.h"
 #include "format/text.h"
+#include "output/notes.h"
 
 enum { EXAMPLES = 3 };
 
@@ -41,9 +42,8 @@ static void compare_types(TmChanges *changes, const TmItem *before, const TmItem
     if (example)
         g_string_append_printf(example, "%.200s (%s to %s)", item->name, before->dtype->name,
                                item->dtype->name);
-    char *note = before && before->id == item->id && before->dtype == item->dtype ? NULL : tm_item_note(item);
-    if (note)
-        g_ptr_array_add(changes->notes, note);
+    if (!before || before->id != item->id || before->dtype != item->dtype)
+        g_ptr_array_add(changes->written, (gpointer)item);
 }
 
 static void compare_files(TmChanges *changes, const TmContents *old, const TmContents *new)
@@ -62,7 +62,7 @@ static void compare_files(TmChanges *changes, const TmContents *old, const TmCon
 
 void tm_changes_find(const TmContents *old, const TmContents *new, bool typed, TmChanges *changes)
 {
-    *changes = (TmChanges){.notes = g_ptr_array_new_with_free_func(g_free)};
+    *changes = (TmChanges){.written = g_ptr_array_new()};
     compare_files(changes, old, new);
     g_autoptr(GHashTable) old_ids = index_by_id(old);
     g_autoptr(GHashTable) new_ids = index_by_id(new);
@@ -96,7 +96,7 @@ void tm_changes_clear(TmChanges *changes)
     for (int kind = 0; kind < TM_CHANGE_KINDS; kind++)
         if (changes->examples[kind])
             g_string_free(changes->examples[kind], TRUE);
-    g_clear_pointer(&changes->notes, g_ptr_array_unref);
+    g_clear_pointer(&changes->written, g_ptr_array_unref);
 }
 
 bool tm_changes_beyond_adding(const TmChanges *changes)
@@ -118,8 +118,8 @@ void tm_changes_line(const TmChanges *changes, TmChangeKind kind, GString *out)
                        changes->examples[kind]->str, changes->counts[kind] > EXAMPLES ? ", ..." : "");
 }
 
-void tm_changes_report(const TmChanges *changes, const char *output, bool written, const TmPlan *plan,
-                       TmReport *report)
+void tm_changes_report(const TmChanges *changes, const char *output, const TmPlan *written,
+                       const TmPlan *plan, TmReport *report)
 {
     *report = (TmReport){g_string_new(NULL), g_string_new(NULL)};
     guint tensors = plan->contents.items->len;
@@ -129,8 +129,13 @@ void tm_changes_report(const TmChanges *changes, const char *output, bool writte
         tm_changes_line(changes, kind, report->summary);
     if (changes->metadata)
         tm_append_line(report->summary, "  metadata changed");
-    for (guint i = 0; i < changes->notes->len; i++)
-        tm_append_line(report->summary, "  %s", (char *)changes->notes->pdata[i]);
+    g_autoptr(GPtrArray) notes = g_ptr_array_new_with_free_func(g_free);
+    if (written)
+        tm_notes_on_items(changes->written, &plan->contents, notes);
+    for (guint i = 0; i < notes->len; i++)
+        tm_append_line(report->summary, "  %s", (char *)notes->pdata[i]);
+    for (guint i = 0; written && i < written->notes->len; i++)
+        tm_append_line(report->summary, "  %s", (char *)written->notes->pdata[i]);
     for (guint i = 0; i < plan->open_ended->len; i++)
         tm_append_line(report->summary, "  %s: taken as it is, though still open for writing",
                        (char *)plan->open_ended->pdata[i]);

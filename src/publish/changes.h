@@ -19,7 +19,7 @@ typedef struct {
     GString *examples[TM_CHANGE_KINDS]; /* the first few of each kind */
     bool metadata;
     bool files_withdrawn; /* a companion that the user wrote is gone from the mount */
-    GPtrArray *notes;     /* from tm_item_note */
+    GPtrArray *written;   /* of TmItem *: those that are new or of a new type */
 } TmChanges;
 
 /* Compares types only if `typed`, which says that those of `new` have been chosen. */
@@ -36,6 +36,7 @@ bool tm_changes_beyond_adding(const TmChanges *changes);
 /* Appends the line for one kind, if there are any such changes. */
 void tm_changes_line(const TmChanges *changes, TmChangeKind kind, GString *out);
 
-/* `written` tells whether the output was written since `old`. */
-void tm_changes_report(const TmChanges *changes, const char *output, bool written, const TmPlan *plan,
-                       TmReport *report);
+/* `written` is the plan that the output got since `old`, or NULL. `plan` is the tree's, whose blobs are held.
+ */
+void tm_changes_report(const TmChanges *changes, const char *output, const TmPlan *written,
+                       const TmPlan *plan, TmReport *report);

@@ -1,7 +1,7 @@
 /* What the user asked of a mount or of a command that writes. */
 #pragma once
 
-#include "output/item.h"
+#include "output/cast.h"
 #include "source/selection.h"
 
 typedef struct {
@@ -9,7 +9,7 @@ typedef struct {
     char *output;   /* NULL: read-only */
     TmNpyStyle style;
     TmSelection *selection; /* may be NULL */
-    TmCast cast;
+    TmCasts *casts;         /* may be NULL */
     uint64_t max_shard_size;
     bool tree;
     bool salvage;

@@ -21,15 +21,19 @@ struct TmPublisher {
 };
 
 /* In place, nothing is written until something changes, unless the options ask for it. */
-static bool starts_in_sync(const TmConfig *config, const TmCheckpoint *source, const TmBase *base)
+static bool starts_in_sync(const TmConfig *config, const TmCheckpoint *source, const TmOutput *output,
+                           const TmBase *base)
 {
-    const TmDtype *cast = config->cast.to;
-    for (guint i = 0; cast && i < source->tensors->len; i++) {
-        const TmDtype *type = tm_checkpoint_tensor(source, i)->dtype;
-        if (tm_dtype_castable(type) && type != cast)
+    if (base->kind != TM_BASE_OUTPUT || config->max_shard_size)
+        return false;
+    /* A config may have to follow though no tensor changes. */
+    if (tm_output_is_folder(output))
+        return !tm_casts_convert(config->casts);
+    for (guint i = 0; config->casts && i < source->tensors->len; i++)
+        if (tm_casts_change(config->casts, tm_checkpoint_tensor(source, i)->name,
+                            tm_checkpoint_tensor(source, i)->dtype))
             return false;
-    }
-    return base->kind == TM_BASE_OUTPUT && !config->max_shard_size;
+    return true;
 }
 
 TmPublisher *tm_publisher_new(const TmConfig *config, TmVfs *vfs, TmOutput *output, const TmBase *base,
@@ -42,7 +46,7 @@ TmPublisher *tm_publisher_new(const TmConfig *config, TmVfs *vfs, TmOutput *outp
         .output = output,
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .base = *base,
-        .in_sync = starts_in_sync(config, vfs->source, base),
+        .in_sync = starts_in_sync(config, vfs->source, output, base),
         .has_published = published,
     };
     return publisher;
@@ -193,14 +197,14 @@ static bool write_plan(TmPublisher *publisher, TmPlan *plan, bool last, TmProgre
 static bool publish_plan(TmPublisher *publisher, TmPlan *plan, bool last, TmProgress *progress,
                          GError **error)
 {
+    if (!tm_casts_apply(publisher->config->casts, &plan->contents, progress, error))
+        return false;
     for (guint i = 0; i < plan->contents.items->len; i++) {
         TmItem *item = &g_array_index(plan->contents.items, TmItem, i);
-        if (!tm_item_choose_type(item, &publisher->config->cast, progress, error))
-            return false;
         /* Its shard may not be written again, and the user may not have heard yet. */
         const TmItem *before = tm_contents_find(&publisher->published->contents, item->name);
         if (before && before->id == item->id && before->dtype == item->dtype)
-            item->overflows = before->overflows;
+            item->loss = before->loss;
     }
     bool needed = false;
     if (!tm_output_settle(publisher->output, error) || !needs_writing(publisher, plan, &needed, error))
@@ -212,10 +216,17 @@ static bool publish_plan(TmPublisher *publisher, TmPlan *plan, bool last, TmProg
     return false;
 }
 
-static gpointer copy_text(gconstpointer text, gpointer unused)
+static void summarise(TmPublisher *publisher, const TmPlan *plan, TmReport *report)
 {
-    (void)unused;
-    return g_strdup(text);
+    TmPlan *published = publisher->published;
+    tm_unlock(publisher->vfs);
+    g_auto(TmChanges) changes = {0};
+    tm_changes_find(&publisher->reported->contents, &published->contents, true, &changes);
+    tm_changes_report(&changes, tm_output_path(publisher->output),
+                      publisher->reported != published ? published : NULL, plan, report);
+    tm_lock(publisher->vfs);
+    tm_plan_unref(publisher->reported);
+    publisher->reported = tm_plan_ref(published);
 }
 
 static void conclude(TmPublisher *publisher, TmPlan *plan, TmReport *report)
@@ -224,24 +235,14 @@ static void conclude(TmPublisher *publisher, TmPlan *plan, TmReport *report)
     TM_REAPING(vfs);
     TM_LOCKED(vfs);
     publisher->publishing = false;
-    tm_plan_release(plan);
-    for (TmNode *node = tm_node_get(vfs->tree, TM_ROOT); node; node = tm_node_next(vfs->tree, node))
-        tm_content_drop_spares(vfs, node);
     for (guint i = 0; !report && i < plan->open_ended->len; i++)
         tm_log(vfs->log, "%s: taken as it is, though still open for writing",
                (char *)plan->open_ended->pdata[i]);
-    if (!report)
-        return;
-    g_auto(TmChanges) changes = {0};
-    tm_unlock(vfs);
-    tm_changes_find(&publisher->reported->contents, &publisher->published->contents, true, &changes);
-    tm_lock(vfs);
-    if (publisher->reported != publisher->published)
-        g_ptr_array_extend(changes.notes, publisher->published->notes, copy_text, NULL);
-    tm_changes_report(&changes, tm_output_path(publisher->output),
-                      publisher->reported != publisher->published, plan, report);
-    tm_plan_unref(publisher->reported);
-    publisher->reported = tm_plan_ref(publisher->published);
+    if (report)
+        summarise(publisher, plan, report);
+    tm_plan_release(plan);
+    for (TmNode *node = tm_node_get(vfs->tree, TM_ROOT); node; node = tm_node_next(vfs->tree, node))
+        tm_content_drop_spares(vfs, node);
 }
 
 bool tm_publish(TmPublisher *publisher, TmPublishMode mode, TmProgress *progress, TmReport *report,

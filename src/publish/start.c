@@ -65,6 +65,18 @@ static bool choose_base(TmStart *start, uint64_t stamp, bool continued, GError *
     return tm_checkpoint_sample(start->source, &start->base.sample, error);
 }
 
+/* A mount that starts empty has no names yet. */
+static bool check_casts(const TmStart *start, const char *const *names, GError **error)
+{
+    guint count = start->source->tensors->len;
+    if (!start->config->casts || start->resumed || count == 0)
+        return true;
+    g_autofree const char **own = names ? NULL : g_new(const char *, count);
+    for (guint i = 0; own && i < count; i++)
+        own[i] = tm_checkpoint_tensor(start->source, i)->name;
+    return tm_casts_check(start->config->casts, names ? names : own, count, error);
+}
+
 /* With an output the source stays whole, so that choosing and renaming are changes like any other. */
 static bool build_tree(TmStart *start, bool select, GError **error)
 {
@@ -77,7 +89,9 @@ static bool build_tree(TmStart *start, bool select, GError **error)
         if (!ok || !tm_selection_check(config->selection, error))
             return false;
     }
-    const TmVfsConfig shown = {config->style, config->tree, config->cast.keep,
+    if (!check_casts(start, names, error))
+        return false;
+    const TmVfsConfig shown = {config->style, config->tree, tm_casts_keep(config->casts, true),
                                start->output ? tm_output_model(start->output) : NULL, names};
     start->vfs = tm_vfs_new(&shown, start->source, start->stage, start->log, error);
     return start->vfs != NULL;
@@ -91,7 +105,8 @@ static bool follow_source(TmStart *start, bool take_over, GError **error)
     if (!tm_output_follow(start->output, start->source, in_place, error) ||
         ((all || take_over) && !tm_output_claim(start->output, all, error)))
         return false;
-    g_autoptr(GPtrArray) advice = tm_output_advice(start->output, start->source, in_place);
+    g_autoptr(GPtrArray) advice =
+        tm_output_advice(start->output, start->source, in_place, tm_casts_convert(start->config->casts));
     for (guint i = 0; i < advice->len; i++)
         tm_log(start->log, "%s", (char *)advice->pdata[i]);
     return true;

@@ -123,8 +123,11 @@ static bool hand_over(const Scanner *scanner, const char *stored, size_t size, u
     Unit unit = unit_of(scanner->tensor, scanner->type);
     for (size_t done = 0, count = size / unit.stored; done < count; done += SCAN_UNITS) {
         size_t batch = MIN(count - done, SCAN_UNITS);
-        scan->overflows += tm_convert(scanner->tensor->dtype, stored + done * unit.stored, scanner->type,
-                                      scanner->converted, batch * unit.elements);
+        scan->loss.overflows += tm_convert(scanner->tensor->dtype, stored + done * unit.stored, scanner->type,
+                                           scanner->converted, batch * unit.elements);
+        if (scan->measures && scanner->type->bits <= MIN(scanner->tensor->dtype->bits, 32))
+            tm_loss_measure(&scan->loss, scanner->tensor->dtype, stored + done * unit.stored, scanner->type,
+                            scanner->converted, batch * unit.elements);
         if (!scan->take(scanner->converted, batch * unit.given, (offset / unit.stored + done) * unit.given,
                         scan->data, error))
             return false;

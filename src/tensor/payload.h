@@ -4,6 +4,7 @@
  * `type` must then be as wide as its own. A call that succeeds has seen the file unchanged. */
 #pragma once
 
+#include "format/loss.h"
 #include "io/file.h"
 
 uint64_t tm_payload_size(const TmTensor *tensor, const TmDtype *type);
@@ -22,7 +23,8 @@ typedef struct {
     /* Takes whole elements. Returns false to end the scan. */
     bool (*take)(const void *bytes, size_t size, uint64_t offset, void *data, GError **error);
     void *data;
-    uint64_t overflows; /* counts the values that had no place in the type */
+    bool measures; /* all of the loss, and not only the overflows */
+    TmLoss loss;
 } TmScan;
 
 /* Gives every byte once, in whichever order is the fastest. */

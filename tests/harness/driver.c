@@ -170,14 +170,16 @@ static void answer(int failure, const char *result)
 int main(int argc, char **argv)
 {
     g_assert(argc >= 4);
-    const TmConfig config = {
+    TmConfig config = {
         .output = argv[1],
         .max_shard_size = number(argv[2]),
         .sources = argv + 4,
         .tree = strstr(argv[3], "--tree"),
         .style.raw = strstr(argv[3], "--raw"),
-        .cast.to = strstr(argv[3], "--cast=F16") ? TM_TYPE(F16) : NULL,
     };
+    static TmCasts *casts;
+    if (strstr(argv[3], "--cast=F16") && tm_casts_add(&casts, "F16", NULL))
+        config.casts = casts;
     g_autoptr(GError) error = NULL;
     g_autoptr(TmSession) session = tm_session_new(&config, NULL, &error);
     TmVfs *vfs = session ? tm_session_vfs(session) : NULL;

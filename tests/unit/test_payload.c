@@ -97,7 +97,7 @@ START_TEST(any_range_of_any_encoding_as_any_type)
     g_autofree char *got = g_malloc0(size);
     TmScan scan = {.take = collect, .data = got};
     ck_assert(tm_payload_scan(tensor, type, &scan, NULL) && memcmp(got, want, size) == 0);
-    ck_assert_uint_eq(scan.overflows, overflows);
+    ck_assert_uint_eq(scan.loss.overflows, overflows);
     for (int i = 0; i < READS; i++) {
         size_t offset = i ? below(random, size) : 0;
         size_t count = i ? below(random, MIN(size - offset, 1U << i) + 1) : size;

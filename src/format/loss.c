@@ -1,0 +1,69 @@
+#include "format/loss.h"
+
+#include "format/convert.h"
+
+#include <math.h>
+#include <string.h>
+
+enum { BATCH = 1024, MAGNITUDE = 0x7FFFFFFF, INFINITE = 0x7F800000 };
+
+static int32_t magnitude_of(float value)
+{
+    int32_t bits = 0;
+    memcpy(&bits, &value, sizeof bits);
+    return bits & MAGNITUDE;
+}
+
+/* Magnitudes are compared by their bits, so that compilers vectorise it. */
+static void compare_singles(TmLoss *loss, const float *before, const float *after, size_t count)
+{
+    int32_t worst = magnitude_of(loss->worst);
+    uint32_t zeroed = 0;
+    for (size_t i = 0; i < count; i++) {
+        int32_t result = magnitude_of(after[i]);
+        int32_t error = magnitude_of((after[i] - before[i]) / before[i]);
+        error &= -((result > 0) & (result < INFINITE) & (error < INFINITE));
+        worst = MAX(worst, error);
+        zeroed += (result == 0) & (magnitude_of(before[i]) > 0);
+    }
+    memcpy(&loss->worst, &worst, sizeof worst);
+    loss->zeroed += zeroed;
+}
+
+static void compare_doubles(TmLoss *loss, const char *before, const float *after, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        double value = 0;
+        memcpy(&value, before + i * sizeof value, sizeof value);
+        if (after[i] == 0)
+            loss->zeroed += value != 0;
+        else if (isfinite(after[i]))
+            loss->worst = fmaxf(loss->worst, (float)fabs((after[i] - value) / value));
+    }
+}
+
+static void as_singles(const TmDtype *type, const void *in, float *out, size_t count)
+{
+    if (type->id == TM_F32)
+        memcpy(out, in, count * sizeof(float));
+    else
+        tm_widen(type, in, out, count);
+}
+
+void tm_loss_measure(TmLoss *loss, const TmDtype *from, const void *in, const TmDtype *to, const void *out,
+                     size_t count)
+{
+    for (size_t done = 0; done < count; done += BATCH) {
+        float before[BATCH];
+        float after[BATCH];
+        size_t batch = MIN(count - done, BATCH);
+        const char *stored = (const char *)in + done * from->bits / 8;
+        as_singles(to, (const char *)out + done * to->bits / 8, after, batch);
+        if (from->id == TM_F64) {
+            compare_doubles(loss, stored, after, batch);
+        } else {
+            as_singles(from, stored, before, batch);
+            compare_singles(loss, before, after, batch);
+        }
+    }
+}

@@ -1,0 +1,109 @@
+#include "output/notes.h"
+
+#include "format/text.h"
+
+#include <inttypes.h>
+
+enum { EXAMPLES = 5 };
+
+/* Each gives its line about an item, or NULL. `usual` is the 16-bit type of nearly all the source, or NULL.
+ */
+typedef char *Remark(const TmItem *item, const TmDtype *usual);
+
+static char *on_overflow(const TmItem *item, G_GNUC_UNUSED const TmDtype *usual)
+{
+    uint64_t count = item->loss.overflows;
+    return count ? g_strdup_printf("%.200s: %" PRIu64 " value%s overflowed %s", item->name, count,
+                                   tm_plural(count), item->dtype->name)
+                 : NULL;
+}
+
+static char *on_zeros(const TmItem *item, G_GNUC_UNUSED const TmDtype *usual)
+{
+    uint64_t count = item->loss.zeroed;
+    return count ? g_strdup_printf("%.200s: %" PRIu64 " value%s became zero in %s", item->name, count,
+                                   tm_plural(count), item->dtype->name)
+                 : NULL;
+}
+
+static char *on_staying(const TmItem *item, G_GNUC_UNUSED const TmDtype *usual)
+{
+    if (!item->narrow || item->dtype->id != TM_F32 || item->cast > TM_CAST_KEEP)
+        return NULL;
+    return g_strdup_printf("%.200s: stays F32, as %s cannot hold it exactly (--cast rounds)", item->name,
+                           item->narrow->name);
+}
+
+static char *on_assumption(const TmItem *item, G_GNUC_UNUSED const TmDtype *usual)
+{
+    if (!item->assumed)
+        return NULL;
+    return g_strdup_printf("%.200s: assumed to be %s like the tensor that it replaces, as dtype 'V1' names "
+                           "no type; if it is another, save a.view([('%s', 'V1')]) with that type's name",
+                           item->name, item->dtype->name, item->dtype->numpy_name);
+}
+
+static char *on_stranger(const TmItem *item, const TmDtype *usual)
+{
+    if (!usual || tm_item_is_from_source(item) || item->narrow || item->spared || item->cast > TM_CAST_KEEP ||
+        !tm_dtype_castable(item->dtype) || item->dtype->bits <= usual->bits || item->dtype == item->replaces)
+        return NULL;
+    return g_strdup_printf("%.200s: is %s in a model that is otherwise %s (--cast %s rounds it)", item->name,
+                           item->dtype->name, usual->name, usual->name);
+}
+
+static const TmDtype *usual_type(const TmContents *contents)
+{
+    double elements[TM_UNKNOWN] = {0};
+    double all = 0;
+    for (guint i = 0; i < contents->items->len; i++) {
+        const TmItem *item = &g_array_index(contents->items, TmItem, i);
+        if (tm_item_is_from_source(item) && tm_dtype_castable(item->dtype)) {
+            elements[item->dtype->id] += (double)tm_tensor_elements(item->from);
+            all += (double)tm_tensor_elements(item->from);
+        }
+    }
+    const TmDtype *narrow = elements[TM_BF16] > elements[TM_F16] ? TM_TYPE(BF16) : TM_TYPE(F16);
+    return elements[narrow->id] > 0.75 * all ? narrow : NULL;
+}
+
+static void on_rounding(const GPtrArray *items, GPtrArray *notes)
+{
+    const TmItem *worst = NULL;
+    guint rounded = 0;
+    g_autoptr(GPtrArray) spared = g_ptr_array_new();
+    for (guint i = 0; i < items->len; i++) {
+        const TmItem *item = items->pdata[i];
+        rounded += item->loss.worst > 0;
+        if (item->loss.worst > (worst ? worst->loss.worst : 0))
+            worst = item;
+        if (item->spared)
+            g_ptr_array_add(spared, (char *)item->name);
+    }
+    if (worst)
+        g_ptr_array_add(notes, g_strdup_printf("%u rounded: the worst relative error is %.3g, in %.200s",
+                                               rounded, (double)worst->loss.worst, worst->name));
+    if (spared->len)
+        g_ptr_array_add(
+            notes,
+            g_strdup_printf(
+                "%u kept as scales of quantized weights, such as %.200s (--cast GLOB=TYPE rounds them)",
+                spared->len, (char *)spared->pdata[0]));
+}
+
+void tm_notes_on_items(const GPtrArray *items, const TmContents *contents, GPtrArray *notes)
+{
+    static Remark *const remarks[] = {on_overflow, on_zeros, on_staying, on_assumption, on_stranger};
+    const TmDtype *usual = usual_type(contents);
+    on_rounding(items, notes);
+    for (size_t kind = 0; kind < G_N_ELEMENTS(remarks); kind++) {
+        guint count = 0;
+        for (guint i = 0; i < items->len; i++) {
+            g_autofree char *line = remarks[kind](items->pdata[i], usual);
+            if (line && ++count <= EXAMPLES)
+                g_ptr_array_add(notes, g_steal_pointer(&line));
+        }
+        if (count > EXAMPLES)
+            g_ptr_array_add(notes, g_strdup_printf("and %u more like that", count - EXAMPLES));
+    }
+}
