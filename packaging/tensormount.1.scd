@@ -92,6 +92,9 @@ Options may stand anywhere. *tensormount* _COMMAND_ *-h* lists those of a comman
 *--max-shard-size* _SIZE_
 	Write a model folder with shards of at most _SIZE_, such as 5GB or 512MiB.
 
+*--dry-run*
+	For *pack*: print the summary, the files and their sizes, and write nothing.
+
 *--salvage*
 	Use the intact tensors of a truncated source, and skip missing shards.
 

@@ -20,7 +20,7 @@ _tensormount() {
         ls) offers="$reads --json --stats" ;;
         cat) offers="$reads $shows" ;;
         extract) offers="$reads $shows --force" ;;
-        pack) offers="$reads --output --force --tree --cast --max-shard-size" ;;
+        pack) offers="$reads --output --force --tree --cast --max-shard-size --dry-run" ;;
         check | diff) offers="$reads --json" ;;
         *) offers="$reads $shows --output --force --cast --max-shard-size --no-autosave
             --foreground --debug --single-thread" ;;

@@ -56,6 +56,7 @@ static const struct Option {
     {"align", 0, VIEWERS, "N", set_align, 0, "start each .npy payload at a multiple of N bytes"},
     {"max-shard-size", 0, WRITERS, "SIZE", set_shard_size, 0,
      "write a folder of shards, as in 5GB or 512MiB"},
+    {"dry-run", 0, IN(PACK), FLAG(dry_run), "print the summary and the files, and write nothing"},
     {"salvage", 0, READERS, FLAG(config.salvage), "use the intact tensors of a truncated source"},
     {"no-autosave", 0, IN(MOUNT), FLAG(no_autosave), "publish only when asked, or at unmount"},
     {"discard", 0, IN(UNMOUNT), FLAG(discard), "drop what is unpublished"},

@@ -30,6 +30,7 @@ typedef struct {
     bool remount;
     bool json;
     bool stats;
+    bool dry_run;
     bool discard;
     bool help;
     bool version;

@@ -93,7 +93,7 @@ static bool gather(Pack *pack, GError **error)
 
 static bool claim_output(TmOutput *output, const TmConfig *config, const TmCheckpoint *source, GError **error)
 {
-    if (tm_stage_exists(tm_output_workdir(output)))
+    if (tm_output_workdir(output)->path && tm_stage_exists(tm_output_workdir(output)))
         return tm_fail(error, EBUSY, "a mount left unpublished work for %s; mount it again, or remove %s",
                        tm_output_path(output), tm_output_workdir(output)->path);
     bool in_place = false;
@@ -153,13 +153,28 @@ static int report(const Pack *pack, const char *verb)
     return left_out->len ? TM_EXIT_LEFT_OUT : TM_EXIT_OK;
 }
 
+static int rehearse(Pack *pack, GError **error)
+{
+    const TmConfig *config = pack->config;
+    TmProgress progress = tm_meter("reading", 0);
+    g_autoptr(GString) listing = g_string_new(NULL);
+    g_autoptr(TmOutput) output = tm_output_look(config->output, config->max_shard_size, error);
+    if (!output || !claim_output(output, config, pack->source, error) ||
+        !tm_casts_apply(config->casts, &pack->contents, &progress, error) ||
+        !tm_output_rehearse(output, &pack->contents, pack->notes, listing, &progress, error))
+        return TM_EXIT_FAILED;
+    int status = report(pack, "would pack");
+    tm_print_raw(listing->str);
+    return status;
+}
+
 int tm_run_pack(TmOptions *options, GError **error)
 {
     const TmConfig *config = &options->config;
     tm_wait_for_writer(config->output);
     for (char **input = options->arguments; *input; input++)
         tm_wait_for_writer(*input);
-    if (!tm_output_recover(config->output, error))
+    if (!options->dry_run && !tm_output_recover(config->output, error))
         return TM_EXIT_FAILED;
     g_auto(Pack) pack = {config, .notes = g_ptr_array_new_with_free_func(g_free)};
     if (!tm_inputs_gather(&pack.inputs, options->arguments, config->output, config->tree, error))
@@ -169,8 +184,12 @@ int tm_run_pack(TmOptions *options, GError **error)
     if (!pack.source)
         return TM_EXIT_FAILED;
     tm_say_warnings(pack.source);
+    if (!gather(&pack, error))
+        return TM_EXIT_FAILED;
+    if (options->dry_run)
+        return rehearse(&pack, error);
     g_autoptr(TmOutput) output =
-        gather(&pack, error) && tm_catch_interrupts(error)
+        tm_catch_interrupts(error)
             ? tm_output_open(config->output, config->max_shard_size, config->force, error)
             : NULL;
     if (!output || !claim_output(output, config, pack.source, error) ||

@@ -79,3 +79,24 @@ bool tm_image_write(const TmImage *image, int fd, TmProgress *progress, GError *
     }
     return true;
 }
+
+static bool pass_over(G_GNUC_UNUSED const void *bytes, size_t size, G_GNUC_UNUSED uint64_t offset,
+                      void *progress, GError **error)
+{
+    return tm_progress_add(progress, size, error);
+}
+
+bool tm_image_measure(const TmImage *image, TmProgress *progress, GError **error)
+{
+    for (guint i = 0; i < image->extents->len; i++) {
+        TmItem *item = g_array_index(image->extents, TmExtent, i).item;
+        if (!item || item->cast == TM_CAST_NONE)
+            continue;
+        TmScan scan = {.take = pass_over, .data = progress, .measures = true};
+        progress->total += tm_item_size(item);
+        if (!tm_payload_scan(item->from, item->dtype, &scan, error))
+            return false;
+        item->loss = scan.loss;
+    }
+    return true;
+}

@@ -5,3 +5,6 @@
 
 /* `fd` is an empty file, and is not synced. Sets the loss of the items that it converts. */
 bool tm_image_write(const TmImage *image, int fd, TmProgress *progress, GError **error);
+
+/* Only sets the loss. */
+bool tm_image_measure(const TmImage *image, TmProgress *progress, GError **error);

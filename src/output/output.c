@@ -1,5 +1,7 @@
 #include "output/output.h"
 
+#include "format/text.h"
+#include "output/copy.h"
 #include "output/model_folder.h"
 #include "output/replace.h"
 #include "output/survey.h"
@@ -39,18 +41,28 @@ static bool check_kind(const char *path, bool folder, GError **error)
     return tm_fail(error, EINVAL, "%s exists and is not a %s", path, folder ? "folder" : "regular file");
 }
 
-TmOutput *tm_output_open(const char *path, uint64_t max_shard_size, bool force, GError **error)
+TmOutput *tm_output_look(const char *path, uint64_t max_shard_size, GError **error)
 {
     g_autoptr(TmOutput) output = g_new0(TmOutput, 1);
     output->is_folder = max_shard_size || g_str_has_suffix(path, "/");
     output->max_shard_size = max_shard_size;
-    output->target.path = tm_absolute(path, error);
-    output->target.claims = tm_claims_new(output->target.path);
-    output->force = force;
-    if (!output->target.path || !check_kind(output->target.path, output->is_folder, error) ||
-        !tm_workdir_open(&output->target.work, output->target.path, error) ||
+    TmTarget *target = &output->target;
+    target->path = tm_absolute(path, error);
+    if (!target->path || !check_kind(target->path, output->is_folder, error))
+        return NULL;
+    target->claims = tm_claims_new(target->path);
+    target->updating =
+        g_file_test(target->path, G_FILE_TEST_IS_DIR) && !g_file_test(target->path, G_FILE_TEST_IS_SYMLINK);
+    return g_steal_pointer(&output);
+}
+
+TmOutput *tm_output_open(const char *path, uint64_t max_shard_size, bool force, GError **error)
+{
+    g_autoptr(TmOutput) output = tm_output_look(path, max_shard_size, error);
+    if (!output || !tm_workdir_open(&output->target.work, output->target.path, error) ||
         !tm_output_settle(output, error))
         return NULL;
+    output->force = force;
     return g_steal_pointer(&output);
 }
 
@@ -235,6 +247,21 @@ bool tm_output_prepare(TmOutput *output, const TmContents *contents, GPtrArray *
     return image && check_file(output, error) &&
            tm_write_replacement(path, output->target.path, image, progress, error) &&
            tm_claims_expect(output->target.claims, "", path, error) && tm_stamp_path(path, stamp, error);
+}
+
+bool tm_output_rehearse(const TmOutput *output, const TmContents *contents, GPtrArray *notes,
+                        GString *listing, TmProgress *progress, GError **error)
+{
+    g_autoptr(GArray) files = tm_layout_files(output->layout, contents, notes, error);
+    g_autofree char *name = g_path_get_basename(output->target.path);
+    for (guint i = 0; files && i < files->len; i++) {
+        const TmNewFile *file = &g_array_index(files, TmNewFile, i);
+        g_autoptr(TmImage) image = tm_new_file_image(file, error);
+        if (!image || !tm_image_measure(image, progress, error))
+            return false;
+        tm_append_line(listing, "%15" G_GUINT64_FORMAT "  %s", image->size, *file->path ? file->path : name);
+    }
+    return files != NULL;
 }
 
 static bool install_file(TmOutput *output, bool *installed, GError **error)

@@ -16,6 +16,9 @@ typedef struct TmOutput TmOutput;
  * wrote it. */
 TmOutput *tm_output_open(const char *path, uint64_t max_shard_size, bool force, GError **error);
 
+/* One that is only looked at: it takes no lock, and is not prepared but rehearsed. */
+TmOutput *tm_output_look(const char *path, uint64_t max_shard_size, GError **error);
+
 /* Only completes such an installation, for a command that reads its inputs before it opens the output. */
 bool tm_output_recover(const char *path, GError **error);
 
@@ -56,6 +59,10 @@ GPtrArray *tm_output_advice(const TmOutput *output, const TmCheckpoint *source, 
 /* Gives the stamp that the output will have. Adds to `notes` what the user should hear of its layout. */
 bool tm_output_prepare(TmOutput *output, const TmContents *contents, GPtrArray *notes, TmProgress *progress,
                        uint64_t *stamp, GError **error);
+
+/* Writes nothing, but sets the loss of the items. Appends a line for each file, with its size. */
+bool tm_output_rehearse(const TmOutput *output, const TmContents *contents, GPtrArray *notes,
+                        GString *listing, TmProgress *progress, GError **error);
 
 /* Sets *installed once there is no way back, which can be so even when it fails. */
 bool tm_output_install(TmOutput *output, bool *installed, GError **error);
