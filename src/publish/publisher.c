@@ -1,5 +1,6 @@
 #include "publish/publisher.h"
 
+#include "format/text.h"
 #include "publish/changes.h"
 #include "publish/rebase.h"
 #include "stage/sync.h"
@@ -261,6 +262,23 @@ bool tm_publish(TmPublisher *publisher, TmPublishMode mode, TmProgress *progress
     if (result)
         *result = g_steal_pointer(&plan);
     return ok || tm_fail_prefix(error, "cannot publish %s: ", tm_output_path(publisher->output));
+}
+
+void tm_publisher_recall(TmPublisher *publisher, TmReport *report)
+{
+    if (!publisher->has_published)
+        return;
+    *report = (TmReport){g_string_new(NULL), g_string_new(NULL)};
+    tm_append_line(report->summary,
+                   "discarded what was unpublished; %s keeps what autosave or a commit had already published",
+                   tm_output_path(publisher->output));
+    if (!publisher->published)
+        return;
+    g_autoptr(TmPlan) source = tm_plan_of_source(publisher->vfs);
+    g_auto(TmChanges) changes = {0};
+    tm_changes_find(&source->contents, &publisher->published->contents, true, &changes);
+    for (TmChangeKind kind = TM_ADDED; kind < TM_CHANGE_KINDS; kind++)
+        tm_changes_line(&changes, kind, report->summary);
 }
 
 void tm_publisher_wait(TmPublisher *publisher)

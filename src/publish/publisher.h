@@ -27,6 +27,9 @@ typedef enum {
 bool tm_publish(TmPublisher *publisher, TmPublishMode mode, TmProgress *progress, TmReport *report,
                 TmPlan **plan, GError **error);
 
+/* For a discard: tells what stays published, if anything. */
+void tm_publisher_recall(TmPublisher *publisher, TmReport *report);
+
 /* Returns once no publish is under way. */
 void tm_publisher_wait(TmPublisher *publisher);
 

@@ -93,6 +93,8 @@ bool tm_session_finish(TmSession *session, bool discard, TmReport *report, GErro
     if (!session->finished)
         return tm_fail(error, cause->code, "%s; the changes wait in %s for the same mount command",
                        cause->message, tm_output_workdir(start->output)->path);
+    if (discard)
+        tm_publisher_recall(session->publisher, report);
     return tm_stage_erase(start->stage, error) ||
            tm_fail_prefix(error, "the output is in order, but its work folder stays: ");
 }

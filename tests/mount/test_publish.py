@@ -93,7 +93,7 @@ def test_autosave_over_an_existing_archive_only_adds():
     os.unlink(mount / "a.npy")
     np.save(mount / "x.npy", f32(1))
     time.sleep(QUIET)
-    mount.unmount("--discard")
+    assert mount.unmount("--discard").stdout.endswith("had already published\n  1 added: w\n")
     assert set(load("out")) == {"a", "w"} and os.listdir() == ["out"]
 
 
