@@ -11,8 +11,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 from driver import Plain
-from harness import BINARY, FAULTY, MIB, Mount, mounts_below, needs_root, run, sh, tm, wait_until
-from judges import all_stored, entry, f32, framed, load, npy, save
+from harness import BINARY, FAULTY, MIB, Mount, needs_root, run, wait_until
+from judges import all_stored, f32, load, npy, save
 
 
 def with_mount_8(script):
