@@ -1,4 +1,5 @@
-/* A mark is a file's sample, or its sample mixed with its stamp, or its identity, which saves reading. */
+/* A mark is a file's sample mixed with its stamp or its inode number, or its identity, which saves reading.
+ */
 #include "output/claims.h"
 
 #include "source/table.h"
@@ -62,22 +63,32 @@ bool tm_claims_take(TmClaims *claims, const char *name, GError **error)
     return true;
 }
 
-bool tm_claims_expect(TmClaims *claims, const char *name, const char *path, GError **error)
+/* Either outlasts a touch, or a filesystem that renumbers. A file that is put in its place has neither. */
+static bool add_own(TmClaims *claims, const char *name, const char *path, struct stat *st, GError **error)
 {
     uint64_t sample = 0;
+    if (stat(path, st) != 0)
+        return tm_fail_errno(error, "%s", path);
     if (!sample_path(path, &sample, error))
         return false;
-    add(claims, name, sample);
+    add(claims, name, tm_mix(sample, tm_stamp(st)));
+    add(claims, name, tm_mix(sample, st->st_ino));
     return true;
+}
+
+bool tm_claims_expect(TmClaims *claims, const char *name, const char *path, GError **error)
+{
+    struct stat st;
+    return add_own(claims, name, path, &st, error);
 }
 
 void tm_claims_arrived(TmClaims *claims, const char *name)
 {
     GArray *marks = g_hash_table_lookup(claims->marks, name);
-    g_array_remove_range(marks, 0, marks->len - 1);
+    g_array_remove_range(marks, 0, marks->len - MIN(marks->len, 2));
     g_autofree char *path = g_build_filename(claims->output, name, NULL);
     struct stat st;
-    if (stat(path, &st) == 0)
+    if (add_own(claims, name, path, &st, NULL))
         add(claims, name, tm_identity(&st));
 }
 
@@ -98,7 +109,8 @@ bool tm_claims_owner(const TmClaims *claims, const char *name, TmOwner *owner, G
         uint64_t sample = 0;
         if (!sample_path(path, &sample, error))
             return false;
-        ours = has(claims, name, sample) || has(claims, name, tm_mix(sample, tm_stamp(&st)));
+        ours =
+            has(claims, name, tm_mix(sample, st.st_ino)) || has(claims, name, tm_mix(sample, tm_stamp(&st)));
     }
     *owner = ours ? TM_OWNER_US : TM_OWNER_OTHER;
     return true;

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from harness import BINARY, FAULTY, MIB, Mount, end_process, mounts_below, needs_root, run, sh, tm, wait_until
-from judges import all_stored, entry, f32, framed, load, npy, save
+from judges import all_stored, entry, f32, framed, load, metadata_of, npy, save
 
 # Long enough for an autosave that must not happen.
 QUIET = 1.6
@@ -271,3 +271,16 @@ def test_pages_lost_on_a_full_disk_are_never_published_as_zeros(edit):
     os.unlink("disk/ballast")
     assert "No space left" in mount.unmount(code=3).stderr
     assert load("disk/out") == tensors
+
+
+def test_a_small_edit_that_is_renamed_over_our_output_is_not_overwritten():
+    mount = Mount("-O", "out", "--no-autosave")
+    array = f32(4 << 20)
+    np.save(mount / "w.npy", array)
+    mount.commit()
+    array[1_234_567] = -1
+    theirs = save("theirs", {"w": array}, metadata_of("out"))
+    os.rename("theirs", "out")
+    np.save(mount / "b.npy", f32(2))
+    assert "--force" in mount.commit(code=1).stderr
+    assert load("out") == theirs
