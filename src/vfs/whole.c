@@ -28,11 +28,25 @@ void tm_whole_note_write(TmBlob *blob, const char *data, size_t size, uint64_t o
     (void)tm_ranges_add(&blob->written, offset, offset + size);
 }
 
-bool tm_whole_accept(TmVfs *vfs, TmBlob *blob, GError **error)
+void tm_whole_begin_edit(TmBlob *blob)
+{
+    if (blob->open_ended || blob->written.prefix < blob->size)
+        return;
+    tm_ranges_clear(&blob->written);
+    blob->editing = true;
+}
+
+void tm_whole_end_edit(TmBlob *blob)
 {
     if (blob->editing)
         (void)tm_ranges_add(&blob->written, 0, blob->size);
-    blob->open_ended = blob->editing = false;
+    blob->editing = false;
+}
+
+bool tm_whole_accept(TmVfs *vfs, TmBlob *blob, GError **error)
+{
+    tm_whole_end_edit(blob);
+    blob->open_ended = false;
     return blob->vouched || blob->unfinished || tm_stage_vouch(vfs->stage, blob, error);
 }
 

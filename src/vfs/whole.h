@@ -17,3 +17,9 @@ bool tm_whole_accept(TmVfs *vfs, TmBlob *blob, GError **error);
 
 /* Makes the file survive a power cut, as the tensor's value if it is one. Releases the lock meanwhile. */
 bool tm_whole_sync(TmVfs *vfs, TmNode *node, GError **error);
+
+/* Before a write into a file that someone else finished: from now on it is an edit. */
+void tm_whole_begin_edit(TmBlob *blob);
+
+/* What is there counts as written, and what a resize adds does not. */
+void tm_whole_end_edit(TmBlob *blob);

@@ -10,6 +10,9 @@
 #include <string.h>
 #include <unistd.h>
 
+/* An unsynced file up to this size is edited on a copy, so that it stays if the edit is unfinished. */
+enum { MAX_CHEAP_COPY = 8 << 20 };
+
 typedef struct {
     const char *data;
     size_t size;
@@ -102,15 +105,16 @@ static bool vet_header(TmVfs *vfs, const TmHandle *handle, const Write *write, u
     return name && tm_npy_type(&npy, fallback.replaces, error);
 }
 
-/* An edit inside the payload of a finished blob happens in place. Anything that could leave it
+/* An edit inside the payload of a large finished blob happens in place. Anything that could leave it
  * unfinished works on a copy, so that the archive can still have the old one. */
 static bool needs_copy(const TmHandle *handle, const Write *write, uint64_t header_size)
 {
     const TmBlob *blob = handle->node->detail->content.blob;
     if (!blob || blob->sealed)
         return true;
-    return is_foreign(blob, handle) && (!header_size || write->offset + write->size > blob->size ||
-                                        (write->offset < header_size && !write->paged));
+    return is_foreign(blob, handle) &&
+           ((blob->size <= MAX_CHEAP_COPY && !blob->open_ended) || !header_size ||
+            write->offset + write->size > blob->size || (write->offset < header_size && !write->paged));
 }
 
 static bool store(TmVfs *vfs, TmHandle *handle, const Write *write, GError **error)
@@ -150,6 +154,8 @@ static bool perform(TmVfs *vfs, TmHandle *handle, const Write *write, GError **e
     if (needs_copy(handle, write, header_size) &&
         !tm_restage(vfs, node, tm_node_size(vfs->tree, node), true, error))
         return false;
+    if (is_foreign(node->detail->content.blob, handle))
+        tm_whole_begin_edit(node->detail->content.blob);
     if (!store(vfs, handle, write, error))
         return false;
     if (write->offset <= handle->run)
@@ -188,6 +194,7 @@ static bool resize(TmVfs *vfs, TmNode *node, TmHandle *handle, uint64_t size, GE
         return false;
 
     blob = node->detail->content.blob;
+    tm_whole_end_edit(blob);
     if (size == blob->size)
         return true;
     if (!tm_handle_use(handle, blob, error))

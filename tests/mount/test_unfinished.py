@@ -1,5 +1,6 @@
 """Files that are still being written when the mount ends, and files that the disk fails to store."""
 
+import contextlib
 import os
 import signal
 from pathlib import Path
@@ -233,3 +234,29 @@ def test_an_extracted_file_that_fails_only_at_close():
     save("m", {"w": f32(2)})
     done = run(FAULTY, "extract", "m", "d", code=1, env=os.environ | {"TM_CLOSE": ""})
     assert "cannot write" in done.stderr and os.listdir("d") == []
+
+
+@ENDINGS
+@pytest.mark.parametrize("count", [9000, 3 << 20])
+def test_half_an_edit_of_a_staged_file_does_not_count(ending, count):
+    first = save("m", {"w": f32(2)})
+    mount = Mount(*COMMAND)
+    np.save(mount / "w.npy", f32(count))
+    with open(mount / "w.npy", "r+b", buffering=0) as file, contextlib.suppress(OSError):
+        os.pwrite(file.fileno(), bytes(4000), 128)
+        left_out = end(mount, ending)
+        file.close()
+    assert left_out and load("out") == ({"w": stored(f32(count))} if count == 9000 else first)
+
+
+@ENDINGS
+def test_zeros_from_a_resize_are_no_edit(ending):
+    first = save("m", {"w": f32(9000)})
+    mount = Mount(*COMMAND)
+    with open(mount / "w.npy", "r+b", buffering=0) as file, contextlib.suppress(OSError):
+        file.truncate(128)
+        file.truncate(128 + 4 * 9000)
+        os.fsync(file.fileno())
+        left_out = end(mount, ending)
+        file.close()
+    assert left_out and load("out") == first
