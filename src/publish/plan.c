@@ -95,7 +95,9 @@ static TmVerdict judge_own(const Planner *planner, const TmNode *node, TmRole ro
 /* The first spare that is good, or else the origin. */
 static TmVerdict fall_back(TmContent own, TmRole role, TmContent *chosen, GError **error)
 {
-    for (size_t i = 0; i <= TM_MAX_SPARES && !own.lapsed; i++) {
+    /* An older value is better than none when its successor was cut short by no fault of the writer. */
+    bool cut_short = own.blob && (own.blob->unfinished || own.blob->open_ended || own.blob->damaged);
+    for (size_t i = 0; i <= TM_MAX_SPARES && (!own.lapsed || cut_short); i++) {
         TmBlob *spare = i < TM_MAX_SPARES ? own.spares[i] : NULL;
         *chosen = (TmContent){own.origin, .blob = spare, .replaces = spare ? own.replaces : NULL};
         g_autoptr(GError) why = NULL;

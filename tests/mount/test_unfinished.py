@@ -260,3 +260,15 @@ def test_zeros_from_a_resize_are_no_edit(ending):
         left_out = end(mount, ending)
         file.close()
     assert left_out and load("out") == first
+
+
+def test_an_unfinished_file_leaves_the_source_tensor_after_other_removals():
+    first = save("m", {"w": f32(9000)})
+    mount = Mount(*COMMAND)
+    for name in ("w.npy", "other.npy"):
+        np.save(mount / name, f32(3))
+    for name in ("w.npy", "other.npy"):
+        os.remove(mount / name)
+    array = mapped(mount, (9000,))
+    array[:10] = 7
+    assert end(mount, signal.SIGTERM) and load("out") == first
