@@ -125,8 +125,11 @@ static void serve(TmServer *server)
     if (eventfd_write(server->ended, 1) != 0)
         tm_say("cannot stop the control thread: %s", g_strerror(errno));
     tm_server_wait_for_jobs(server);
+    pthread_mutex_lock(&server->lock);
+    bool orderly = server->waiting->len > 0;
+    pthread_mutex_unlock(&server->lock);
     if (tm_point_is_deserted(server))
-        tm_vfs_release_writers(tm_session_vfs(server->session));
+        tm_vfs_release_writers(tm_session_vfs(server->session), orderly);
 }
 
 static int finish(TmServer *server)

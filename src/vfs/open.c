@@ -141,10 +141,14 @@ GArray *tm_vfs_open_for_writing(TmVfs *vfs)
     return inos;
 }
 
-void tm_vfs_release_writers(TmVfs *vfs)
+void tm_vfs_release_writers(TmVfs *vfs, bool all)
 {
     TM_LOCKED(vfs);
     g_autoptr(GList) writing = tm_handles_writing(vfs->handles);
-    for (const GList *handle = writing; handle; handle = handle->next)
-        release(vfs, handle->data);
+    for (const GList *handle = writing; handle; handle = handle->next) {
+        /* A forced unmount also cuts off files that are open. One that was vouched for has been closed. */
+        const TmBlob *blob = tm_node_content(((const TmHandle *)handle->data)->node).blob;
+        if (all || !blob || blob->vouched)
+            release(vfs, handle->data);
+    }
 }

@@ -95,4 +95,4 @@ void tm_vfs_release(TmVfs *vfs, TmHandle *handle);
 GArray *tm_vfs_open_for_writing(TmVfs *vfs);
 
 /* For when no file can be open any more: an unmount can swallow the last releases. */
-void tm_vfs_release_writers(TmVfs *vfs);
+void tm_vfs_release_writers(TmVfs *vfs, bool all);

@@ -272,3 +272,15 @@ def test_an_unfinished_file_leaves_the_source_tensor_after_other_removals():
     array = mapped(mount, (9000,))
     array[:10] = 7
     assert end(mount, signal.SIGTERM) and load("out") == first
+
+
+@needs_root
+def test_a_forced_lazy_unmount_does_not_finish_an_open_file():
+    first = save("m", {"w": f32(9000)})
+    mount = Mount(*COMMAND)
+    array = mapped(mount, (9000,))
+    array[:10] = 7
+    array.flush()
+    run("umount", "-ilf", mount.path)
+    mount.kill(0)
+    assert load("out") == first and os.listdir("out.left-out") == ["w.npy"]
