@@ -18,11 +18,13 @@ char *tm_mount_path(const char *given, GError **error)
 /* Gives the last mount at `path`, or else the one with this id, if it is ours. */
 static bool search(const char *path, uint64_t id, TmMountInfo *info, GError **error)
 {
-    enum { ID = 0, DEVICE = 2, MOUNT_POINT = 4, REST = 5 };
+    enum { ID = 0, PARENT = 1, DEVICE = 2, MOUNT_POINT = 4, REST = 5 };
     g_autofree char *table = NULL;
     if (!g_file_get_contents("/proc/self/mountinfo", &table, NULL, NULL))
         return tm_fail(error, EIO, "cannot read /proc/self/mountinfo; is /proc mounted?");
     bool ours = false;
+    /* A mount that was moved onto another can be listed before it. */
+    g_autoptr(GHashTable) covered = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     g_auto(GStrv) lines = g_strsplit(table, "\n", 0);
     for (char **line = lines; *line; line++) {
         g_auto(GStrv) fields = g_strsplit(*line, " ", REST + 1);
@@ -30,6 +32,9 @@ static bool search(const char *path, uint64_t id, TmMountInfo *info, GError **er
             continue;
         g_autofree char *point = g_strcompress(fields[MOUNT_POINT]);
         if (path ? strcmp(point, path) != 0 : g_ascii_strtoull(fields[ID], NULL, 10) != id)
+            continue;
+        g_hash_table_add(covered, g_strdup(fields[PARENT]));
+        if (path && g_hash_table_contains(covered, fields[ID]))
             continue;
         const char *options = strrchr(*line, ' ') + 1;
         const char *owner = strstr(options, "user_id=");

@@ -92,3 +92,15 @@ def test_unmounting_a_copy_that_propagates_waits_for_the_publish():
     mount = Mount("-O", "out", "--no-autosave", at="here/mnt")
     np.save(mount / "w.npy", f32(2))
     assert "1 added: w" in tm("unmount", "there/mnt").stdout and list(load("out")) == ["w"]
+
+
+@needs_root
+def test_an_older_mount_that_is_moved_on_top_is_not_ours():
+    save("m", {"w": f32(2)})
+    script = """
+        mkdir older; mount -t tmpfs tmpfs older; touch older/theirs
+        tensormount m mnt; mount --move older mnt
+        if tensormount unmount mnt; then exit 1; fi
+        test -e mnt/theirs; umount -i "$PWD/mnt"; tensormount unmount mnt
+    """
+    assert "not a tensormount mount point" in run("unshare", "-m", "bash", "-ec", script).stderr
