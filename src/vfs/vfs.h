@@ -94,5 +94,5 @@ void tm_vfs_release(TmVfs *vfs, TmHandle *handle);
 /* The files that are open for writing, as an array of TmIno. */
 GArray *tm_vfs_open_for_writing(TmVfs *vfs);
 
-/* For when no file can be open any more: an unmount can swallow the last releases. */
+/* An unmount can swallow the last releases. `all` says that no file can have been open. */
 void tm_vfs_release_writers(TmVfs *vfs, bool all);

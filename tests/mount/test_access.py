@@ -60,8 +60,10 @@ def test_other_users_stay_out():
     save("m", {"a": f32(1)})
     done = isolated("""
         owner ./tm m mnt -O out
-        fails "$denied" other ls mnt; fails "$foreign" other ./tm status mnt; fails "$foreign" other ./tm commit mnt
-        fails "$foreign" other ./tm unmount --discard mnt; fails "$denied" other ls .out.tensormount; [ ! -e out ]
+        fails "$denied" other ls mnt; fails "$foreign" other ./tm status mnt
+        fails "$foreign" other ./tm commit mnt
+        fails "$foreign" other ./tm unmount --discard mnt
+        fails "$denied" other ls .out.tensormount; [ ! -e out ]
         ./tm unmount mnt
     """)
     assert done.stderr.count("belongs to another user") == 3 and list(load("out")) == ["a"]

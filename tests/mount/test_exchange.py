@@ -144,7 +144,8 @@ def test_a_folder_in_a_lower_layer_of_overlayfs():
     sh("mkdir layers top; mount -t tmpfs tmpfs layers; mkdir layers/upper layers/work")
     tensors = save_sharded("lower/d", SHARDS)
     sh(
-        "mount -t overlay overlay -o lowerdir=lower,upperdir=layers/upper,workdir=layers/work,redirect_dir=off top"
+        "mount -t overlay overlay -o lowerdir=lower,upperdir=layers/upper,"
+        "workdir=layers/work,redirect_dir=off top"
     )
     mount = Mount("-O", "top/d/")
     tensors |= edit(mount)

@@ -87,7 +87,8 @@ def test_unmounting_a_copy_leaves_the_mount(copy, discard):
 
 def test_unmounting_a_copy_that_propagates_waits_for_the_publish():
     sh(
-        "mkdir here there; mount --bind here here; mount --make-private here; mount --make-shared here; mount --bind here there"
+        "mkdir here there; mount --bind here here; mount --make-private here; "
+        "mount --make-shared here; mount --bind here there"
     )
     mount = Mount("-O", "out", "--no-autosave", at="here/mnt")
     np.save(mount / "w.npy", f32(2))

@@ -282,5 +282,5 @@ def test_a_small_edit_that_is_renamed_over_our_output_is_not_overwritten():
     theirs = save("theirs", {"w": array}, metadata_of("out"))
     os.rename("theirs", "out")
     np.save(mount / "b.npy", f32(2))
-    assert "--force" in mount.commit(code=1).stderr
+    assert "another program" in mount.commit(code=1).stderr
     assert load("out") == theirs
