@@ -31,6 +31,14 @@ need_python() {
     PATH=$root/.venv/bin:$PATH
 }
 
+# Installs torch and the model loaders into build-loaders, and puts that first on the PATH.
+need_loaders() {
+    local prefix=$root/build-loaders
+    [ -x "$prefix/bin/pip" ] || micromamba create -q -y -p "$prefix" -c conda-forge python=3.11 pip pytorch-cpu=2.13.0
+    "$prefix/bin/pip" install -q --disable-pip-version-check -r "$root/scripts/requirements/loaders.txt"
+    PATH=$prefix/bin:$PATH
+}
+
 # Configures FOLDER with these Meson options, and builds it. Prints only if that fails.
 build() {
     local folder=$root/$1 again=() log

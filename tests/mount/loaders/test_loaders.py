@@ -1,0 +1,179 @@
+"""Each result must load, and compute what the same change computes when it is made in memory."""
+
+import json
+import os
+import re
+import shutil
+from pathlib import Path
+
+import diffusers
+import huggingface_hub
+import numpy as np
+import peft
+import pytest
+import torch
+import transformers
+from harness import ROOT, Mount, read_folder, sh, tm
+from sentence_transformers import SentenceTransformer
+from transformers import AutoModel
+
+RECIPES = re.findall(
+    r"## ([^\n]*)\n(?:(?!\n## ).)*?```sh\n(.*?)```", (ROOT / "docs/recipes.md").read_text(), re.DOTALL
+)
+NORM = "embeddings.LayerNorm.weight"
+
+
+def tiny_bert():
+    torch.manual_seed(0)
+    sizes = dict(hidden_size=32, intermediate_size=64, num_hidden_layers=2, num_attention_heads=2)
+    return transformers.BertModel(transformers.BertConfig(vocab_size=200, **sizes)).eval()
+
+
+def mini_lm():
+    try:
+        return huggingface_hub.snapshot_download(
+            "sentence-transformers/all-MiniLM-L6-v2",
+            allow_patterns=["model.safetensors", "*.json", "vocab.txt"],
+        )
+    except (OSError, huggingface_hub.errors.HfHubHTTPError) as error:
+        pytest.skip(f"the hub is out of reach: {error}")
+
+
+@pytest.fixture(params=["tiny", pytest.param("MiniLM", marks=pytest.mark.hub)])
+def model(request):
+    """The model in `in/`, loaded."""
+    if request.param == "tiny":
+        tiny_bert().save_pretrained("in")
+    else:
+        shutil.copytree(mini_lm(), "in")
+    shutil.copytree("in", "untouched")
+    return AutoModel.from_pretrained("untouched").requires_grad_(False)
+
+
+def compute(model):
+    with torch.no_grad():
+        return model.eval()(torch.tensor([[5, 17, 101, 42]])).last_hidden_state
+
+
+def check(folder, model, **options):
+    loaded, found = AutoModel.from_pretrained(folder, output_loading_info=True, **options)
+    assert not found["missing_keys"] and not found["unexpected_keys"]
+    assert loaded.dtype == model.dtype and torch.equal(compute(loaded), compute(model))
+    if Path("in/modules.json").exists():
+        ours = SentenceTransformer(folder, device="cpu", model_kwargs=options)
+        theirs = SentenceTransformer("untouched", device="cpu")
+        theirs[0].auto_model.encoder.layer = theirs[0].auto_model.encoder.layer[: len(model.encoder.layer)]
+        theirs.to(model.dtype)[0].auto_model.load_state_dict(model.state_dict())
+        assert np.array_equal(ours.encode(["a whole model"]), theirs.encode(["a whole model"]))
+
+
+def test_an_untouched_copy(model):
+    Mount("in", "-O", "out/").unmount()
+    assert read_folder("out").keys() == read_folder("in").keys()
+    check("out", model)
+
+
+@pytest.mark.parametrize("output", ["out", "in"])
+def test_an_edit(model, output):
+    mount = Mount("in", "-O", f"{output}/")
+    np.save(mount / f"{NORM}.npy", np.load(mount / f"{NORM}.npy") * 2)
+    mount.unmount()
+    model.get_parameter(NORM).mul_(2)
+    check(output, model)
+
+
+@pytest.mark.parametrize("output", ["out", "in"])
+@pytest.mark.parametrize(("name", "dtype"), [("BF16", torch.bfloat16), ("F16", torch.float16)])
+def test_a_cast(model, name, dtype, output):
+    tm("pack", "in", "-O", f"{output}/", "--cast", name)
+    check(output, model.to(dtype))
+
+
+@pytest.mark.parametrize("variant", [None, "fp16"])
+def test_a_reshard(model, variant):
+    weights = Path("in/model.safetensors")
+    size = weights.stat().st_size // 3
+    if variant:
+        weights.rename("in/model.fp16.safetensors")
+    tm("pack", "in", "-O", "out/", "--max-shard-size", size)
+    assert len(list(Path("out").glob("*.safetensors"))) > 2
+    check("out", model, variant=variant)
+
+
+def test_a_pruned_layer(model):
+    last = len(model.encoder.layer) - 1
+    mount = Mount("in", "-O", "out/", "--exclude", f"encoder.layer.{last}.*")
+    config = json.loads(Path("in/config.json").read_text())
+    (mount / "config.json").write_text(json.dumps(config | {"num_hidden_layers": last}))
+    mount.unmount()
+    del model.encoder.layer[last]
+    check("out", model)
+
+
+def with_lora(model):
+    torch.manual_seed(1)
+    config = peft.LoraConfig(r=1, lora_alpha=2, target_modules=["query"], init_lora_weights=False)
+    adapted = peft.get_peft_model(model, config)
+    adapted.save_pretrained("lora")
+    return adapted
+
+
+def test_an_adapter_stays_one_file(model):
+    adapted = with_lora(model)
+    tm("pack", "lora", "-O", "out/", "--max-shard-size", "200")
+    loaded = peft.PeftModel.from_pretrained(AutoModel.from_pretrained("in"), "out")
+    assert torch.equal(compute(loaded), compute(adapted))
+
+
+def test_a_lora_is_merged_through_the_mount(model):
+    adapted = with_lora(model)
+    lora, mount = Mount("lora", at="adapter"), Mount("in", "-O", "out/")
+    for a in lora.path.glob("*.lora_A.weight.npy"):
+        target = mount / a.name.removeprefix("base_model.model.").replace(".lora_A", "")
+        np.save(target, np.load(target) + 2 * np.load(str(a).replace("lora_A", "lora_B")) @ np.load(a))
+    mount.unmount()
+    check("out", adapted.merge_and_unload())
+
+
+def tiny_pipeline():
+    torch.manual_seed(2)
+    small = dict(block_out_channels=(8,), norm_num_groups=4, layers_per_block=1, sample_size=8)
+    unet = diffusers.UNet2DModel(
+        down_block_types=("DownBlock2D",), up_block_types=("UpBlock2D",), attention_head_dim=4, **small
+    )
+    return diffusers.LDMPipeline(diffusers.VQModel(**small).eval(), unet.eval(), diffusers.DDIMScheduler())
+
+
+def draw(pipeline):
+    return pipeline(
+        generator=torch.Generator().manual_seed(3), num_inference_steps=2, output_type="np"
+    ).images
+
+
+@pytest.mark.parametrize("output", ["out", "in"])
+@pytest.mark.parametrize("variant", [None, "fp16"])
+@pytest.mark.parametrize("options", [[], ["--max-shard-size", "8kB"]])
+def test_a_pipeline(variant, options, output):
+    pipeline = tiny_pipeline()
+    pipeline.save_pretrained("in", variant=variant)
+    before = draw(pipeline)
+    mount = Mount("in", "-O", f"{output}/", *options)
+    for name in ("unet", "vqvae"):
+        path = mount / name / ("conv_out.bias.npy" if name == "unet" else "decoder.conv_out.bias.npy")
+        np.save(path, np.load(path) + np.float32(0.25))
+        getattr(pipeline, name).get_parameter(path.stem).data += 0.25
+    mount.unmount()
+    after = draw(diffusers.DiffusionPipeline.from_pretrained(output, variant=variant))
+    assert np.array_equal(after, draw(pipeline)) and not np.array_equal(after, before)
+
+
+@pytest.mark.parametrize("script", [pytest.param(script, id=title) for title, script in RECIPES])
+def test_a_recipe_ends_in_a_model_that_loads(script):
+    tiny_bert().save_pretrained("bert")
+    with_lora(tiny_bert())
+    tiny_pipeline().save_pretrained("pipeline")
+    *steps, last = script.strip().splitlines()
+    sh("\n".join(steps))
+    loaders = {"AutoModel": AutoModel, "DiffusionPipeline": diffusers.DiffusionPipeline}
+    assert "from_pretrained" in last and eval(last.split("; ")[1].rstrip('"'), loaders)
+    assert not os.path.ismount("mnt")
