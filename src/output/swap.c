@@ -119,7 +119,7 @@ static void add_step(GString *steps, char kind, const char *text)
 /* Through a link we would change another folder, and no rename leads into another filesystem. */
 static bool check_way(const TmTarget *target, const char *name, GError **error)
 {
-    struct stat work;
+    struct stat work = {0};
     if (strchr(name, '/') && stat(target->work.path, &work) != 0)
         return tm_fail_errno(error, "%s", target->work.path);
     for (const char *slash = name; (slash = strchr(slash, '/')); slash++) {

@@ -56,7 +56,9 @@ static void make_sample(GRand *random, Order order, bool swapped, int fd, Sample
         size_t place = 0;
         for (size_t axis = tensor->rank, rest = i / width; axis-- > 0; rest /= sample->shape[axis])
             place += rest % sample->shape[axis] * sample->strides[axis];
-        sample->values[i] = stored[START + place * width + (swapped ? width - 1 - i % width : i % width)];
+        size_t at = START + place * width + (swapped ? width - 1 - i % width : i % width);
+        g_assert(at < size);
+        sample->values[i] = stored[at];
     }
     tensor->offset = START;
     tensor->encoding = swapped ? tm_encoding_swapped(NULL) : NULL;
