@@ -1,6 +1,6 @@
 /* Drives a session without FUSE: driver OUTPUT MAX_SHARD_SIZE OPTIONS [SOURCE...]
  *
- * OPTIONS may hold --tree, --raw and --cast=F16.
+ * OPTIONS may hold --tree, --raw, --cast=, --exclude= and --rename=.
  *
  * Reads a command a line, with base64 for data, and answers "ERRNO RESULT". The first answer is
  * for the start. tests/mount/driver.py is the other end. */
@@ -178,8 +178,19 @@ int main(int argc, char **argv)
         .style.raw = strstr(argv[3], "--raw"),
     };
     static TmCasts *casts;
-    if (strstr(argv[3], "--cast=F16") && tm_casts_add(&casts, "F16", NULL))
-        config.casts = casts;
+    static TmSelection *selection;
+    g_auto(GStrv) options = g_strsplit(argv[3], " ", 0);
+    for (char **option = options; *option; option++) {
+        const char *value = strchr(*option, '=');
+        if (g_str_has_prefix(*option, "--cast="))
+            g_assert_true(tm_casts_add(&casts, value + 1, NULL));
+        else if (value)
+            g_assert_true(tm_selection_add(&selection,
+                                           g_str_has_prefix(*option, "--exclude=") ? TM_EXCLUDE : TM_RENAME,
+                                           value + 1, NULL));
+    }
+    config.casts = casts;
+    config.selection = selection;
     g_autoptr(GError) error = NULL;
     g_autoptr(TmSession) session = tm_session_new(&config, NULL, &error);
     TmVfs *vfs = session ? tm_session_vfs(session) : NULL;

@@ -33,6 +33,7 @@ SETUPS = {
     "new folder": ("out", "src", 64),
     "folder in place": ("src/", "src", 0),
     "cast": ("out", "one", 0, "--cast=F16"),
+    "chosen": ("out", "more", 0, "--exclude=junk --rename=^x.= --cast=*=F16"),
     "raw tree": ("out/", "src", 0, "--raw --tree"),
 }
 
@@ -44,6 +45,7 @@ class Scenario:
         self.in_place = output.rstrip("/") == source
         save_sharded("template/src", SOURCE)
         save("template/one", SOURCE[0] | SOURCE[1])
+        save("template/more", {f"x.{n}": t for n, t in (SOURCE[0] | SOURCE[1]).items()} | {"junk": f32(1)})
         self.learn()
 
     def reset(self):
@@ -77,10 +79,8 @@ class Scenario:
             self.folders.append(plain.snapshot())
             self.archives.append(self.archive())
         assert set(self.archives[-1]) == {"b", "c", "e", "new"}
-        assert (
-            self.archives[-1]["c"].dtype
-            == {"": "BF16", "--cast=F16": "F16", "--raw --tree": "F32"}[self.options]
-        )
+        dtype = "F16" if "--cast" in self.options else "F32" if "--raw" in self.options else "BF16"
+        assert self.archives[-1]["c"].dtype == dtype
         assert ("dir.a" if "--tree" in self.options else "dir/a") in self.archives[6]
         self.reset()
         self.play(self.start(TM_TRACE="../log"), 0)

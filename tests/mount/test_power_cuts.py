@@ -22,6 +22,7 @@ SETUPS = {
     "in place": ("one", "one"),
     "model folder": ("many", "out/"),
     "folder in place": ("many", "many/"),
+    "chosen": ("more", "out", "--exclude=junk", "--rename=^x.=", "--cast=*=F32"),
 }
 NAMES = "abcd"
 
@@ -38,15 +39,16 @@ def until_the_daemon_dies():
 class Life:
     """One mount, up to the cut. For each name it knows the values that may come back; None is no tensor."""
 
-    def __init__(self, seed, source, output):
+    def __init__(self, seed, source, output, *options):
         self.rng, self.count = random.Random(seed), 0
         self.now = {name: self.array() for name in NAMES[:3]}
         shutil.rmtree("disk/run", ignore_errors=True)
         save("disk/run/one", self.now)
         save_sharded("disk/run/many", [{name: array} for name, array in self.now.items()])
+        save("disk/run/more", {f"x.{name}": array for name, array in self.now.items()} | {"junk": f32(1)})
         run("sync", "-f", "disk")
         self.output = f"disk/run/{output}"
-        self.command = [f"disk/run/{source}", "-O", self.output, "--no-autosave"]
+        self.command = [f"disk/run/{source}", "-O", self.output, "--no-autosave", *options]
         self.allowed = defaultdict(lambda: {None})
         self.settle(*NAMES)
         self.archives = [all_stored(self.now) if output.rstrip("/") == source else None]
