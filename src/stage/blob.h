@@ -49,9 +49,10 @@ struct TmBlob {
 
     /* How far its writers have come. */
     TmRanges written;
-    bool editing;    /* it began as a copy of a whole file, and `written` counts from then */
-    bool open_ended; /* it is being written, and not yet from first byte to last */
-    bool unfinished; /* it was so when an earlier mount ended, or it lost data then */
+    size_t zero_tail; /* zeros at its end that a mapping wrote, which join `written` at the close */
+    bool editing;     /* it began as a copy of a whole file, and `written` counts from then */
+    bool open_ended;  /* it is being written, and not yet from first byte to last */
+    bool unfinished;  /* it was so when an earlier mount ended, or it lost data then */
 
     /* The precious blob that it is a copy of, and where they differ. See vfs/restage.c. */
     TmBlob *twin;

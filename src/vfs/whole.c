@@ -22,8 +22,10 @@ void tm_whole_note_write(TmBlob *blob, const char *data, size_t size, uint64_t o
 {
     if (blob->twin && !tm_ranges_add(&blob->delta, offset, offset + size))
         tm_blob_drop_twin(blob);
-    if (paged && !blob->editing && offset + size == blob->size)
-        size -= unset_end(blob, data, size);
+    if (paged && !blob->editing && offset + size == blob->size) {
+        blob->zero_tail = unset_end(blob, data, size);
+        size -= blob->zero_tail;
+    }
     /* One that is dropped only leaves the file open-ended until it is closed. */
     (void)tm_ranges_add(&blob->written, offset, offset + size);
 }
@@ -41,6 +43,7 @@ void tm_whole_end_edit(TmBlob *blob)
     if (blob->editing)
         (void)tm_ranges_add(&blob->written, 0, blob->size);
     blob->editing = false;
+    blob->zero_tail = 0;
 }
 
 bool tm_whole_accept(TmVfs *vfs, TmBlob *blob, GError **error)
@@ -55,6 +58,8 @@ void tm_whole_review(TmVfs *vfs, TmNode *node)
     TmBlob *blob = node->detail->content.blob;
     if (!blob || !tm_node_linked(node))
         return;
+    if (node->detail->writers == 0 && blob->zero_tail)
+        (void)tm_ranges_add(&blob->written, blob->size - blob->zero_tail, blob->size);
     bool covered = blob->written.prefix >= blob->size;
     if (covered)
         blob->open_ended = blob->editing = blob->unfinished = false;

@@ -284,3 +284,18 @@ def test_a_forced_lazy_unmount_does_not_finish_an_open_file():
     run("umount", "-ilf", mount.path)
     mount.kill(0)
     assert load("out") == first and os.listdir("out.left-out") == ["w.npy"]
+
+
+@ENDINGS
+def test_a_synced_edit_of_a_mapped_file_that_ends_in_zeros_counts(ending):
+    save("m", {"w": f32(2)})
+    mount = Mount(*COMMAND)
+    array = mapped(mount, (9000,))
+    array[:-5] = 7
+    del array
+    wait_until(lambda: mount.status()["open_for_writing"] == 0)
+    array = np.load(mount / "w.npy", mmap_mode="r+")
+    array[0] = 1
+    array.flush()
+    edited = stored(np.array(array))
+    assert not end(mount, ending) and load("out") == {"w": edited}
