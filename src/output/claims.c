@@ -88,7 +88,8 @@ void tm_claims_arrived(TmClaims *claims, const char *name)
     g_array_remove_range(marks, 0, marks->len - MIN(marks->len, 2));
     g_autofree char *path = g_build_filename(claims->output, name, NULL);
     struct stat st;
-    if (add_own(claims, name, path, &st, NULL))
+    /* Reading it so soon after its folder was renamed upsets the cache of an rclone mount. */
+    if (stat(path, &st) == 0)
         add(claims, name, tm_identity(&st));
 }
 
