@@ -5,6 +5,8 @@
 #include "source/table.h"
 
 #include <inttypes.h>
+#include <linux/magic.h>
+#include <sys/vfs.h>
 
 struct TmClaims {
     const char *output;
@@ -63,6 +65,13 @@ bool tm_claims_take(TmClaims *claims, const char *name, GError **error)
     return true;
 }
 
+/* A cloud drive gives a file a new number and a new time when it has uploaded it. */
+static uint64_t lasting_number(const char *path, const struct stat *st)
+{
+    struct statfs fs;
+    return statfs(path, &fs) == 0 && fs.f_type == FUSE_SUPER_MAGIC ? 0 : st->st_ino;
+}
+
 /* Either outlasts a touch, or a filesystem that renumbers. A file that is put in its place has neither. */
 static bool add_own(TmClaims *claims, const char *name, const char *path, struct stat *st, GError **error)
 {
@@ -72,7 +81,7 @@ static bool add_own(TmClaims *claims, const char *name, const char *path, struct
     if (!sample_path(path, &sample, error))
         return false;
     add(claims, name, tm_mix(sample, tm_stamp(st)));
-    add(claims, name, tm_mix(sample, st->st_ino));
+    add(claims, name, tm_mix(sample, lasting_number(path, st)));
     return true;
 }
 
@@ -110,8 +119,8 @@ bool tm_claims_owner(const TmClaims *claims, const char *name, TmOwner *owner, G
         uint64_t sample = 0;
         if (!sample_path(path, &sample, error))
             return false;
-        ours =
-            has(claims, name, tm_mix(sample, st.st_ino)) || has(claims, name, tm_mix(sample, tm_stamp(&st)));
+        ours = has(claims, name, tm_mix(sample, lasting_number(path, &st))) ||
+               has(claims, name, tm_mix(sample, tm_stamp(&st)));
     }
     *owner = ours ? TM_OWNER_US : TM_OWNER_OTHER;
     return true;
