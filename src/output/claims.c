@@ -43,10 +43,16 @@ static bool has(const TmClaims *claims, const char *name, uint64_t mark)
     return false;
 }
 
-static bool sample_path(const char *path, uint64_t *sample, GError **error)
+static bool sample_once(const char *path, uint64_t *sample, GError **error)
 {
     g_autoptr(TmFile) file = tm_file_open(path, error);
     return file && tm_source_sample(file, TM_THOROUGH, sample, error);
+}
+
+/* A cloud drive sets the time of a file a moment after its close, which looks like a change while we read. */
+static bool sample_path(const char *path, uint64_t *sample, GError **error)
+{
+    return sample_once(path, sample, NULL) || sample_once(path, sample, error);
 }
 
 bool tm_claims_take(TmClaims *claims, const char *name, GError **error)

@@ -86,17 +86,20 @@ static bool read_steps(Swap *swap, const char *steps, size_t size, GError **erro
 static bool follow_steps(const TmTarget *target, const char *path, GError **error)
 {
     g_autofree char *next = tm_workdir_path(&target->work, TM_SWAP_NEXT);
-    g_autoptr(GBytes) steps = tm_read_whole(path, G_MAXINT, "too large", error);
-    if (!steps)
-        return false;
+    /* Only we write it, so it needs no watch, which a cloud drive's late timestamps would trip. */
+    g_autofree char *steps = NULL;
+    gsize size = 0;
+    g_autoptr(GError) failure = NULL;
+    if (!g_file_get_contents(path, &steps, &size, &failure))
+        return tm_fail(error, EIO, "%s", failure->message);
     g_autoptr(GPtrArray) fresh = g_ptr_array_new();
     g_autoptr(TmClaims) claims = tm_claims_new(target->path);
     g_autoptr(GPtrArray) gone = g_ptr_array_new();
     Swap swap = {target, next, claims, fresh, gone};
-    return read_steps(&swap, g_bytes_get_data(steps, NULL), g_bytes_get_size(steps), error) &&
-           tm_sync_folder(target->work.path, error) && delete_ours(&swap, true, error) &&
-           delete_ours(&swap, false, error) && move_in(&swap, false, error) && move_in(&swap, true, error) &&
-           tm_remove_all(path, error) && tm_sync_folder(target->work.path, error);
+    return read_steps(&swap, steps, size, error) && tm_sync_folder(target->work.path, error) &&
+           delete_ours(&swap, true, error) && delete_ours(&swap, false, error) &&
+           move_in(&swap, false, error) && move_in(&swap, true, error) && tm_remove_all(path, error) &&
+           tm_sync_folder(target->work.path, error);
 }
 
 static bool finish_update(const TmTarget *target, GError **error)
