@@ -104,8 +104,10 @@ void tm_claims_arrived(TmClaims *claims, const char *name)
     g_autofree char *path = g_build_filename(claims->output, name, NULL);
     struct stat st;
     /* Reading it so soon after its folder was renamed upsets the cache of an rclone mount. */
-    if (stat(path, &st) == 0)
-        add(claims, name, tm_identity(&st));
+    if (stat(path, &st) != 0)
+        return;
+    add(claims, name, tm_identity(&st));
+    add(claims, name, tm_mix((uint64_t)st.st_size, st.st_ino));
 }
 
 bool tm_claims_know(const TmClaims *claims, const char *name)
@@ -123,9 +125,12 @@ bool tm_claims_owner(const TmClaims *claims, const char *name, TmOwner *owner, G
     bool ours = has(claims, name, tm_identity(&st));
     if (!ours && S_ISREG(st.st_mode) && tm_claims_know(claims, name)) {
         uint64_t sample = 0;
-        if (!sample_path(path, &sample, error))
+        /* rclone cannot open a file in a renamed folder until it is uploaded. Its number and size must do. */
+        bool as_arrived = has(claims, name, tm_mix((uint64_t)st.st_size, st.st_ino));
+        bool read = sample_path(path, &sample, as_arrived ? NULL : error);
+        if (!read && !as_arrived)
             return false;
-        ours = has(claims, name, tm_mix(sample, lasting_number(path, &st))) ||
+        ours = !read || has(claims, name, tm_mix(sample, lasting_number(path, &st))) ||
                has(claims, name, tm_mix(sample, tm_stamp(&st)));
     }
     *owner = ours ? TM_OWNER_US : TM_OWNER_OTHER;
