@@ -1,5 +1,5 @@
-/* A mark is a file's sample mixed with its stamp or its inode number, or its identity, which saves reading.
- */
+/* A mark is a file's sample mixed with its stamp or its inode number; or its identity, which saves reading;
+ * or its size mixed with its inode number, which counts only while it cannot be read. */
 #include "output/claims.h"
 
 #include "source/table.h"
@@ -79,22 +79,17 @@ static uint64_t lasting_number(const char *path, const struct stat *st)
 }
 
 /* Either outlasts a touch, or a filesystem that renumbers. A file that is put in its place has neither. */
-static bool add_own(TmClaims *claims, const char *name, const char *path, struct stat *st, GError **error)
-{
-    uint64_t sample = 0;
-    if (stat(path, st) != 0)
-        return tm_fail_errno(error, "%s", path);
-    if (!sample_path(path, &sample, error))
-        return false;
-    add(claims, name, tm_mix(sample, tm_stamp(st)));
-    add(claims, name, tm_mix(sample, lasting_number(path, st)));
-    return true;
-}
-
 bool tm_claims_expect(TmClaims *claims, const char *name, const char *path, GError **error)
 {
     struct stat st;
-    return add_own(claims, name, path, &st, error);
+    uint64_t sample = 0;
+    if (stat(path, &st) != 0)
+        return tm_fail_errno(error, "%s", path);
+    if (!sample_path(path, &sample, error))
+        return false;
+    add(claims, name, tm_mix(sample, tm_stamp(&st)));
+    add(claims, name, tm_mix(sample, lasting_number(path, &st)));
+    return true;
 }
 
 void tm_claims_arrived(TmClaims *claims, const char *name)
