@@ -7,7 +7,7 @@
 TmItem tm_item_from_source(const TmTensor *tensor, size_t index)
 {
     return (TmItem){
-        .name = tensor->name, .from = tensor, .id = index * 2, .dtype = tensor->dtype, .home = tensor->file};
+        .name = tensor->name, .from = tensor, .id = index * 2, .dtype = tensor->dtype, .home = tensor};
 }
 
 typedef struct {

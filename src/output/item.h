@@ -28,7 +28,7 @@ typedef struct {
     const TmDtype *narrow;   /* what float32 goes back to if that is exact, or NULL */
     const TmDtype *replaces; /* the type of the tensor that it replaces, or NULL */
     TmExactness *exactness;  /* may be NULL */
-    const TmFile *home;      /* the source file whose shard it belongs in, or NULL */
+    const TmTensor *home;    /* the tensor of the source whose shard and place it takes, or NULL */
     TmLoss loss;             /* set by writing */
     TmCastKind cast;
     bool spared;  /* a quantized weight's scale, which --cast TYPE has passed over */

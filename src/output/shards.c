@@ -154,7 +154,8 @@ GPtrArray *tm_shards_as_source(const TmShardNames *names, const GPtrArray *items
     }
     TmNewShard *last = shards->len ? shards->pdata[shards->len - 1] : add_shard(shards);
     for (guint i = 0; i < items->len; i++) {
-        TmNewShard *shard = g_hash_table_lookup(by_file, ((const TmItem *)items->pdata[i])->home);
+        const TmTensor *home = ((const TmItem *)items->pdata[i])->home;
+        TmNewShard *shard = home ? g_hash_table_lookup(by_file, home->file) : NULL;
         g_ptr_array_add((shard ? shard : last)->items, items->pdata[i]);
     }
     for (guint i = shards->len; i-- > 0 && shards->len > 1;)

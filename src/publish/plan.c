@@ -153,7 +153,7 @@ static TmItem make_item(const Planner *planner, const char *name, TmContent cont
             .dtype = tm_npy_type(npy, content.replaces, NULL),
             .narrow = npy->mark || !widened ? npy->mark : content.replaces,
             .exactness = &content.blob->exactness,
-            .home = origin ? origin->file : NULL,
+            .home = origin,
         };
         item.assumed = item.dtype != npy->tensor.dtype;
         g_ptr_array_add(planner->plan->blobs, content.blob);
@@ -161,7 +161,7 @@ static TmItem make_item(const Planner *planner, const char *name, TmContent cont
         item = tm_item_from_source(origin, content.origin.index);
     }
     item.name = namesake ? namesake->name : g_string_chunk_insert(planner->plan->names, name);
-    item.home = namesake ? namesake->file : item.home;
+    item.home = namesake ? namesake : item.home;
     item.replaces = content.replaces;
     return item;
 }
