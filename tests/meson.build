@@ -15,7 +15,7 @@ endforeach
 # The linker sends these calls of our own code through harness/faults.c.
 wrapped = []
 foreach call : [
-  'close', 'copy_file_range', 'fallocate64', 'fstat64', 'fsync', 'ftruncate64', 'lstat64', 'mkdir',
+  'close', 'copy_file_range', 'fallocate64', 'fstat64', 'fsync', 'ftruncate64', 'ioctl', 'lstat64', 'mkdir',
   'mmap64', 'open64', 'pread64', 'pwrite64', 'rename', 'rmdir', 'stat64', 'syncfs', 'unlink', 'write',
 ]
   wrapped += '-Wl,--wrap=' + call

@@ -1,7 +1,9 @@
 #include "io/file.h"
 
 #include <fcntl.h>
+#include <linux/fs.h>
 #include <stdatomic.h>
+#include <sys/ioctl.h>
 #include <unistd.h>
 
 enum { COPY_BUFFER = 1 << 20 };
@@ -221,6 +223,19 @@ GBytes *tm_read_whole(const char *path, size_t limit, const char *too_large, GEr
         return NULL;
     }
     return file ? tm_file_read_bytes(file, file->size, 0, error) : NULL;
+}
+
+bool tm_file_clone(TmFile *file, uint64_t offset, uint64_t size, int fd, uint64_t to, int *refusal,
+                   GError **error)
+{
+    g_auto(TmLoan) loan = {0};
+    if (!tm_file_borrow(file, &loan, error))
+        return false;
+    *refusal =
+        ioctl(fd, FICLONERANGE, &(struct file_clone_range){loan.fd, offset, size, to}) == 0 ? 0 : errno;
+    if (*refusal == EIO || *refusal == ENOSPC || *refusal == EDQUOT)
+        return tm_fail_errno(error, "cannot clone from %s", file->path);
+    return tm_loan_check(&loan, error);
 }
 
 bool tm_file_copy(TmFile *file, uint64_t offset, uint64_t size, int fd, uint64_t to, GError **error)

@@ -73,5 +73,10 @@ GBytes *tm_file_read_bytes(TmFile *file, size_t size, uint64_t offset, GError **
 /* A whole file. One of over `limit` bytes fails with EFBIG, its path and `too_large`. */
 GBytes *tm_read_whole(const char *path, size_t limit, const char *too_large, GError **error);
 
+/* Has `fd` share whole blocks with the file, and checks. Where the filesystem will not, it succeeds and sets
+ * *refusal to the errno. */
+bool tm_file_clone(TmFile *file, uint64_t offset, uint64_t size, int fd, uint64_t to, int *refusal,
+                   GError **error);
+
 /* Copies a range into `fd`, inside the kernel where it can, and checks. */
 bool tm_file_copy(TmFile *file, uint64_t offset, uint64_t size, int fd, uint64_t to, GError **error);

@@ -13,6 +13,8 @@ struct TmProgress {
     void *data;
     uint64_t done;
     uint64_t total;
+    uint64_t cloned;   /* of what is done: bytes that share blocks with their source */
+    int clone_refusal; /* the errno with which a filesystem last refused that, or 0 */
 };
 
 /* Fails with ECANCELED if the work is to stop. `progress` may be NULL. */

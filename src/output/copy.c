@@ -3,8 +3,15 @@
 #include "tensor/payload.h"
 
 #include <fcntl.h>
+#include <sys/statvfs.h>
 
 enum { COPY_CHUNK = 8 << 20 };
+
+/* The part of an extent that has been cloned. */
+typedef struct {
+    uint64_t skip;
+    uint64_t size;
+} Shared;
 
 typedef struct {
     int fd;
@@ -34,17 +41,25 @@ static bool note_written(Writer *writer, uint64_t offset, uint64_t size, GError 
     return tm_progress_add(writer->progress, size, error);
 }
 
-static bool copy_range(Writer *writer, TmRange range, GError **error)
+/* Copies the bytes from `done` to `end` of the extent being written. */
+static bool copy_range(Writer *writer, TmRange range, uint64_t done, uint64_t end, GError **error)
 {
-    for (uint64_t done = 0; done < range.size;) {
+    while (done < end) {
         uint64_t to = writer->start + done;
-        uint64_t count = MIN(range.size - done, COPY_CHUNK - to % COPY_CHUNK);
+        uint64_t count = MIN(end - done, COPY_CHUNK - to % COPY_CHUNK);
         if (!tm_file_copy(range.file, range.offset + done, count, writer->fd, to, error) ||
             !note_written(writer, to, count, error))
             return false;
         done += count;
     }
     return true;
+}
+
+static bool copy_around(Writer *writer, TmRange range, Shared shared, GError **error)
+{
+    return copy_range(writer, range, 0, shared.skip, error) &&
+           note_written(writer, writer->start + shared.skip, shared.size, error) &&
+           copy_range(writer, range, shared.skip + shared.size, range.size, error);
 }
 
 static bool write_run(const void *bytes, size_t size, uint64_t offset, void *data, GError **error)
@@ -63,17 +78,60 @@ static bool copy_item(Writer *writer, TmItem *item, GError **error)
     return ok;
 }
 
+/* Clones the whole blocks of an extent that keeps its place within a block. */
+static bool clone_extent(const Writer *writer, const TmExtent *extent, uint64_t block, Shared *shared,
+                         GError **error)
+{
+    TmRange range = extent->range;
+    uint64_t skip = (block - extent->start % block) % block;
+    if (extent->item || range.offset % block != extent->start % block || range.size < skip + block)
+        return true;
+    uint64_t size = (range.size - skip) / block * block;
+    int refusal = 0;
+    if (!tm_file_clone(range.file, range.offset + skip, size, writer->fd, extent->start + skip, &refusal,
+                       error))
+        return false;
+    *shared = (Shared){skip, refusal ? 0 : size};
+    writer->progress->cloned += shared->size;
+    if (refusal)
+        writer->progress->clone_refusal = refusal;
+    return true;
+}
+
+/* Clones what it can, and reserves space for the rest. */
+static bool claim_blocks(const Writer *writer, const TmImage *image, Shared *shared, GError **error)
+{
+    struct statvfs disk;
+    if (fstatvfs(writer->fd, &disk) != 0)
+        return tm_fail_errno(error, "cannot write");
+    uint64_t claimed = 0;
+    for (guint i = 0; i < image->extents->len; i++) {
+        const TmExtent *extent = &g_array_index(image->extents, TmExtent, i);
+        if (!clone_extent(writer, extent, MAX(disk.f_bsize, TM_BLOCK), &shared[i], error))
+            return false;
+        if (shared[i].size == 0)
+            continue;
+        uint64_t start = extent->start + shared[i].skip;
+        if (!tm_reserve(writer->fd, claimed, start - claimed))
+            return tm_fail_errno(error, "cannot write");
+        claimed = start + shared[i].size;
+    }
+    return tm_reserve(writer->fd, claimed, image->size - claimed) || tm_fail_errno(error, "cannot write");
+}
+
 bool tm_image_write(const TmImage *image, int fd, TmProgress *progress, GError **error)
 {
-    if (!tm_reserve(fd, 0, image->size) ||
-        !tm_pwrite(fd, g_bytes_get_data(image->header, NULL), g_bytes_get_size(image->header), 0))
-        return tm_fail_errno(error, "cannot write");
     Writer writer = {.fd = fd, .progress = progress};
+    g_autofree Shared *shared = g_new0(Shared, image->extents->len + 1);
+    if (!claim_blocks(&writer, image, shared, error))
+        return false;
+    if (!tm_pwrite(fd, g_bytes_get_data(image->header, NULL), g_bytes_get_size(image->header), 0))
+        return tm_fail_errno(error, "cannot write");
     for (guint i = 0; i < image->extents->len; i++) {
         const TmExtent *extent = &g_array_index(image->extents, TmExtent, i);
         writer.start = writer.written = extent->start;
         if (!(extent->item ? copy_item(&writer, extent->item, error)
-                           : copy_range(&writer, extent->range, error)))
+                           : copy_around(&writer, extent->range, shared[i], error)))
             return false;
         start_writeback(&writer, extent->start + extent->range.size);
     }

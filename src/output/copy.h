@@ -3,7 +3,8 @@
 
 #include "output/image.h"
 
-/* `fd` is an empty file, and is not synced. Sets the loss of the items that it converts. */
+/* `fd` is an empty file, and is not synced. Clones the blocks that it can, and sets the loss of the items
+ * that it converts. */
 bool tm_image_write(const TmImage *image, int fd, TmProgress *progress, GError **error);
 
 /* Only sets the loss. */

@@ -5,6 +5,9 @@
 
 #include "output/item.h"
 
+/* The block of the filesystems that can clone, as they are usually made. */
+enum { TM_BLOCK = 4096 };
+
 /* A stretch of an image. */
 typedef struct {
     uint64_t start;

@@ -124,5 +124,6 @@ WRAP(ssize_t, write, (int fd, const void *data, size_t size), (fd, data, size), 
 WRAP(ssize_t, pwrite64, (int fd, const void *data, size_t size, off_t at), (fd, data, size, at), fd, NULL, NULL, &size)
 WRAP(ssize_t, copy_file_range, (int in, off_t *from, int fd, off_t *to, size_t size, unsigned flags),
      (in, from, fd, to, size, flags), fd, NULL, NULL, &size)
+WRAP(int, ioctl, (int fd, unsigned long request, void *data), (fd, request, data), fd, NULL, NULL, NULL)
 // clang-format on
 // NOLINTEND(bugprone-reserved-identifier,bugprone-macro-parentheses,cert-dcl37-c,cert-dcl51-cpp)
