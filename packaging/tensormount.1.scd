@@ -92,6 +92,10 @@ Options may stand anywhere. *tensormount* _COMMAND_ *-h* lists those of a comman
 *--max-shard-size* _SIZE_
 	Write a model folder with shards of at most _SIZE_, such as 5GB or 512MiB.
 
+*--reflink*
+	Give up the canonical layout, so that the output shares unchanged blocks with
+	the source on XFS and btrfs.
+
 *--dry-run*
 	For *pack*: print the summary, the files and their sizes, and write nothing.
 

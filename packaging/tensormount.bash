@@ -20,9 +20,9 @@ _tensormount() {
         ls) offers="$reads --json --stats" ;;
         cat) offers="$reads $shows" ;;
         extract) offers="$reads $shows --force" ;;
-        pack) offers="$reads --output --force --tree --cast --max-shard-size --dry-run" ;;
+        pack) offers="$reads --output --force --tree --cast --max-shard-size --reflink --dry-run" ;;
         check | diff) offers="$reads --json" ;;
-        *) offers="$reads $shows --output --force --cast --max-shard-size --no-autosave
+        *) offers="$reads $shows --output --force --cast --max-shard-size --reflink --no-autosave
             --foreground --debug --single-thread" ;;
         esac
         offers+=" --help --version"

@@ -62,6 +62,7 @@ sources = {
     'output/layout.c',
     'output/model_folder.c',
     'output/notes.c',
+    'output/order.c',
     'output/output.c',
     'output/replace.c',
     'output/shards.c',

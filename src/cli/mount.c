@@ -26,7 +26,7 @@ static bool resolve_output(TmConfig *config, const char *mountpoint, GError **er
     if (!path)
         return tm_fail(error, unresolved->code, "cannot write %s", unresolved->message);
     bool folder = g_str_has_suffix(given, "/");
-    if ((folder || config->max_shard_size) && is_within(mountpoint, path))
+    if ((folder || config->layout.max_shard_size) && is_within(mountpoint, path))
         return tm_fail(error, EINVAL,
                        "the mount point is inside the output folder %s; choose a place outside it", given);
     config->output = g_strconcat(path, folder ? "/" : "", NULL);

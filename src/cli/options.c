@@ -56,6 +56,8 @@ static const struct Option {
     {"align", 0, VIEWERS, "N", set_align, 0, "start each .npy payload at a multiple of N bytes"},
     {"max-shard-size", 0, WRITERS, "SIZE", set_shard_size, 0,
      "write a folder of shards, as in 5GB or 512MiB"},
+    {"reflink", 0, WRITERS, FLAG(config.layout.reflink),
+     "share unchanged blocks with the source (XFS, btrfs)"},
     {"dry-run", 0, IN(PACK), FLAG(dry_run), "print the summary and the files, and write nothing"},
     {"salvage", 0, READERS, FLAG(config.salvage), "use the intact tensors of a truncated source"},
     {"no-autosave", 0, IN(MOUNT), FLAG(no_autosave), "publish only when asked, or at unmount"},
@@ -120,7 +122,7 @@ static bool set_shard_size(TmOptions *options, const char *value, GError **error
     unit += (prefix != NULL) + binary;
     if (!(size >= 1 && size < (double)TM_MAX_BYTES) || (*unit && g_ascii_strcasecmp(unit, "B") != 0))
         return tm_fail(error, EINVAL, "--max-shard-size takes a size such as 5GB or 512MiB, not '%s'", value);
-    options->config.max_shard_size = (uint64_t)size;
+    options->config.layout.max_shard_size = (uint64_t)size;
     return true;
 }
 
@@ -226,7 +228,8 @@ static bool check_together(const TmOptions *options, GError **error)
         (command == TM_PACK && !config->output))
         return tm_fail(error, EINVAL, "usage: tensormount %s%s%s", commands[command].name,
                        command == TM_MOUNT ? "" : " ", commands[command].usage);
-    if (command == TM_MOUNT && !config->output && (config->force || config->casts || config->max_shard_size))
+    if (command == TM_MOUNT && !config->output &&
+        (config->force || config->casts || config->layout.max_shard_size))
         return tm_fail(error, EINVAL, "--force, --cast and --max-shard-size need --output");
     if (config->output && !options->remount &&
         g_ptr_array_find_with_equal_func(options->fuse_options, "ro", g_str_equal, NULL))

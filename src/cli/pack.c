@@ -158,7 +158,7 @@ static int rehearse(Pack *pack, GError **error)
     const TmConfig *config = pack->config;
     TmProgress progress = tm_meter("reading", 0);
     g_autoptr(GString) listing = g_string_new(NULL);
-    g_autoptr(TmOutput) output = tm_output_look(config->output, config->max_shard_size, error);
+    g_autoptr(TmOutput) output = tm_output_look(config->output, config->layout, error);
     if (!output || !claim_output(output, config, pack->source, error) ||
         !tm_casts_apply(config->casts, &pack->contents, &progress, error) ||
         !tm_output_rehearse(output, &pack->contents, pack->notes, listing, &progress, error))
@@ -188,10 +188,9 @@ int tm_run_pack(TmOptions *options, GError **error)
         return TM_EXIT_FAILED;
     if (options->dry_run)
         return rehearse(&pack, error);
-    g_autoptr(TmOutput) output =
-        tm_catch_interrupts(error)
-            ? tm_output_open(config->output, config->max_shard_size, config->force, error)
-            : NULL;
+    g_autoptr(TmOutput) output = tm_catch_interrupts(error)
+                                     ? tm_output_open(config->output, config->layout, config->force, error)
+                                     : NULL;
     if (!output || !claim_output(output, config, pack.source, error) ||
         !write_output(output, &pack.contents, config->casts, pack.notes, error))
         return TM_EXIT_FAILED;

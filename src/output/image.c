@@ -1,6 +1,7 @@
 #include "output/image.h"
 
 #include "format/safetensors/header.h"
+#include "output/order.h"
 #include "tensor/payload.h"
 
 #include <stdlib.h>
@@ -33,13 +34,6 @@ static void append(TmImage *image, TmRange range, TmItem *item)
     image->size += range.size;
 }
 
-static int by_archive_order(gconstpointer a, gconstpointer b)
-{
-    const TmItem *x = *(const TmItem *const *)a;
-    const TmItem *y = *(const TmItem *const *)b;
-    return tm_header_order(x->dtype, x->name, y->dtype, y->name);
-}
-
 static bool describe(GString *header, const GPtrArray *items, size_t prefix, GError **error)
 {
     uint64_t payloads = 0;
@@ -56,17 +50,43 @@ static bool describe(GString *header, const GPtrArray *items, size_t prefix, GEr
         if (!tm_header_add(header, &stored, error))
             return false;
     }
-    return tm_header_finish(header, error);
+    return true;
 }
 
-TmImage *tm_image_of_archive(const GPtrArray *items, size_t prefix, GTree *metadata, GError **error)
+/* The place within a block at which the payloads must start for the most of them to keep theirs. */
+static uint64_t best_start(const TmImage *payloads)
+{
+    uint64_t gains[TM_BLOCK / TM_HEADER_ALIGN] = {0};
+    size_t best = 0;
+    for (guint i = 0; i < payloads->extents->len; i++) {
+        const TmExtent *extent = &g_array_index(payloads->extents, TmExtent, i);
+        uint64_t start = (extent->range.offset - extent->start) % TM_BLOCK;
+        if (extent->item || start % TM_HEADER_ALIGN || extent->range.size < TM_BLOCK)
+            continue;
+        gains[start / TM_HEADER_ALIGN] += extent->range.size;
+        best = gains[start / TM_HEADER_ALIGN] > gains[best] ? start / TM_HEADER_ALIGN : best;
+    }
+    return gains[best] ? best * TM_HEADER_ALIGN : UINT64_MAX;
+}
+
+static void put_header(TmImage *image, GBytes *header)
+{
+    g_bytes_unref(image->header);
+    image->header = header;
+    image->size += g_bytes_get_size(header);
+    for (guint i = 0; i < image->extents->len; i++)
+        g_array_index(image->extents, TmExtent, i).start += g_bytes_get_size(header);
+}
+
+TmImage *tm_image_of_archive(const GPtrArray *items, size_t prefix, GTree *metadata, bool reflink,
+                             GError **error)
 {
     g_autoptr(GPtrArray) sorted = g_ptr_array_copy((GPtrArray *)items, NULL, NULL);
-    g_ptr_array_sort(sorted, by_archive_order);
+    (reflink ? tm_order_as_source : tm_order_canonically)(sorted);
     g_autoptr(GString) header = tm_header_begin(metadata);
     if (!describe(header, sorted, prefix, error))
         return NULL;
-    TmImage *image = image_new(g_string_free_to_bytes(g_steal_pointer(&header)));
+    g_autoptr(TmImage) image = image_new(g_bytes_new_static("", 0));
     for (guint i = 0; i < sorted->len; i++) {
         TmItem *item = sorted->pdata[i];
         TmRange range;
@@ -75,7 +95,12 @@ TmImage *tm_image_of_archive(const GPtrArray *items, size_t prefix, GTree *metad
         else
             append(image, (TmRange){.size = tm_item_size(item)}, item);
     }
-    return image;
+    uint64_t start = reflink ? best_start(image) : UINT64_MAX;
+    if (!(start == UINT64_MAX ? tm_header_finish(header, error)
+                              : tm_header_finish_at(header, TM_BLOCK, start, error)))
+        return NULL;
+    put_header(image, g_string_free_to_bytes(g_steal_pointer(&header)));
+    return g_steal_pointer(&image);
 }
 
 TmImage *tm_image_of_text(GBytes *text)

@@ -21,9 +21,10 @@ typedef struct {
     uint64_t size;
 } TmImage;
 
-/* The canonical SafeTensors file of `items`, an array of TmItem * whose types are chosen. Their names
- * lose their first `prefix` bytes. */
-TmImage *tm_image_of_archive(const GPtrArray *items, size_t prefix, GTree *metadata, GError **error);
+/* The SafeTensors file of `items`, an array of TmItem * whose types are chosen. Their names lose their first
+ * `prefix` bytes. It is canonical, or with `reflink` laid out to share blocks with the source. */
+TmImage *tm_image_of_archive(const GPtrArray *items, size_t prefix, GTree *metadata, bool reflink,
+                             GError **error);
 
 TmImage *tm_image_of_text(GBytes *text);
 

@@ -14,15 +14,15 @@ struct TmLayout {
     TmLayoutKind kind;
     const TmCheckpoint *source;
     TmModel *model;
-    uint64_t max_shard_size;
+    TmLayoutOptions options;
     GArray *names; /* of TmShardNames */
 };
 
 TmLayout *tm_layout_new(TmLayoutKind kind, const TmCheckpoint *source, const char *output,
-                        uint64_t max_shard_size, GError **error)
+                        TmLayoutOptions options, GError **error)
 {
     g_autoptr(TmLayout) layout = g_new(TmLayout, 1);
-    *layout = (TmLayout){kind, source, NULL, max_shard_size, g_array_new(FALSE, FALSE, sizeof(TmShardNames))};
+    *layout = (TmLayout){kind, source, NULL, options, g_array_new(FALSE, FALSE, sizeof(TmShardNames))};
     g_array_set_clear_func(layout->names, (GDestroyNotify)tm_shard_names_clear);
     if (kind == TM_LAYOUT_FILE)
         return tm_checkpoint_require_single(source, error) ? g_steal_pointer(&layout) : NULL;
@@ -134,9 +134,9 @@ static GPtrArray *split(const Job *job, const TmComponent *component, const TmSh
                         const GPtrArray *items)
 {
     const TmLayout *layout = job->layout;
-    if (!layout->max_shard_size)
+    if (!layout->options.max_shard_size)
         return tm_shards_as_source(names, items, layout->source, component);
-    GPtrArray *shards = tm_shards_by_size(names, items, layout->max_shard_size);
+    GPtrArray *shards = tm_shards_by_size(names, items, layout->options.max_shard_size);
     if (shards->len == 1 || tm_model_may_shard(layout->model, component))
         return shards;
     NOTE(job, "%s is not sharded, as its loader reads only one file", names->lone);
@@ -271,9 +271,10 @@ GArray *tm_layout_files(const TmLayout *layout, const TmContents *contents, GPtr
     return !layout->model || add_companions(&job, taken, error) ? g_steal_pointer(&files) : NULL;
 }
 
-TmImage *tm_new_file_image(const TmNewFile *file, GError **error)
+TmImage *tm_layout_image(const TmLayout *layout, const TmNewFile *file, GError **error)
 {
     if (file->kind == TM_NEW_SHARD)
-        return tm_image_of_archive(file->items, strlen(file->component->prefix), file->metadata, error);
+        return tm_image_of_archive(file->items, strlen(file->component->prefix), file->metadata,
+                                   layout->options.reflink, error);
     return file->text ? tm_image_of_text(file->text) : tm_image_of_range(file->range);
 }

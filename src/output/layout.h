@@ -15,10 +15,15 @@ typedef enum {
     TM_LAYOUT_IN_PLACE, /* the source's own, which has its companions already */
 } TmLayoutKind;
 
-/* `output` is its absolute path. A `max_shard_size` of 0 keeps the source's shards. The source must outlive
- * it. */
+/* What the user has asked of it. */
+typedef struct {
+    uint64_t max_shard_size; /* 0 keeps the source's shards */
+    bool reflink;
+} TmLayoutOptions;
+
+/* `output` is its absolute path. The source must outlive it. */
 TmLayout *tm_layout_new(TmLayoutKind kind, const TmCheckpoint *source, const char *output,
-                        uint64_t max_shard_size, GError **error);
+                        TmLayoutOptions options, GError **error);
 void tm_layout_free(TmLayout *layout);
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(TmLayout, tm_layout_free)
@@ -49,4 +54,4 @@ typedef struct {
  * user should hear of it. */
 GArray *tm_layout_files(const TmLayout *layout, const TmContents *contents, GPtrArray *notes, GError **error);
 
-TmImage *tm_new_file_image(const TmNewFile *file, GError **error);
+TmImage *tm_layout_image(const TmLayout *layout, const TmNewFile *file, GError **error);

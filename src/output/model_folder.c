@@ -148,7 +148,7 @@ static bool write_fresh(const Job *job, const TmNewFile *file, GError **error)
     const TmTarget *target = job->folder->target;
     g_autofree char *present = g_build_filename(target->path, file->path, NULL);
     g_autofree char *path = g_build_filename(job->next, file->path, NULL);
-    g_autoptr(TmImage) image = tm_new_file_image(file, error);
+    g_autoptr(TmImage) image = tm_layout_image(job->folder->layout, file, error);
     g_ptr_array_add(job->folder->fresh, g_strdup(file->path));
     job->progress->total += file->range.size;
     return image && tm_make_parents(job->next, file->path, error) &&

@@ -16,7 +16,7 @@
 struct TmOutput {
     TmTarget target;
     bool is_folder;
-    uint64_t max_shard_size;
+    TmLayoutOptions options;
     TmLayout *layout;
     TmModelFolder *folder; /* NULL for a single file */
     bool force;
@@ -41,11 +41,11 @@ static bool check_kind(const char *path, bool folder, GError **error)
     return tm_fail(error, EINVAL, "%s exists and is not a %s", path, folder ? "folder" : "regular file");
 }
 
-TmOutput *tm_output_look(const char *path, uint64_t max_shard_size, GError **error)
+TmOutput *tm_output_look(const char *path, TmLayoutOptions options, GError **error)
 {
     g_autoptr(TmOutput) output = g_new0(TmOutput, 1);
-    output->is_folder = max_shard_size || g_str_has_suffix(path, "/");
-    output->max_shard_size = max_shard_size;
+    output->is_folder = options.max_shard_size || g_str_has_suffix(path, "/");
+    output->options = options;
     TmTarget *target = &output->target;
     target->path = tm_absolute(path, error);
     if (!target->path || !check_kind(target->path, output->is_folder, error))
@@ -56,9 +56,9 @@ TmOutput *tm_output_look(const char *path, uint64_t max_shard_size, GError **err
     return g_steal_pointer(&output);
 }
 
-TmOutput *tm_output_open(const char *path, uint64_t max_shard_size, bool force, GError **error)
+TmOutput *tm_output_open(const char *path, TmLayoutOptions options, bool force, GError **error)
 {
-    g_autoptr(TmOutput) output = tm_output_look(path, max_shard_size, error);
+    g_autoptr(TmOutput) output = tm_output_look(path, options, error);
     if (!output || !tm_workdir_open(&output->target.work, output->target.path, error) ||
         !tm_output_settle(output, error))
         return NULL;
@@ -187,7 +187,7 @@ bool tm_output_follow(TmOutput *output, const TmCheckpoint *source, bool in_plac
     g_clear_pointer(&output->layout, tm_layout_free);
     TmLayoutKind kind = in_place && output->target.updating ? TM_LAYOUT_IN_PLACE : TM_LAYOUT_FOLDER;
     output->layout = tm_layout_new(output->is_folder ? kind : TM_LAYOUT_FILE, source, output->target.path,
-                                   output->max_shard_size, error);
+                                   output->options, error);
     if (output->layout && output->is_folder)
         output->folder = tm_model_folder_new(&output->target, output->layout, in_place);
     return output->layout != NULL;
@@ -232,6 +232,27 @@ static bool check_file(const TmOutput *output, GError **error)
     return output->force || tm_claims_check(output->target.claims, "", error);
 }
 
+static bool prepare_file(TmOutput *output, const TmNewFile *file, TmProgress *progress, uint64_t *stamp,
+                         GError **error)
+{
+    g_autofree char *path = tm_workdir_path(&output->target.work, PREPARED);
+    g_autoptr(TmImage) image = tm_layout_image(output->layout, file, error);
+    return image && check_file(output, error) &&
+           tm_write_replacement(path, output->target.path, image, progress, error) &&
+           tm_claims_expect(output->target.claims, "", path, error) && tm_stamp_path(path, stamp, error);
+}
+
+static char *cloning_note(const TmProgress *progress)
+{
+    g_autofree char *cloned = g_format_size(progress->cloned);
+    g_autofree char *copied = g_format_size(progress->done - progress->cloned);
+    if (!progress->clone_refusal)
+        return g_strdup_printf("cloned %s, copied %s", cloned, copied);
+    return g_strdup_printf("cloned %s, copied %s: %s", cloned, copied,
+                           progress->clone_refusal == EXDEV ? "the source is on another filesystem"
+                                                            : "this filesystem cannot clone");
+}
+
 bool tm_output_prepare(TmOutput *output, const TmContents *contents, GPtrArray *notes, TmProgress *progress,
                        uint64_t *stamp, GError **error)
 {
@@ -240,13 +261,12 @@ bool tm_output_prepare(TmOutput *output, const TmContents *contents, GPtrArray *
         return false;
     for (guint i = 0; i < contents->items->len; i++)
         progress->total += tm_item_size(&g_array_index(contents->items, TmItem, i));
-    if (output->folder)
-        return tm_model_folder_prepare(output->folder, files, output->published, progress, stamp, error);
-    g_autofree char *path = tm_workdir_path(&output->target.work, PREPARED);
-    g_autoptr(TmImage) image = tm_new_file_image(&g_array_index(files, TmNewFile, 0), error);
-    return image && check_file(output, error) &&
-           tm_write_replacement(path, output->target.path, image, progress, error) &&
-           tm_claims_expect(output->target.claims, "", path, error) && tm_stamp_path(path, stamp, error);
+    bool ok = output->folder
+                  ? tm_model_folder_prepare(output->folder, files, output->published, progress, stamp, error)
+                  : prepare_file(output, &g_array_index(files, TmNewFile, 0), progress, stamp, error);
+    if (ok && output->options.reflink)
+        g_ptr_array_add(notes, cloning_note(progress));
+    return ok;
 }
 
 bool tm_output_rehearse(const TmOutput *output, const TmContents *contents, GPtrArray *notes,
@@ -256,7 +276,7 @@ bool tm_output_rehearse(const TmOutput *output, const TmContents *contents, GPtr
     g_autofree char *name = g_path_get_basename(output->target.path);
     for (guint i = 0; files && i < files->len; i++) {
         const TmNewFile *file = &g_array_index(files, TmNewFile, i);
-        g_autoptr(TmImage) image = tm_new_file_image(file, error);
+        g_autoptr(TmImage) image = tm_layout_image(output->layout, file, error);
         if (!image || !tm_image_measure(image, progress, error))
             return false;
         tm_append_line(listing, "%15" G_GUINT64_FORMAT "  %s", image->size, *file->path ? file->path : name);

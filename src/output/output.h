@@ -12,12 +12,12 @@
 typedef struct TmOutput TmOutput;
 
 /* Takes the writer's lock, and completes an installation that a crash cut short. The output is a
- * folder if `path` ends in a slash or `max_shard_size` is not 0. With `force`, a file is replaced whoever
+ * folder if `path` ends in a slash or there is a shard size. With `force`, a file is replaced whoever
  * wrote it. */
-TmOutput *tm_output_open(const char *path, uint64_t max_shard_size, bool force, GError **error);
+TmOutput *tm_output_open(const char *path, TmLayoutOptions options, bool force, GError **error);
 
 /* One that is only looked at: it takes no lock, and is not prepared but rehearsed. */
-TmOutput *tm_output_look(const char *path, uint64_t max_shard_size, GError **error);
+TmOutput *tm_output_look(const char *path, TmLayoutOptions options, GError **error);
 
 /* Only completes such an installation, for a command that reads its inputs before it opens the output. */
 bool tm_output_recover(const char *path, GError **error);

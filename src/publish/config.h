@@ -2,6 +2,7 @@
 #pragma once
 
 #include "output/cast.h"
+#include "output/layout.h"
 #include "source/selection.h"
 
 typedef struct {
@@ -10,7 +11,7 @@ typedef struct {
     TmNpyStyle style;
     TmSelection *selection; /* may be NULL */
     TmCasts *casts;         /* may be NULL */
-    uint64_t max_shard_size;
+    TmLayoutOptions layout;
     bool tree;
     bool salvage;
     bool force;

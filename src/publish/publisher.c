@@ -25,7 +25,7 @@ struct TmPublisher {
 static bool starts_in_sync(const TmConfig *config, const TmCheckpoint *source, const TmOutput *output,
                            const TmBase *base)
 {
-    if (base->kind != TM_BASE_OUTPUT || config->max_shard_size)
+    if (base->kind != TM_BASE_OUTPUT || config->layout.max_shard_size)
         return false;
     /* A config may have to follow though no tensor changes. */
     if (tm_output_is_folder(output))

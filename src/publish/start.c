@@ -241,8 +241,7 @@ static bool continue_from_output(TmStart *start, const TmSurvey *survey, uint64_
 
 static bool start_writable(TmStart *start, GError **error)
 {
-    start->output =
-        tm_output_open(start->config->output, start->config->max_shard_size, start->config->force, error);
+    start->output = tm_output_open(start->config->output, start->config->layout, start->config->force, error);
     TmStamps stamps = {0};
     if (!start->output || !tm_output_stamp(start->output, &stamps.now, error) ||
         !tm_output_stamp_v1(start->output, &stamps.v1, error))

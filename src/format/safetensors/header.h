@@ -3,7 +3,7 @@
 
 #include "format/listing.h"
 
-enum { TM_LENGTH_SIZE = 8, TM_MAX_HEADER = 100000000 };
+enum { TM_LENGTH_SIZE = 8, TM_HEADER_ALIGN = 8, TM_MAX_HEADER = 100000000 };
 
 /* Whether a file starts as one does. `head` is as in format/sniff.h. */
 bool tm_header_recognise(const char *head, uint64_t file_size);
@@ -22,3 +22,6 @@ int tm_header_order(const TmDtype *a_type, const char *a_name, const TmDtype *b_
 GString *tm_header_begin(GTree *metadata);
 bool tm_header_add(GString *header, const TmTensor *tensor, GError **error);
 bool tm_header_finish(GString *header, GError **error);
+
+/* Instead of that: pads it until it ends at this place within a block. */
+bool tm_header_finish_at(GString *header, size_t block, size_t place, GError **error);

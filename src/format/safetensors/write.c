@@ -46,12 +46,17 @@ bool tm_header_add(GString *header, const TmTensor *tensor, GError **error)
     return check_length(header, error);
 }
 
-bool tm_header_finish(GString *header, GError **error)
+bool tm_header_finish_at(GString *header, size_t block, size_t place, GError **error)
 {
     g_string_append_c(header, '}');
-    while (header->len % 8)
+    while (header->len % block != place)
         g_string_append_c(header, ' ');
     uint64_t length = header->len - TM_LENGTH_SIZE;
     memcpy(header->str, &length, sizeof length);
     return check_length(header, error);
+}
+
+bool tm_header_finish(GString *header, GError **error)
+{
+    return tm_header_finish_at(header, TM_HEADER_ALIGN, 0, error);
 }
