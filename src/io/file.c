@@ -12,6 +12,7 @@ struct TmFile {
     char *path;
     int fd; /* -1: opened by path for each use */
     bool watched;
+    bool second; /* it has another's descriptor, and goes by its stamp alone */
     atomic_bool changed;
     uint64_t size;
     uint64_t stamp;
@@ -53,20 +54,23 @@ TmFile *tm_file_new_unwatched(const char *path)
     return file;
 }
 
+static TmFile *watch(const char *path, int fd, const struct stat *st)
+{
+    TmFile *file = tm_file_new_unwatched(path);
+    file->fd = fd;
+    file->watched = true;
+    file->size = (uint64_t)st->st_size;
+    file->stamp = tm_stamp(st);
+    file->identity = tm_identity(st);
+    file->mtime = st->st_mtim;
+    return file;
+}
+
 TmFile *tm_file_open(const char *path, GError **error)
 {
     struct stat st;
     int fd = open_regular(path, &st, error);
-    if (fd < 0)
-        return NULL;
-    TmFile *file = tm_file_new_unwatched(path);
-    file->fd = fd;
-    file->watched = true;
-    file->size = (uint64_t)st.st_size;
-    file->stamp = tm_stamp(&st);
-    file->identity = tm_identity(&st);
-    file->mtime = st.st_mtim;
-    return file;
+    return fd < 0 ? NULL : watch(path, fd, &st);
 }
 
 const char *tm_file_path(const TmFile *file)
@@ -89,14 +93,16 @@ struct timespec tm_file_mtime(const TmFile *file)
     return file->mtime;
 }
 
-bool tm_file_accept_changes(TmFile *file, GError **error)
+TmFile *tm_file_as_now(const TmFile *file, GError **error)
 {
     struct stat st;
-    if ((file->fd >= 0 ? fstat(file->fd, &st) : stat(file->path, &st)) != 0)
-        return tm_fail_errno(error, "%s", file->path);
-    file->watched = false;
-    file->size = (uint64_t)st.st_size;
-    return true;
+    if ((file->fd >= 0 ? fstat(file->fd, &st) : stat(file->path, &st)) != 0) {
+        tm_set_errno(error, "%s", file->path);
+        return NULL;
+    }
+    TmFile *now = watch(file->path, file->fd, &st);
+    now->second = true;
+    return now;
 }
 
 int tm_file_descriptor(const TmFile *file)
@@ -106,7 +112,7 @@ int tm_file_descriptor(const TmFile *file)
 
 void tm_file_let_go(TmFile *file)
 {
-    if (file->fd >= 0)
+    if (file->fd >= 0 && !file->second)
         tm_close(g_steal_fd(&file->fd));
 }
 
@@ -154,7 +160,8 @@ bool tm_loan_check(const TmLoan *loan, GError **error)
     struct stat st;
     if (fstat(loan->fd, &st) != 0)
         return tm_fail_errno(error, "%s", file->path);
-    if (!file->changed && tm_identity(&st) != file->identity) {
+    if (!file->changed &&
+        (file->second ? tm_stamp(&st) != file->stamp : tm_identity(&st) != file->identity)) {
         uint64_t sample = 0;
         bool comparable = tm_stamp(&st) == file->stamp && file->sampling.blocks;
         if (comparable && !tm_sample(loan->fd, file->size, file->sampling, &sample))

@@ -32,8 +32,8 @@ struct timespec tm_file_mtime(const TmFile *file);
  * sample decides whether it has changed. Without one, it has. */
 bool tm_file_sample(TmFile *file, TmSampling sampling, uint64_t *sample, GError **error);
 
-/* Takes it as it is now, edits included, and stops watching it. */
-bool tm_file_accept_changes(TmFile *file, GError **error);
+/* The same file as it is now, edits included. `file` must outlive it. */
+TmFile *tm_file_as_now(const TmFile *file, GError **error);
 
 /* The descriptor that it holds, or -1. */
 int tm_file_descriptor(const TmFile *file);

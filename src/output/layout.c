@@ -59,6 +59,7 @@ typedef struct {
     GArray *files;
     GArray *indexes;
     GHashTable *configs; /* path -> the type that it should name */
+    bool copies;         /* the companions that stay as they are */
 } Job;
 
 static void file_clear(gpointer data)
@@ -68,6 +69,7 @@ static void file_clear(gpointer data)
     g_clear_pointer(&file->items, g_ptr_array_unref);
     g_clear_pointer(&file->metadata, g_tree_unref);
     g_clear_pointer(&file->text, g_bytes_unref);
+    g_clear_pointer(&file->original, tm_file_free);
 }
 
 static bool is_unedited(const TmComponent *component, GTree *edited, const char *key)
@@ -202,11 +204,12 @@ static bool add_components(const Job *job, GError **error)
 
 static bool add_companion(const Job *job, const TmCompanion *companion, GError **error)
 {
-    TmFile *file = companion->file;
     const TmDtype *dtype = g_hash_table_lookup(job->configs, companion->path);
-    bool copied = job->layout->kind == TM_LAYOUT_FOLDER;
+    if (!job->copies && !dtype)
+        return true;
     /* An edit since mounting is welcome here. */
-    if ((copied || dtype) && !tm_file_accept_changes(file, error))
+    g_autoptr(TmFile) file = tm_file_as_now(companion->file, error);
+    if (!file)
         return false;
     GString *edited = NULL;
     if (dtype && tm_file_size(file) <= TM_MAX_CONFIG) {
@@ -215,17 +218,15 @@ static bool add_companion(const Job *job, const TmCompanion *companion, GError *
             return false;
         edited = tm_config_set_dtype(text, dtype);
     }
+    if (!edited && !job->copies)
+        return true;
+    TmNewFile new = {TM_NEW_COPY, g_strdup(companion->path), .range = {file, 0, tm_file_size(file)}};
     if (edited) {
         NOTE(job, "%s: dtype set to %s", companion->path, dtype->numpy_name);
-        g_array_append_vals(job->files,
-                            &(TmNewFile){TM_NEW_EDIT, g_strdup(companion->path),
-                                         .text = g_string_free_to_bytes(edited), .dtype = dtype},
-                            1);
-    } else if (copied) {
-        g_array_append_vals(
-            job->files,
-            &(TmNewFile){TM_NEW_COPY, g_strdup(companion->path), .range = {file, 0, tm_file_size(file)}}, 1);
+        new = (TmNewFile){TM_NEW_EDIT, new.path, .text = g_string_free_to_bytes(edited), .dtype = dtype};
     }
+    new.original = g_steal_pointer(&file);
+    g_array_append_val(job->files, new);
     return true;
 }
 
@@ -250,13 +251,15 @@ static bool add_companions(const Job *job, GHashTable *taken, GError **error)
     return true;
 }
 
-GArray *tm_layout_files(const TmLayout *layout, const TmContents *contents, GPtrArray *notes, GError **error)
+GArray *tm_layout_files(const TmLayout *layout, const TmContents *contents, bool all, GPtrArray *notes,
+                        GError **error)
 {
     g_autoptr(GArray) files = g_array_new(FALSE, FALSE, sizeof(TmNewFile));
     g_autoptr(GArray) indexes = g_array_new(FALSE, FALSE, sizeof(TmNewFile));
     g_autoptr(GHashTable) configs = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     g_array_set_clear_func(files, file_clear);
-    const Job job = {layout, contents, notes, files, indexes, configs};
+    const Job job = {
+        layout, contents, notes, files, indexes, configs, all || layout->kind == TM_LAYOUT_FOLDER};
     if (!add_components(&job, error))
         return NULL;
     g_autoptr(GHashTable) taken = g_hash_table_new(g_str_hash, g_str_equal);

@@ -46,12 +46,14 @@ typedef struct {
     GTree *metadata;
     GBytes *text; /* or else the range, for any other */
     TmRange range;
+    TmFile *original;     /* the source's companion that it is made from, or NULL */
     const TmDtype *dtype; /* that a config was set to, or NULL */
     uint64_t id;          /* of what the user wrote, or 0 */
 } TmNewFile;
 
 /* An array of TmNewFile, each index after all shards. It points into `contents`. Adds to `notes` what the
- * user should hear of it. */
-GArray *tm_layout_files(const TmLayout *layout, const TmContents *contents, GPtrArray *notes, GError **error);
+ * user should hear of it. With `all`, it has the companions even if they are in place. */
+GArray *tm_layout_files(const TmLayout *layout, const TmContents *contents, bool all, GPtrArray *notes,
+                        GError **error);
 
 TmImage *tm_layout_image(const TmLayout *layout, const TmNewFile *file, GError **error);

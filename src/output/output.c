@@ -256,7 +256,7 @@ static char *cloning_note(const TmProgress *progress)
 bool tm_output_prepare(TmOutput *output, const TmContents *contents, GPtrArray *notes, TmProgress *progress,
                        uint64_t *stamp, GError **error)
 {
-    g_autoptr(GArray) files = tm_layout_files(output->layout, contents, notes, error);
+    g_autoptr(GArray) files = tm_layout_files(output->layout, contents, false, notes, error);
     if (!files)
         return false;
     for (guint i = 0; i < contents->items->len; i++)
@@ -272,7 +272,7 @@ bool tm_output_prepare(TmOutput *output, const TmContents *contents, GPtrArray *
 bool tm_output_rehearse(const TmOutput *output, const TmContents *contents, GPtrArray *notes,
                         GString *listing, TmProgress *progress, GError **error)
 {
-    g_autoptr(GArray) files = tm_layout_files(output->layout, contents, notes, error);
+    g_autoptr(GArray) files = tm_layout_files(output->layout, contents, false, notes, error);
     g_autofree char *name = g_path_get_basename(output->target.path);
     for (guint i = 0; files && i < files->len; i++) {
         const TmNewFile *file = &g_array_index(files, TmNewFile, i);
