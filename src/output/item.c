@@ -11,7 +11,8 @@ TmItem tm_item_from_source(const TmTensor *tensor, size_t index)
 }
 
 typedef struct {
-    TmExactness found;
+    const TmDtype *type;
+    bool exact;
     TmProgress *progress;
 } Trial;
 
@@ -19,17 +20,18 @@ static bool try_narrowing(const void *singles, size_t size, uint64_t offset, voi
 {
     (void)offset;
     Trial *trial = data;
-    trial->found.exact = tm_narrows_exactly(trial->found.type, singles, size / sizeof(float));
-    return trial->found.exact && tm_progress_add(trial->progress, 0, error);
+    trial->exact = tm_narrows_exactly(trial->type, singles, size / sizeof(float));
+    return trial->exact && tm_progress_add(trial->progress, 0, error);
 }
 
 static bool scan_exactness(const TmItem *item, TmExactness *result, TmProgress *progress, GError **error)
 {
-    Trial trial = {{item->narrow, true}, progress};
+    Trial trial = {item->narrow, true, progress};
     TmScan scan = {.take = try_narrowing, .data = &trial};
-    if (!tm_payload_scan(item->from, TM_TYPE(F32), &scan, error) && trial.found.exact)
+    if (!tm_payload_scan(item->from, TM_TYPE(F32), &scan, error) && trial.exact)
         return false;
-    *result = trial.found;
+    result->exact |= (unsigned)trial.exact << item->narrow->id;
+    result->tried |= 1U << item->narrow->id;
     return true;
 }
 
@@ -48,9 +50,9 @@ bool tm_item_choose_type(TmItem *item, TmCastKind cast, const TmDtype *to, TmPro
     if (item->narrow && tm_payload_fits(item->from, item->narrow)) {
         TmExactness unknown = {0};
         TmExactness *known = item->exactness ? item->exactness : &unknown;
-        if (known->type != item->narrow && !scan_exactness(item, known, progress, error))
+        if (!(known->tried >> item->narrow->id & 1) && !scan_exactness(item, known, progress, error))
             return false;
-        if (known->exact)
+        if (known->exact >> item->narrow->id & 1)
             item->dtype = item->narrow;
     }
     if (to && tm_dtype_castable(item->dtype)) {

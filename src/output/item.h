@@ -6,6 +6,8 @@
 #include "io/file.h"
 #include "io/progress.h"
 
+#include <stdatomic.h>
+
 /* Which --cast has decided an item's type. */
 typedef enum __attribute__((packed)) {
     TM_CAST_NONE,
@@ -14,10 +16,10 @@ typedef enum __attribute__((packed)) {
     TM_CAST_ALL,
 } TmCastKind;
 
-/* Remembers what reading a whole payload has shown. Ready for use when zeroed. */
+/* Remembers what reading a whole payload has shown, for any thread. Ready for use when zeroed. */
 typedef struct {
-    const TmDtype *type;
-    bool exact;
+    atomic_uint tried; /* a bit for each type */
+    atomic_uint exact;
 } TmExactness;
 
 typedef struct {

@@ -66,7 +66,7 @@ struct TmBlob {
     bool is_json;
     GTree *metadata;
     GError *metadata_problem;
-    TmExactness exactness; /* only the publisher touches it */
+    TmExactness exactness; /* once it no longer changes; needs no lock */
 };
 
 /* Makes an empty one. `name` only helps a person who looks into the work folder. */

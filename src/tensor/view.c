@@ -61,28 +61,29 @@ ssize_t tm_view_read(const TmTensor *tensor, const TmNpyStyle *style, void *data
 
 void *tm_slice_allocate(TmSlice *slice, size_t size)
 {
-    slice->buffer = g_malloc(size + 1);
+    slice->buffer = g_realloc(slice->buffer, size + 1);
     slice->pieces[0] = (struct iovec){slice->buffer, size};
     slice->count = 1;
     return slice->buffer;
 }
 
-/* One mapping for each read: a lasting one would grow page tables with the data. Returns false
- * where the plain read must take over, which also names any error. */
-static bool map_payload(TmRange range, Span span, TmSlice *slice)
+bool tm_slice_map(TmSlice *slice, TmRange range)
 {
     g_auto(TmLoan) loan = {0};
-    if (!tm_file_borrow(range.file, &loan, NULL))
+    if (range.size < MIN_MAPPED || !tm_file_borrow(range.file, &loan, NULL))
         return false;
-    uint64_t start = range.offset + span.payload_offset;
-    size_t lead = start % (uint64_t)sysconf(_SC_PAGESIZE);
-    size_t length = lead + span.in_payload;
-    char *mapping = mmap(NULL, length, PROT_READ, MAP_SHARED | MAP_POPULATE, loan.fd, (off_t)(start - lead));
+    /* One mapping for each read: a lasting one would grow page tables with the data. */
+    size_t lead = range.offset % (uint64_t)sysconf(_SC_PAGESIZE);
+    size_t length = lead + range.size;
+    char *mapping =
+        mmap(NULL, length, PROT_READ, MAP_SHARED | MAP_POPULATE, loan.fd, (off_t)(range.offset - lead));
     if (mapping == MAP_FAILED)
         return false;
     slice->mapping = (struct iovec){mapping, length};
-    slice->pieces[1] = (struct iovec){mapping + lead, span.in_payload};
-    return tm_loan_check(&loan, NULL);
+    if (!tm_loan_check(&loan, NULL))
+        return false;
+    slice->pieces[slice->count++] = (struct iovec){mapping + lead, range.size};
+    return true;
 }
 
 bool tm_view_slice(const TmTensor *tensor, const TmNpyStyle *style, size_t size, uint64_t offset,
@@ -91,13 +92,12 @@ bool tm_view_slice(const TmTensor *tensor, const TmNpyStyle *style, size_t size,
     g_autoptr(GString) header = tm_npy_header(tensor, style);
     Span span = split(tensor, style, header->len, size, offset);
     TmRange range;
-    if (span.in_payload < MIN_MAPPED || !tm_payload_range(tensor, shown_type(tensor, style), &range) ||
-        !map_payload(range, span, slice))
-        return read_span(tensor, style, header, span,
-                         tm_slice_allocate(slice, span.in_header + span.in_payload), offset, error);
     memcpy(tm_slice_allocate(slice, span.in_header), header->str + MIN(offset, header->len), span.in_header);
-    slice->count = 2;
-    return true;
+    if (tm_payload_range(tensor, shown_type(tensor, style), &range) &&
+        tm_slice_map(slice, (TmRange){range.file, range.offset + span.payload_offset, span.in_payload}))
+        return true;
+    return read_span(tensor, style, header, span, tm_slice_allocate(slice, span.in_header + span.in_payload),
+                     offset, error);
 }
 
 void tm_slice_clear(TmSlice *slice)
