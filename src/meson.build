@@ -82,6 +82,7 @@ sources = {
   ),
   'vfs': files(
     'vfs/attrs.c',
+    'vfs/companions.c',
     'vfs/content.c',
     'vfs/core.c',
     'vfs/entries.c',

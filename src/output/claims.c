@@ -110,6 +110,11 @@ bool tm_claims_know(const TmClaims *claims, const char *name)
     return g_hash_table_contains(claims->marks, name);
 }
 
+GList *tm_claims_names(const TmClaims *claims)
+{
+    return g_hash_table_get_keys(claims->marks);
+}
+
 bool tm_claims_owner(const TmClaims *claims, const char *name, TmOwner *owner, GError **error)
 {
     g_autofree char *path = g_build_filename(claims->output, name, NULL);

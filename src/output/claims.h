@@ -27,6 +27,9 @@ void tm_claims_arrived(TmClaims *claims, const char *name);
 /* Whether there is any claim on the name. */
 bool tm_claims_know(const TmClaims *claims, const char *name);
 
+/* All such names, which stay the claims' own. */
+GList *tm_claims_names(const TmClaims *claims);
+
 typedef enum { TM_OWNER_NOBODY, TM_OWNER_US, TM_OWNER_OTHER } TmOwner;
 
 /* Whose the file is that has this name now. */

@@ -3,11 +3,11 @@
 
 #include "output/item.h"
 
-/* A companion that the user wrote. */
+/* A companion that the user wrote, or one of the source's that the user removed. */
 typedef struct {
     char *path;
-    TmRange range;
-    uint64_t id; /* as for an item */
+    TmRange range; /* of no file, for a removal */
+    uint64_t id;   /* as for an item */
 } TmWrittenFile;
 
 typedef struct {

@@ -235,9 +235,10 @@ static bool add_companions(const Job *job, GHashTable *taken, GError **error)
     const TmModel *model = job->layout->model;
     for (guint i = 0; i < job->contents->files->len; i++) {
         const TmWrittenFile *file = &g_array_index(job->contents->files, TmWrittenFile, i);
-        g_array_append_vals(
-            job->files, &(TmNewFile){TM_NEW_EDIT, g_strdup(file->path), .range = file->range, .id = file->id},
-            1);
+        g_array_append_vals(job->files,
+                            &(TmNewFile){file->range.file ? TM_NEW_EDIT : TM_NEW_REMOVAL,
+                                         g_strdup(file->path), .range = file->range, .id = file->id},
+                            1);
         g_hash_table_add(taken, file->path);
     }
     for (guint i = 0; i < model->companions->len; i++) {

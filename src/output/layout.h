@@ -34,10 +34,10 @@ const TmModel *tm_layout_model(const TmLayout *layout);
 /* By the component's index in the source. */
 const TmShardNames *tm_layout_names(const TmLayout *layout, size_t component);
 
-typedef enum { TM_NEW_SHARD, TM_NEW_INDEX, TM_NEW_COPY, TM_NEW_EDIT } TmNewKind;
+typedef enum { TM_NEW_SHARD, TM_NEW_INDEX, TM_NEW_COPY, TM_NEW_EDIT, TM_NEW_REMOVAL } TmNewKind;
 
 /* A companion is a copy of the source's, or an edit: one that the user wrote, or a config that follows a
- * cast. */
+ * cast. A removal is no file, but says that the source's must go. */
 typedef struct {
     TmNewKind kind;
     char *path;

@@ -5,9 +5,12 @@
 #include "output/replace.h"
 #include "output/survey.h"
 #include "output/swap.h"
+#include "source/discover.h"
 
 #include <inttypes.h>
 #include <string.h>
+
+#define REMOVED "removed"
 
 struct TmModelFolder {
     const TmTarget *target;
@@ -235,6 +238,16 @@ static bool prepare_companion(const Job *job, const TmNewFile *file, GError **er
            check_ours(job, file->path, error) && write_fresh(job, file, error);
 }
 
+static bool drop_if_ours(const Job *job, const char *path, GError **error)
+{
+    TmOwner owner = TM_OWNER_NOBODY;
+    if (!tm_claims_owner(job->folder->target->claims, path, &owner, error))
+        return false;
+    if (owner == TM_OWNER_US)
+        g_ptr_array_add(job->folder->stale, g_strdup(path));
+    return true;
+}
+
 /* Lists our files that the new model has no use for. Another's file stays, and is refused if it has a
  * name that we need, or one that loaders would take for our model. */
 static bool survey_folder(const Job *job, GError **error)
@@ -247,17 +260,47 @@ static bool survey_folder(const Job *job, GError **error)
     for (guint i = 0; paths && i < paths->len; i++) {
         const char *path = paths->pdata[i];
         bool needed = g_hash_table_contains(folder->prepared, path);
-        TmOwner owner = TM_OWNER_NOBODY;
         if (!needed && tm_model_takes(tm_layout_model(folder->layout), path))
             continue;
         if ((needed || any_names(folder, tm_shard_names_lead, path)) && !check_ours(job, path, error))
             return false;
-        if (!needed && !tm_claims_owner(target->claims, path, &owner, error))
+        if (!needed && !drop_if_ours(job, path, error))
             return false;
-        if (owner == TM_OWNER_US)
-            g_ptr_array_add(folder->stale, g_strdup(path));
     }
     return paths != NULL;
+}
+
+/* In place, the user's removal makes the source's own file ours to delete, once. */
+static bool prepare_removal(const Job *job, const char *path, GError **error)
+{
+    TmModelFolder *folder = job->folder;
+    bool known = g_strcmp0(g_hash_table_lookup(folder->installed, path), REMOVED) == 0;
+    g_hash_table_replace(folder->prepared, g_strdup(path), g_strdup(REMOVED));
+    return !folder->target->updating || known ||
+           ((!folder->in_place || tm_claims_take(folder->target->claims, path, error)) &&
+            drop_if_ours(job, path, error));
+}
+
+/* Lists the companions that the user has removed: the source's, and those that we had added. */
+static bool survey_companions(const Job *job, const GArray *files, GError **error)
+{
+    const TmModelFolder *folder = job->folder;
+    g_autoptr(GHashTable) settled = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    for (guint i = 0; i < folder->source->shards->len; i++)
+        g_hash_table_add(settled, tm_shard_path(tm_checkpoint_shard(folder->source, i)));
+    for (guint i = 0; i < files->len; i++) {
+        const TmNewFile *file = &g_array_index(files, TmNewFile, i);
+        g_hash_table_add(settled, g_strdup(file->path));
+        if (file->kind == TM_NEW_REMOVAL && !prepare_removal(job, file->path, error))
+            return false;
+    }
+    g_autoptr(GList) claimed = folder->target->updating ? tm_claims_names(folder->target->claims) : NULL;
+    for (const GList *path = claimed; path; path = path->next)
+        if (!tm_is_checkpoint_name(path->data) && !g_hash_table_contains(settled, path->data) &&
+            !g_hash_table_contains(tm_layout_model(folder->layout)->by_path, path->data) &&
+            !drop_if_ours(job, path->data, error))
+            return false;
+    return true;
 }
 
 static bool predict_stamp(const Job *job, uint64_t *stamp, GError **error)
@@ -292,12 +335,12 @@ bool tm_model_folder_prepare(TmModelFolder *folder, const GArray *files, bool ag
         if (g_array_index(files, TmNewFile, i).component)
             g_hash_table_insert(folder->prepared, g_strdup(g_array_index(files, TmNewFile, i).path), NULL);
 
-    bool ok = survey_folder(&job, error);
+    bool ok = survey_folder(&job, error) && survey_companions(&job, files, error);
     for (guint i = 0; ok && i < files->len; i++) {
         const TmNewFile *file = &g_array_index(files, TmNewFile, i);
         if (file->kind == TM_NEW_SHARD)
             ok = prepare_shard(&job, file, error);
-        else
+        else if (file->kind != TM_NEW_REMOVAL)
             ok = file->kind == TM_NEW_INDEX ? prepare_index(&job, file, error)
                                             : prepare_companion(&job, file, error);
     }

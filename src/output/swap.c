@@ -36,6 +36,19 @@ static bool delete_ours(const Swap *swap, bool indexes, GError **error)
     return !any || tm_sync_parents(swap->target->path, swap->gone, error);
 }
 
+/* A folder that holds anything else stays. */
+static void prune_folders(const Swap *swap)
+{
+    for (guint i = 0; i < swap->gone->len; i++) {
+        g_autofree char *name = g_strdup(swap->gone->pdata[i]);
+        for (char *slash; (slash = strrchr(name, '/'));) {
+            *slash = '\0';
+            g_autofree char *folder = g_build_filename(swap->target->path, name, NULL);
+            (void)rmdir(folder);
+        }
+    }
+}
+
 static bool move_in(const Swap *swap, bool indexes, GError **error)
 {
     const char *root = swap->target->path;
@@ -74,7 +87,7 @@ static bool read_steps(Swap *swap, const char *steps, size_t size, GError **erro
             g_ptr_array_add(swap->fresh, name);
         shards += tm_is_checkpoint_name(name);
         deletes |= *step == DELETE;
-        if (tm_is_checkpoint_name(name) && (to_come || *step == DELETE))
+        if (*step == DELETE || (to_come && tm_is_checkpoint_name(name)))
             g_ptr_array_add(swap->gone, name);
     }
     if (shards == 1 && !deletes)
@@ -96,10 +109,13 @@ static bool follow_steps(const TmTarget *target, const char *path, GError **erro
     g_autoptr(TmClaims) claims = tm_claims_new(target->path);
     g_autoptr(GPtrArray) gone = g_ptr_array_new();
     Swap swap = {target, next, claims, fresh, gone};
-    return read_steps(&swap, steps, size, error) && tm_sync_folder(target->work.path, error) &&
-           delete_ours(&swap, true, error) && delete_ours(&swap, false, error) &&
-           move_in(&swap, false, error) && move_in(&swap, true, error) && tm_remove_all(path, error) &&
-           tm_sync_folder(target->work.path, error);
+    if (!read_steps(&swap, steps, size, error) || !tm_sync_folder(target->work.path, error) ||
+        !delete_ours(&swap, true, error) || !delete_ours(&swap, false, error) ||
+        !move_in(&swap, false, error) || !move_in(&swap, true, error) || !tm_remove_all(path, error) ||
+        !tm_sync_folder(target->work.path, error))
+        return false;
+    prune_folders(&swap);
+    return true;
 }
 
 static bool finish_update(const TmTarget *target, GError **error)
@@ -148,8 +164,11 @@ static bool begin_update(const TmTarget *target, const GPtrArray *fresh, const G
             return false;
         add_step(steps, PUT, fresh->pdata[i]);
     }
-    for (guint i = 0; i < stale->len; i++)
+    for (guint i = 0; i < stale->len; i++) {
+        if (!tm_is_checkpoint_name(stale->pdata[i]) && !check_way(target, stale->pdata[i], error))
+            return false;
         add_step(steps, DELETE, stale->pdata[i]);
+    }
     g_auto(GStrv) claims = tm_claims_list(target->claims);
     for (char **claim = claims; *claim; claim++)
         add_step(steps, CLAIM, *claim);

@@ -6,8 +6,14 @@
 
 enum { EXAMPLES = 3 };
 
-static const char *const kind_names[TM_CHANGE_KINDS] = {
-    "added", "replaced", "renamed", "removed", "changed in type", "written beside the weights"};
+static const char *const kind_names[TM_CHANGE_KINDS] = {"added",
+                                                        "replaced",
+                                                        "renamed",
+                                                        "removed",
+                                                        "changed in type",
+                                                        "written beside the weights",
+                                                        "removed beside the weights",
+                                                        "taken back beside the weights"};
 
 /* Counts a change, and returns where to describe it if it is among the first. */
 static GString *count(TmChanges *changes, TmChangeKind kind)
@@ -54,10 +60,13 @@ static void compare_files(TmChanges *changes, const TmContents *old, const TmCon
         const TmWrittenFile *file = &g_array_index(new->files, TmWrittenFile, i);
         const TmWrittenFile *before = tm_contents_file(old, file->path);
         if (!before || before->id != file->id)
-            count_name(changes, TM_FILE_WRITTEN, file->path);
+            count_name(changes, file->range.file ? TM_FILE_WRITTEN : TM_FILE_REMOVED, file->path);
     }
-    for (guint i = 0; i < old->files->len; i++)
-        changes->files_withdrawn |= !tm_contents_file(new, g_array_index(old->files, TmWrittenFile, i).path);
+    for (guint i = 0; i < old->files->len; i++) {
+        const char *path = g_array_index(old->files, TmWrittenFile, i).path;
+        if (!tm_contents_file(new, path))
+            count_name(changes, TM_FILE_WITHDRAWN, path);
+    }
 }
 
 void tm_changes_find(const TmContents *old, const TmContents *new, bool typed, TmChanges *changes)
@@ -102,8 +111,9 @@ void tm_changes_clear(TmChanges *changes)
 bool tm_changes_beyond_adding(const TmChanges *changes)
 {
     const unsigned *counts = changes->counts;
-    return changes->metadata || changes->files_withdrawn || counts[TM_FILE_WRITTEN] || counts[TM_REPLACED] ||
-           counts[TM_RENAMED] || counts[TM_REMOVED] || counts[TM_RETYPED];
+    return changes->metadata || counts[TM_FILE_WITHDRAWN] || counts[TM_FILE_REMOVED] ||
+           counts[TM_FILE_WRITTEN] || counts[TM_REPLACED] || counts[TM_RENAMED] || counts[TM_REMOVED] ||
+           counts[TM_RETYPED];
 }
 
 bool tm_changes_any(const TmChanges *changes)

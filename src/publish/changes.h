@@ -11,6 +11,9 @@ typedef enum {
     TM_REMOVED,
     TM_RETYPED,
     TM_FILE_WRITTEN,
+    TM_FILE_REMOVED,
+    TM_FILE_WITHDRAWN, /* what the user did to a companion is undone */
+
     TM_CHANGE_KINDS
 } TmChangeKind;
 
@@ -18,8 +21,7 @@ typedef struct {
     unsigned counts[TM_CHANGE_KINDS];
     GString *examples[TM_CHANGE_KINDS]; /* the first few of each kind */
     bool metadata;
-    bool files_withdrawn; /* a companion that the user wrote is gone from the mount */
-    GPtrArray *written;   /* of TmItem *: those that are new or of a new type */
+    GPtrArray *written; /* of TmItem *: those that are new or of a new type */
 } TmChanges;
 
 /* Compares types only if `typed`, which says that those of `new` have been chosen. */

@@ -2,6 +2,7 @@
 
 #include "format/metadata.h"
 #include "format/text.h"
+#include "source/discover.h"
 #include "vfs/content.h"
 #include "vfs/whole.h"
 
@@ -68,6 +69,7 @@ typedef struct {
     TmPlan *plan;
     bool take_open;
     GPtrArray *nodes;   /* that gave each item */
+    GArray *live;       /* of TmWrittenFile: those of the live model */
     GHashTable *places; /* name -> the index of its item, plus one */
 } Planner;
 
@@ -208,19 +210,52 @@ static void add_file(const Planner *planner, const TmNode *node, TmRole role, Tm
     const TmCheckpoint *source = planner->vfs->source;
     TmContents *contents = &planner->plan->contents;
     const TmBlob *blob = content.blob;
+    bool live = tm_node_is_live(node);
     g_autofree char *path = tm_node_path(node, NULL);
     if (role == TM_ROLE_METADATA)
         tm_contents_set_metadata(contents, (size_t)tm_checkpoint_place(source, path),
                                  blob ? blob->metadata
                                       : tm_checkpoint_component(source, content.origin.index)->metadata);
     else if (blob)
-        g_array_append_vals(contents->files,
-                            &(TmWrittenFile){g_steal_pointer(&path),
+        g_array_append_vals(live ? planner->live : contents->files,
+                            &(TmWrittenFile){g_strdup(path + (live ? strlen(TM_LIVE_NAME "/") : 0)),
                                              {blob->file, 0, blob->size},
                                              tm_item_other_id(blob->number)},
                             1);
     if (blob)
         g_ptr_array_add(planner->plan->blobs, content.blob);
+}
+
+static void drop_file(TmContents *contents, const char *path)
+{
+    const TmWrittenFile *file = tm_contents_file(contents, path);
+    if (file)
+        g_array_remove_index(contents->files, (guint)(file - (const TmWrittenFile *)contents->files->data));
+}
+
+/* Lays the live model's companions over the others, by the rules of vfs/companions.h. */
+static void merge_live_files(const Planner *planner)
+{
+    const TmVfs *vfs = planner->vfs;
+    TmContents *contents = &planner->plan->contents;
+    for (guint i = 0; i < planner->live->len; i++) {
+        TmWrittenFile *file = &g_array_index(planner->live, TmWrittenFile, i);
+        if (g_hash_table_contains(vfs->covered, file->path))
+            drop_file(contents, file->path);
+        if (tm_contents_file(contents, file->path))
+            g_free(file->path);
+        else
+            g_array_append_vals(contents->files, file, 1);
+    }
+    g_autoptr(GList) covered = g_hash_table_get_keys(vfs->covered);
+    for (const GList *path = covered; path; path = path->next) {
+        const TmNode *node = tm_node_at(vfs->tree, tm_tree_live(vfs->tree), path->data);
+        if (node && !node->folder)
+            continue;
+        drop_file(contents, path->data);
+        if (vfs->config.model && g_hash_table_contains(vfs->config.model->by_path, path->data))
+            g_array_append_vals(contents->files, &(TmWrittenFile){.path = g_strdup(path->data)}, 1);
+    }
 }
 
 static int by_path(gconstpointer a, gconstpointer b)
@@ -264,7 +299,10 @@ TmPlan *tm_plan_of_tree(TmVfs *vfs, bool take_open, GError **error)
     g_autoptr(GHashTable) places = g_hash_table_new(g_str_hash, g_str_equal);
     plan->changes = tm_gate_changes(vfs->gate);
     tm_gate_bar(vfs->gate);
-    bool ok = walk(&(Planner){vfs, plan, take_open, nodes, places}, error);
+    g_autoptr(GArray) live = g_array_new(FALSE, FALSE, sizeof(TmWrittenFile));
+    const Planner planner = {vfs, plan, take_open, nodes, live, places};
+    bool ok = walk(&planner, error);
+    merge_live_files(&planner);
     tm_unlock(vfs);
     g_array_sort(plan->contents.items, tm_item_by_name);
     g_array_sort(plan->left_out, by_path);

@@ -201,9 +201,10 @@ static bool resume(TmStart *start, const TmSurvey *survey, uint64_t stamp, GErro
         start->base.stamp = stamp;
     start->published = survey->published;
     /* Version 1 has no claims, but its stamps have shown that the output is as it left it. */
-    bool old = survey->version < TM_WORK_VERSION;
-    if (!follow_source(start, old, error) || !build_tree(start, !survey->cleared, error) ||
-        !tm_resume(start->vfs, survey, error) || (old && !upgrade(start, error)))
+
+    if (!follow_source(start, survey->version == 1, error) || !build_tree(start, !survey->cleared, error) ||
+        !tm_resume(start->vfs, survey, error) ||
+        (survey->version < TM_WORK_VERSION && !upgrade(start, error)))
         return false;
     if (start->published)
         tm_output_resume(start->output);

@@ -22,8 +22,10 @@ static void add_pending(const TmPlan *published, const TmPlan *plan, cJSON *stat
     cJSON_AddNumberToObject(pending, "renamed", changes.counts[TM_RENAMED]);
     cJSON_AddNumberToObject(pending, "removed", changes.counts[TM_REMOVED]);
     cJSON_AddBoolToObject(pending, "metadata", changes.metadata);
-    if (changes.counts[TM_FILE_WRITTEN])
-        cJSON_AddNumberToObject(pending, "companions", changes.counts[TM_FILE_WRITTEN]);
+    unsigned companions =
+        changes.counts[TM_FILE_WRITTEN] + changes.counts[TM_FILE_REMOVED] + changes.counts[TM_FILE_WITHDRAWN];
+    if (companions)
+        cJSON_AddNumberToObject(pending, "companions", companions);
 
     cJSON *left_out = cJSON_AddArrayToObject(status, "left_out");
     for (guint i = 0; plan && i < plan->left_out->len; i++) {

@@ -6,6 +6,10 @@
 #define TM_ARCHIVE_SUFFIX ".safetensors"
 #define TM_INDEX_SUFFIX ".index.json"
 
+/* The live model in the root of a mount, which its inode number tells from any other folder of that name. */
+#define TM_LIVE_NAME ".model"
+#define TM_LIVE_ROOT (UINT64_C(1) << 32)
+
 /* Enough for models--name/snapshots/revision/unet. */
 enum { TM_SEARCH_DEPTH = 4 };
 

@@ -78,6 +78,14 @@ GString *tm_record_clear(GString *out)
     return append(out, g_string_new("clear"));
 }
 
+GString *tm_record_cover(GString *out, const char *path, bool covered)
+{
+    GString *line = g_string_new("cover");
+    tm_line_text(line, path);
+    tm_line_number(line, covered);
+    return append(out, line);
+}
+
 GString *tm_record_claims(GString *out, char *const *claims)
 {
     for (; *claims; claims++) {

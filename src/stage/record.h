@@ -7,7 +7,7 @@
 
 #define TM_WORK_MAGIC "tensormount-work"
 
-enum { TM_WORK_VERSION = 2, TM_MAX_SPARES = 4 };
+enum { TM_WORK_VERSION = 3, TM_MAX_SPARES = 4 };
 
 typedef enum { TM_BASE_NONE, TM_BASE_SOURCE, TM_BASE_OUTPUT } TmBaseKind;
 
@@ -54,6 +54,9 @@ GString *tm_record_blob(GString *out, const TmBlob *blob);
 
 GString *tm_record_remove(GString *out, const char *path);
 GString *tm_record_clear(GString *out);
+
+/* Whether the companion at `path` is covered. vfs/companions.h explains that. */
+GString *tm_record_cover(GString *out, const char *path, bool covered);
 
 /* What is ours in the output. The texts mean nothing here. */
 GString *tm_record_claims(GString *out, char *const *claims);

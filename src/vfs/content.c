@@ -5,8 +5,15 @@
 
 #include <string.h>
 
+static TmRole companion_role(const char *name)
+{
+    return g_str_has_suffix(name, ".json") ? TM_ROLE_CONFIG : TM_ROLE_COMPANION;
+}
+
 TmRole tm_role_at(const TmVfs *vfs, const TmNode *parent, const char *name)
 {
+    if (tm_node_is_live(parent))
+        return companion_role(name);
     if (tm_names_is_tensor(name))
         return TM_ROLE_TENSOR;
     bool metadata = strcmp(name, TM_METADATA_FILE) == 0;
@@ -19,7 +26,7 @@ TmRole tm_role_at(const TmVfs *vfs, const TmNode *parent, const char *name)
         return TM_ROLE_METADATA;
     if (!vfs->config.model || !tm_model_takes(vfs->config.model, path))
         return TM_ROLE_SCRATCH;
-    return g_str_has_suffix(name, ".json") ? TM_ROLE_CONFIG : TM_ROLE_COMPANION;
+    return companion_role(name);
 }
 
 TmRole tm_role_of(const TmVfs *vfs, const TmNode *node)

@@ -14,6 +14,7 @@ TmVfs *tm_vfs_new(const TmVfsConfig *config, const TmCheckpoint *source, TmStage
         .gate = tm_gate_new(&vfs->lock),
         .handles = tm_handles_new(),
         .removed = tm_removed_new(),
+        .covered = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
     };
     vfs->tree = tm_tree_new(vfs->origins, config->names, config->tree, error);
     if (!vfs->tree)
@@ -23,6 +24,9 @@ TmVfs *tm_vfs_new(const TmVfsConfig *config, const TmCheckpoint *source, TmStage
 
 void tm_vfs_free(TmVfs *vfs)
 {
+    if (vfs->watcher.free)
+        vfs->watcher.free(vfs->watcher.data);
+    g_hash_table_unref(vfs->covered);
     tm_handles_free(vfs->handles);
     tm_removed_free(vfs->removed);
     g_clear_pointer(&vfs->tree, tm_tree_free);
@@ -36,6 +40,8 @@ void tm_reap(TmVfs *vfs)
 {
     if (!vfs->stage)
         return;
+    if (vfs->watcher.review)
+        vfs->watcher.review(vfs->watcher.data);
     if (tm_blobs_many_waiting(tm_stage_blobs(vfs->stage))) {
         TM_LOCKED(vfs);
         /* The next sync tries again, and has someone to tell. */

@@ -26,6 +26,7 @@ struct TmVfs {
     const TmCheckpoint *source;
     TmOrigins *origins;
     TmLog *log;
+    TmWatcher watcher;
 
     pthread_mutex_t lock;
     TmTree *tree;
@@ -33,7 +34,8 @@ struct TmVfs {
     TmGate *gate;
     TmHandles *handles;
     TmRemoved *removed;
-    TmAliases aliases; /* for the journal's base; empty while that is the source */
+    GHashTable *covered; /* paths, as in vfs/companions.h */
+    TmAliases aliases;   /* for the journal's base; empty while that is the source */
 };
 
 static inline void tm_lock(TmVfs *vfs)

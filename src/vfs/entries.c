@@ -55,7 +55,8 @@ static GArray *listing_of(TmTree *tree, TmNode *folder)
     g_autoptr(GPtrArray) children = g_ptr_array_new();
     for (TmNode *child = tm_node_get(tree, folder->first_child); child;
          child = tm_node_get(tree, child->next))
-        g_ptr_array_add(children, child);
+        if (folder->ino != TM_ROOT || !tm_node_is_live(child))
+            g_ptr_array_add(children, child);
     g_ptr_array_sort(children, by_natural_name);
     GArray *listing = g_array_sized_new(FALSE, FALSE, sizeof(uint32_t), children->len);
     for (guint i = 0; i < children->len; i++)
@@ -221,7 +222,9 @@ static bool move_node(TmVfs *vfs, const Move *move, const char *name, GError **e
     g_autofree char *from = tm_node_path(node, NULL);
     TmContent content = tm_node_content(node);
     TmContent left_behind = {0};
-    bool set_aside = move->role == TM_ROLE_SCRATCH && tm_role_of(vfs, node) != TM_ROLE_SCRATCH;
+    /* In the live model, an editor's backup is a companion too. */
+    bool set_aside =
+        (move->role == TM_ROLE_SCRATCH || tm_node_is_live(node)) && tm_role_of(vfs, node) != TM_ROLE_SCRATCH;
     TmAttrs attrs = tm_node_attrs(vfs->tree, node);
     attrs.ctime = tm_now();
     if ((!node->folder && !arrive(vfs, move, &content, error)) ||
@@ -231,12 +234,13 @@ static bool move_node(TmVfs *vfs, const Move *move, const char *name, GError **e
 
     tm_content_ref(&left_behind);
     tm_node_set_content(vfs->tree, node, content);
+    if (move->role != TM_ROLE_SCRATCH)
+        tm_removed_settle(vfs->removed, move->path);
     if (set_aside)
         tm_removed_remember(vfs->removed, from, left_behind);
     tm_content_unref(&left_behind);
     node->detail->attrs = attrs;
-    if (move->role != TM_ROLE_SCRATCH)
-        tm_removed_settle(vfs->removed, move->path);
+
     touch(vfs->tree, node->parent);
     touch(vfs->tree, move->folder);
     if (move->target)

@@ -24,7 +24,13 @@ bool tm_recorder_put(TmVfs *vfs, const char *from, const char *path, TmAttrs att
 {
     g_autoptr(GString) lines = g_string_new(NULL);
     TmState state = state_of(vfs, &vfs->aliases, attrs, content);
-    return tm_journal_append(tm_stage_journal(vfs->stage), tm_record_state(lines, from, path, &state), error);
+    tm_record_state(lines, from, path, &state);
+    if (g_hash_table_contains(vfs->covered, path))
+        tm_record_cover(lines, path, false);
+    if (!tm_journal_append(tm_stage_journal(vfs->stage), lines, error))
+        return false;
+    g_hash_table_remove(vfs->covered, path);
+    return true;
 }
 
 bool tm_recorder_node(TmVfs *vfs, const TmNode *node, TmAttrs attrs, TmContent content, GError **error)
@@ -48,6 +54,9 @@ static void add_blob(GString *lines, const TmBlob *blob)
 bool tm_recorder_tree(const TmVfs *vfs, const TmAliases *aliases, TmJournal *draft, GError **error)
 {
     g_autoptr(GString) batch = tm_record_clear(g_string_new(NULL));
+    g_autoptr(GList) covered = g_hash_table_get_keys(vfs->covered);
+    for (const GList *path = covered; path; path = path->next)
+        tm_record_cover(batch, path->data, true);
     for (const TmNode *node = tm_node_get(vfs->tree, TM_ROOT); node; node = tm_node_next(vfs->tree, node)) {
         g_autofree char *path = tm_node_path(node, NULL);
         TmState state = state_of(vfs, aliases, tm_node_attrs(vfs->tree, node), tm_node_content(node));

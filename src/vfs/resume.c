@@ -80,9 +80,19 @@ static void play_clear(void *data)
     }
 }
 
+static void play_cover(void *data, const char *path, bool covered)
+{
+    TmVfs *vfs = data;
+    if (covered)
+        g_hash_table_add(vfs->covered, g_strdup(path));
+    else
+        g_hash_table_remove(vfs->covered, path);
+}
+
 bool tm_resume_tree(TmVfs *vfs, TmJournal *journal, TmBlobs *blobs, GHashTable *named, GError **error)
 {
-    return tm_replay(journal, blobs, named, &(TmPlayer){play_put, play_remove, play_clear, vfs}, error);
+    return tm_replay(journal, blobs, named, &(TmPlayer){play_put, play_remove, play_clear, play_cover, vfs},
+                     error);
 }
 
 static void drop_unsound_spares(TmVfs *vfs, TmNode *node)
@@ -139,6 +149,19 @@ static void name_unfinished(TmVfs *vfs)
         tm_log(vfs->log, "%u more files are not whole; 'tensormount status' lists them", count - NAMED_FILES);
 }
 
+/* Before version 3 the name was the user's. Its other spelling keeps the names of the tensors below it. */
+static void free_live_name(TmVfs *vfs)
+{
+    TmNode *node = tm_tree_live(vfs->tree);
+    if (!node)
+        return;
+    g_autoptr(GString) name = g_string_new("%2Emodel");
+    while (tm_node_child(vfs->tree, node->parent, name->str))
+        g_string_append_c(name, '_');
+    tm_node_move(vfs->tree, node, node->parent, name->str);
+    tm_log(vfs->log, "what you made as .model is now %s", name->str);
+}
+
 bool tm_resume(TmVfs *vfs, const TmSurvey *survey, GError **error)
 {
     TM_LOCKED(vfs);
@@ -147,6 +170,8 @@ bool tm_resume(TmVfs *vfs, const TmSurvey *survey, GError **error)
     if (!tm_resume_tree(vfs, tm_stage_journal(vfs->stage), tm_stage_blobs(vfs->stage), named, error) ||
         !tm_blobs_verify(tm_stage_blobs(vfs->stage), named, survey->version, error))
         return false;
+    if (survey->version < 3)
+        free_live_name(vfs);
     bool lost = survey->version == 1;
     for (TmNode *node = tm_node_get(vfs->tree, TM_ROOT); node; node = tm_node_next(vfs->tree, node))
         if (!restore_file(vfs, node, &lost, error))

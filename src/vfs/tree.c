@@ -1,6 +1,7 @@
 #include "vfs/tree.h"
 
 #include "format/metadata.h"
+#include "source/discover.h"
 
 #include <string.h>
 #include <unistd.h>
@@ -53,6 +54,26 @@ TmNode *tm_node_get(const TmTree *tree, TmIno ino)
 TmNode *tm_node_child(const TmTree *tree, const TmNode *parent, const char *name)
 {
     return g_hash_table_lookup(tree->entries, &(TmNode){.parent = (TmNode *)parent, .name = name});
+}
+
+TmNode *tm_node_at(const TmTree *tree, const TmNode *folder, const char *path)
+{
+    g_auto(GStrv) names = g_strsplit(path, "/", 0);
+    for (char **name = names; folder && *name; name++)
+        folder = tm_node_child(tree, folder, *name);
+    return (TmNode *)folder;
+}
+
+TmNode *tm_tree_live(const TmTree *tree)
+{
+    return tm_node_child(tree, tm_node_get(tree, TM_ROOT), TM_LIVE_NAME);
+}
+
+bool tm_node_is_live(const TmNode *node)
+{
+    while (node->parent && node->parent->parent)
+        node = node->parent;
+    return node->parent && node->parent->ino == TM_ROOT && strcmp(node->name, TM_LIVE_NAME) == 0;
 }
 
 static void forget_listing(TmNode *folder)
@@ -248,7 +269,7 @@ void tm_node_stat(const TmTree *tree, const TmNode *node, struct stat *st)
 {
     TmAttrs attrs = tm_node_attrs(tree, node);
     uint64_t size = tm_node_size(tree, node);
-    nlink_t links = node->folder ? 2U + node->subfolders : 1;
+    nlink_t links = node->folder ? 2U + node->subfolders - (node->ino == TM_ROOT && tm_tree_live(tree)) : 1;
     *st = (struct stat){
         .st_ino = node->ino,
         .st_mode = attrs.mode,

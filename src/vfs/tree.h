@@ -69,6 +69,15 @@ TmNames *tm_tree_names(TmTree *tree);
 TmNode *tm_node_get(const TmTree *tree, TmIno ino);
 TmNode *tm_node_child(const TmTree *tree, const TmNode *parent, const char *name);
 
+/* The one at this path below a folder, which may be NULL. */
+TmNode *tm_node_at(const TmTree *tree, const TmNode *folder, const char *path);
+
+/* The hidden folder that holds what was written in the live model, or NULL. */
+TmNode *tm_tree_live(const TmTree *tree);
+
+/* Whether it is that folder or lies below it. */
+bool tm_node_is_live(const TmNode *node);
+
 /* Makes a node under a name that is free. */
 TmNode *tm_node_add(TmTree *tree, TmNode *parent, const char *name, bool folder);
 

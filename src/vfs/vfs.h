@@ -22,6 +22,13 @@ typedef struct {
     const char *const *names; /* as for tm_tree_new, and used only at the start */
 } TmVfsConfig;
 
+/* Someone who holds blobs only until the next change. */
+typedef struct {
+    void (*review)(void *data); /* called with no lock held, after any operation that may have been one */
+    GDestroyNotify free;
+    void *data;
+} TmWatcher;
+
 /* It is read-only if `stage` is NULL. The source, the stage and the log must outlive it. */
 TmVfs *tm_vfs_new(const TmVfsConfig *config, const TmCheckpoint *source, TmStage *stage, TmLog *log,
                   GError **error);
