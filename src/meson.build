@@ -110,6 +110,14 @@ sources = {
     'publish/start.c',
     'publish/status.c',
   ),
+  'live': files(
+    'live/core.c',
+    'live/edit.c',
+    'live/files.c',
+    'live/inodes.c',
+    'live/names.c',
+    'live/snapshot.c',
+  ),
   'control': files(
     'control/channel.c',
     'control/mounts.c',
@@ -157,7 +165,7 @@ reading = declare_dependency(link_with: reading_lib, dependencies: base)
 # A mount without FUSE.
 writing_lib = static_library(
   'writing',
-  sources['output'] + sources['stage'] + sources['vfs'] + sources['publish'],
+  sources['output'] + sources['stage'] + sources['vfs'] + sources['publish'] + sources['live'],
   c_args: strict,
   dependencies: [reading, cjson],
   gnu_symbol_visibility: 'hidden',

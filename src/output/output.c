@@ -193,6 +193,11 @@ bool tm_output_follow(TmOutput *output, const TmCheckpoint *source, bool in_plac
     return output->layout != NULL;
 }
 
+const TmLayout *tm_output_layout(const TmOutput *output)
+{
+    return output->layout;
+}
+
 const TmModel *tm_output_model(const TmOutput *output)
 {
     return tm_layout_model(output->layout);

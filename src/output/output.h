@@ -50,6 +50,8 @@ bool tm_output_holds_ours(const TmOutput *output, const TmCheckpoint *source, GE
  * components and the output is a file. */
 bool tm_output_follow(TmOutput *output, const TmCheckpoint *source, bool in_place, GError **error);
 
+const TmLayout *tm_output_layout(const TmOutput *output);
+
 /* NULL for a file. */
 const TmModel *tm_output_model(const TmOutput *output);
 

@@ -59,6 +59,16 @@ TmLog *tm_session_log(const TmSession *session)
     return session->start.log;
 }
 
+const TmConfig *tm_session_config(const TmSession *session)
+{
+    return session->start.config;
+}
+
+const TmOutput *tm_session_output(const TmSession *session)
+{
+    return session->start.output;
+}
+
 bool tm_session_announce(TmSession *session, const char *address, GError **error)
 {
     return !session->publisher ||

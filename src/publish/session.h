@@ -1,6 +1,7 @@
 /* A session is one mount from start to finish, with no knowledge of FUSE. For any thread. */
 #pragma once
 
+#include "output/output.h"
 #include "publish/config.h"
 #include "publish/report.h"
 #include "vfs/vfs.h"
@@ -20,6 +21,10 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(TmSession, tm_session_free)
 
 TmVfs *tm_session_vfs(const TmSession *session);
 TmLog *tm_session_log(const TmSession *session);
+const TmConfig *tm_session_config(const TmSession *session);
+
+/* NULL if it is read-only. */
+const TmOutput *tm_session_output(const TmSession *session);
 
 /* Tells other commands that want the output how to reach us. */
 bool tm_session_announce(TmSession *session, const char *address, GError **error);

@@ -39,6 +39,7 @@ struct TmBlob {
     /* How safe it is. */
     unsigned pins; /* publishes and fsyncs that are about to make it precious */
     bool sealed;   /* someone relies on it as it is: a change works on a copy */
+    bool shown;    /* the live model has served it, so a change works on a copy, even one by its writer */
     bool precious; /* it has been promised to survive a power cut */
     bool unsynced;
     bool vouched; /* the journal has its present size and sum, so a resume can tell that it is whole */

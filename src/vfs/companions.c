@@ -24,6 +24,17 @@ TmWritten tm_vfs_written(TmVfs *vfs, const char *path)
     };
 }
 
+int tm_vfs_look_up_written(TmVfs *vfs, const char *path, struct stat *st)
+{
+    TM_LOCKED(vfs);
+    TmNode *node = tm_node_at(vfs->tree, tm_tree_live(vfs->tree), path);
+    if (!node || node->folder)
+        return ENOENT;
+    tm_node_ref(node);
+    tm_node_stat(vfs->tree, node, st);
+    return 0;
+}
+
 void tm_vfs_written_names(TmVfs *vfs, const char *path, GHashTable *names)
 {
     TM_LOCKED(vfs);

@@ -20,6 +20,9 @@ typedef struct {
 
 TmWritten tm_vfs_written(TmVfs *vfs, const char *path);
 
+/* As tm_vfs_lookup, for a file there. */
+int tm_vfs_look_up_written(TmVfs *vfs, const char *path, struct stat *st);
+
 /* Adds the names in a folder there. */
 void tm_vfs_written_names(TmVfs *vfs, const char *path, GHashTable *names);
 

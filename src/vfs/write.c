@@ -110,7 +110,7 @@ static bool vet_header(TmVfs *vfs, const TmHandle *handle, const Write *write, u
 static bool needs_copy(const TmHandle *handle, const Write *write, uint64_t header_size)
 {
     const TmBlob *blob = handle->node->detail->content.blob;
-    if (!blob || blob->sealed)
+    if (!blob || blob->sealed || blob->shown)
         return true;
     return is_foreign(blob, handle) &&
            ((blob->size <= MAX_CHEAP_COPY && !blob->open_ended) || !header_size ||
@@ -151,8 +151,11 @@ static bool perform(TmVfs *vfs, TmHandle *handle, const Write *write, GError **e
     if (tm_role_of(vfs, node) == TM_ROLE_TENSOR && !(good_header_size(vfs, node, &header_size, error) &&
                                                      vet_header(vfs, handle, write, header_size, error)))
         return false;
+    /* To have been shown makes no value of a half-made file. */
+    const TmBlob *blob = node->detail->content.blob;
+    bool trust = !blob || !blob->shown || blob->sealed || !blob->open_ended;
     if (needs_copy(handle, write, header_size) &&
-        !tm_restage(vfs, node, tm_node_size(vfs->tree, node), true, error))
+        !tm_restage(vfs, node, tm_node_size(vfs->tree, node), trust, error))
         return false;
     if (is_foreign(node->detail->content.blob, handle))
         tm_whole_begin_edit(node->detail->content.blob);
@@ -189,7 +192,8 @@ static bool resize(TmVfs *vfs, TmNode *node, TmHandle *handle, uint64_t size, GE
     bool foreign = is_foreign(blob, handle);
     TmVerdict verdict =
         foreign ? tm_judge(tm_node_content(node), tm_role_of(vfs, node), NULL) : TM_VERDICT_WANTING;
-    if ((size == 0 || !blob || blob->sealed || verdict == TM_VERDICT_GOOD || verdict == TM_VERDICT_UNKNOWN) &&
+    if ((size == 0 || !blob || blob->sealed || blob->shown || verdict == TM_VERDICT_GOOD ||
+         verdict == TM_VERDICT_UNKNOWN) &&
         !tm_restage(vfs, node, MIN(size, old_size), foreign, error))
         return false;
 

@@ -1,0 +1,154 @@
+#include "live/snapshot.h"
+
+#include "io/io.h"
+#include "publish/plan.h"
+
+#include <string.h>
+
+struct TmSnapshot {
+    TmVfs *vfs;
+    TmPlan *plan;
+    GArray *files;     /* of TmNewFile */
+    GHashTable *shown; /* by path */
+};
+
+static void shown_free(gpointer data)
+{
+    TmShown *shown = data;
+    g_clear_pointer(&shown->image, tm_image_free);
+    g_clear_pointer(&shown->names, g_ptr_array_unref);
+    g_free(shown);
+}
+
+/* Unlike a publish, this promises nothing about a file that is still being written. */
+static TmPlan *hold_plan(TmVfs *vfs, GError **error)
+{
+    TM_LOCKED(vfs);
+    tm_gate_close(vfs->gate);
+    TmPlan *plan = tm_plan_of_tree(vfs, true, error);
+    for (guint i = 0; plan && i < plan->blobs->len; i++)
+        tm_blob_ref(plan->blobs->pdata[i])->shown = true;
+    tm_gate_open(vfs->gate);
+    return plan;
+}
+
+static void snapshot_clear(gpointer data)
+{
+    TmSnapshot *snapshot = data;
+    g_hash_table_unref(snapshot->shown);
+    g_clear_pointer(&snapshot->files, g_array_unref);
+    tm_lock(snapshot->vfs);
+    for (guint i = 0; i < snapshot->plan->blobs->len; i++)
+        tm_blob_unref(snapshot->plan->blobs->pdata[i]);
+    tm_unlock(snapshot->vfs);
+    tm_plan_unref(snapshot->plan);
+}
+
+static uint64_t mark_of(const TmNewFile *file, const TmImage *image)
+{
+    gsize size = 0;
+    const char *header = g_bytes_get_data(image->header, &size);
+    uint64_t mark = tm_mix(tm_mix(image->size, file->id), file->original ? tm_file_stamp(file->original) : 0);
+    for (gsize at = 0; at < size; at += sizeof(uint64_t)) {
+        uint64_t word = 0;
+        memcpy(&word, header + at, MIN(size - at, sizeof word));
+        mark = tm_mix(mark, word);
+    }
+    for (guint i = 0; file->items && i < file->items->len; i++)
+        mark = tm_mix(mark, ((const TmItem *)file->items->pdata[i])->id);
+    return mark;
+}
+
+/* Enters a path in its folder, and that in its own. */
+static TmShown *enter(TmSnapshot *snapshot, const char *path, bool folder, GError **error)
+{
+    TmShown *shown = g_hash_table_lookup(snapshot->shown, path);
+    if (shown && !(folder && shown->names))
+        tm_set_error(error, EEXIST, "%s would be both a file and a folder", path);
+    if (shown)
+        return folder && shown->names ? shown : NULL;
+    const char *slash = strrchr(path, '/');
+    g_autofree char *above = g_strndup(path, slash ? (gsize)(slash - path) : 0);
+    TmShown *parent = *path ? enter(snapshot, above, true, error) : NULL;
+    if (*path && !parent)
+        return NULL;
+    if (parent)
+        g_ptr_array_add(parent->names, g_strdup(slash ? slash + 1 : path));
+    shown = g_new0(TmShown, 1);
+    shown->names = folder ? g_ptr_array_new_with_free_func(g_free) : NULL;
+    g_hash_table_insert(snapshot->shown, g_strdup(path), shown);
+    return shown;
+}
+
+TmSnapshot *tm_snapshot_take(TmVfs *vfs, const TmLayout *layout, const TmCasts *casts, GError **error)
+{
+    TmPlan *plan = hold_plan(vfs, error);
+    if (!plan)
+        return NULL;
+    g_autoptr(TmSnapshot) snapshot = g_atomic_rc_box_new(TmSnapshot);
+    *snapshot =
+        (TmSnapshot){vfs, plan, NULL, g_hash_table_new_full(g_str_hash, g_str_equal, g_free, shown_free)};
+    if (!tm_casts_apply(casts, &plan->contents, NULL, error) ||
+        !(snapshot->files = tm_layout_files(layout, &plan->contents, true, plan->notes, error)))
+        return NULL;
+    for (guint i = 0; i < snapshot->files->len; i++) {
+        const TmNewFile *file = &g_array_index(snapshot->files, TmNewFile, i);
+        if (file->kind == TM_NEW_REMOVAL)
+            continue;
+        TmShown *shown = enter(snapshot, file->path, false, error);
+        if (!shown || !(shown->image = tm_layout_image(layout, file, error)))
+            return NULL;
+        shown->file = file;
+        shown->mark = mark_of(file, shown->image);
+    }
+    return g_steal_pointer(&snapshot);
+}
+
+TmSnapshot *tm_snapshot_ref(TmSnapshot *snapshot)
+{
+    return g_atomic_rc_box_acquire(snapshot);
+}
+
+void tm_snapshot_unref(TmSnapshot *snapshot)
+{
+    g_atomic_rc_box_release_full(snapshot, snapshot_clear);
+}
+
+bool tm_snapshot_is_past(const TmSnapshot *snapshot)
+{
+    return snapshot->plan->changes != tm_gate_changes(snapshot->vfs->gate);
+}
+
+static bool has_damaged_blob(const TmSnapshot *snapshot)
+{
+    TM_LOCKED(snapshot->vfs);
+    for (guint i = 0; i < snapshot->plan->blobs->len; i++)
+        if (((const TmBlob *)snapshot->plan->blobs->pdata[i])->damaged)
+            return true;
+    return false;
+}
+
+bool tm_snapshot_is_spoiled(const TmSnapshot *snapshot, const char *path)
+{
+    const TmShown *shown = tm_snapshot_find(snapshot, path);
+    TmFile *original = shown && shown->file ? shown->file->original : NULL;
+    return (original && !tm_file_check(original, NULL)) || has_damaged_blob(snapshot);
+}
+
+const TmShown *tm_snapshot_find(const TmSnapshot *snapshot, const char *path)
+{
+    return g_hash_table_lookup(snapshot->shown, path);
+}
+
+bool tm_shown_check(const TmShown *shown, GError **error)
+{
+    const GPtrArray *items = shown->file->items;
+    g_autoptr(GHashTable) checked = g_hash_table_new(NULL, NULL);
+    for (guint i = 0; items && i < items->len; i++) {
+        const TmItem *item = items->pdata[i];
+        if (tm_item_is_from_source(item) && g_hash_table_add(checked, item->from->file) &&
+            !tm_file_check(item->from->file, error))
+            return false;
+    }
+    return true;
+}
