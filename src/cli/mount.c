@@ -13,6 +13,12 @@ static bool is_within(const char *path, const char *folder)
     return strncmp(path, folder, length) == 0 && (path[length] == '/' || path[length] == '\0' || length == 1);
 }
 
+static bool is_hidden(const char *source, const char *mountpoint)
+{
+    g_autofree char *real = realpath(source, NULL);
+    return is_within(source, mountpoint) || (real && is_within(real, mountpoint));
+}
+
 static bool resolve_output(TmConfig *config, const char *mountpoint, GError **error)
 {
     g_autofree char *given = g_steal_pointer(&config->output);
@@ -89,5 +95,6 @@ int tm_run_mount(TmOptions *options, GError **error)
     const char *unnamed = options->count > 1 ? "none" : config->output;
     return tm_daemon_run(&(TmMountConfig){config, sources ? config->sources[0] : unnamed, mountpoint,
                                           options->fuse_options, options->foreground, options->debug,
-                                          options->single_thread, options->no_autosave});
+                                          options->single_thread, options->no_autosave,
+                                          sources && is_hidden(config->sources[0], mountpoint)});
 }

@@ -228,9 +228,8 @@ static bool check_together(const TmOptions *options, GError **error)
         (command == TM_PACK && !config->output))
         return tm_fail(error, EINVAL, "usage: tensormount %s%s%s", commands[command].name,
                        command == TM_MOUNT ? "" : " ", commands[command].usage);
-    if (command == TM_MOUNT && !config->output &&
-        (config->force || config->casts || config->layout.max_shard_size))
-        return tm_fail(error, EINVAL, "--force, --cast and --max-shard-size need --output");
+    if (command == TM_MOUNT && !config->output && config->force)
+        return tm_fail(error, EINVAL, "--force needs --output");
     if (config->output && !options->remount &&
         g_ptr_array_find_with_equal_func(options->fuse_options, "ro", g_str_equal, NULL))
         return tm_fail(error, EINVAL, "-o ro contradicts --output");

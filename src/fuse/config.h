@@ -12,4 +12,5 @@ typedef struct {
     bool debug;
     bool single_thread;
     bool no_autosave;
+    bool hides_source; /* the mount point is the folder of a source, or lies above that */
 } TmMountConfig;

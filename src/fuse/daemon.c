@@ -150,6 +150,9 @@ static int finish(TmServer *server)
 
 static bool mount_and_serve(TmServer *server, GError **error)
 {
+    server->live = tm_live_new(server->session);
+    if (server->config->hides_source)
+        tm_live_prepare(server->live);
     bool made = false;
     bool ok = tm_point_mount(server, &made, error);
     if (ok) {

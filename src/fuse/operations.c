@@ -6,7 +6,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
-/* Every change passes through the kernel, so what it has cached stays true. */
+/* Every change passes through the kernel, so what it has cached stays true. Not so in the live model. */
 #define FOREVER DBL_MAX
 
 enum {
@@ -25,6 +25,11 @@ static TmServer *server_of(fuse_req_t req)
 static TmVfs *vfs_of(fuse_req_t req)
 {
     return tm_session_vfs(server_of(req)->session);
+}
+
+static TmLive *live_of(fuse_req_t req)
+{
+    return server_of(req)->live;
 }
 
 static TmHandle *handle_of(const struct fuse_file_info *info)
@@ -48,34 +53,82 @@ static void op_init(void *data, struct fuse_conn_info *connection)
 #endif
 }
 
-static struct fuse_entry_param entry_for(const struct stat *st)
+static double lifetime(fuse_ino_t ino)
 {
-    return (struct fuse_entry_param){
-        .ino = st->st_ino, .attr = *st, .attr_timeout = FOREVER, .entry_timeout = FOREVER};
+    return tm_live_owns(ino) ? 0 : FOREVER;
+}
+
+static struct fuse_entry_param entry_for(fuse_ino_t parent, const struct stat *st)
+{
+    return (struct fuse_entry_param){.ino = st->st_ino,
+                                     .attr = *st,
+                                     .attr_timeout = lifetime(st->st_ino),
+                                     .entry_timeout = lifetime(parent)};
 }
 
 /* A reply frees the request, and fails if its caller was interrupted. */
-static void reply_entry(fuse_req_t req, int failure, const struct stat *st)
+static void reply_entry(fuse_req_t req, fuse_ino_t parent, int failure, const struct stat *st)
 {
-    TmVfs *vfs = vfs_of(req);
-    struct fuse_entry_param entry = entry_for(st);
+    TmLive *live = live_of(req);
+    struct fuse_entry_param entry = entry_for(parent, st);
     if (failure)
         fuse_reply_err(req, failure);
     else if (fuse_reply_entry(req, &entry) != 0)
-        tm_vfs_forget(vfs, st->st_ino, 1);
+        tm_live_forget(live, st->st_ino, 1);
+}
+
+static void look_up(fuse_req_t req, fuse_ino_t parent, const char *name)
+{
+    struct stat st = {0};
+    int failure = tm_live_lookup(live_of(req), parent, name, &st);
+    /* An entry with inode 0 lets the kernel cache that there is none. */
+    reply_entry(req, parent, failure == ENOENT ? 0 : failure, &st);
+}
+
+static void open_folder(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *info);
+
+/* A lookup or, with no name, the opening of a folder. */
+typedef struct {
+    fuse_req_t req;
+    fuse_ino_t folder;
+    char *name;
+    struct fuse_file_info info;
+} Look;
+
+static void look_into_model(TmServer *server, void *data)
+{
+    g_autofree Look *look = data;
+    tm_server_flush_mappings(server);
+    if (look->name)
+        look_up(look->req, look->folder, look->name);
+    else
+        open_folder(look->req, look->folder, &look->info);
+    g_free(look->name);
+}
+
+/* A look into the live model may need the workers: for what mappings hold back, and if the source's
+ * folder holds the mount point. So it has a thread of its own. */
+static void start_look(Look look)
+{
+    Look *copy = g_memdup2(&look, sizeof look);
+    if (!tm_server_spawn(server_of(look.req), look_into_model, copy)) {
+        fuse_reply_err(look.req, errno);
+        g_free(look.name);
+        g_free(copy);
+    }
 }
 
 static void op_lookup(fuse_req_t req, fuse_ino_t parent, const char *name)
 {
-    struct stat st = {0};
-    int failure = tm_vfs_lookup(vfs_of(req), parent, name, &st);
-    /* An entry with inode 0 lets the kernel cache that there is none. */
-    reply_entry(req, failure == ENOENT ? 0 : failure, &st);
+    if (tm_live_owns(parent))
+        start_look((Look){req, parent, .name = g_strdup(name)});
+    else
+        look_up(req, parent, name);
 }
 
 static void op_forget(fuse_req_t req, fuse_ino_t ino, uint64_t count)
 {
-    tm_vfs_forget(vfs_of(req), ino, count);
+    tm_live_forget(live_of(req), ino, count);
     fuse_reply_none(req);
 }
 
@@ -84,13 +137,13 @@ static void reply_attr(fuse_req_t req, int failure, const struct stat *st)
     if (failure)
         fuse_reply_err(req, failure);
     else
-        fuse_reply_attr(req, st, FOREVER);
+        fuse_reply_attr(req, st, lifetime(st->st_ino));
 }
 
 static void op_getattr(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *info)
 {
     struct stat st;
-    reply_attr(req, tm_vfs_getattr(vfs_of(req), ino, &st), &st);
+    reply_attr(req, tm_live_getattr(live_of(req), ino, &st), &st);
 }
 
 static void op_setattr(fuse_req_t req, fuse_ino_t ino, struct stat *st, int given,
@@ -111,19 +164,19 @@ static void op_setattr(fuse_req_t req, fuse_ino_t ino, struct stat *st, int give
         st->st_atim.tv_nsec = UTIME_NOW;
     if (given & FUSE_SET_ATTR_MTIME_NOW)
         st->st_mtim.tv_nsec = UTIME_NOW;
-    reply_attr(req, tm_vfs_setattr(vfs_of(req), ino, handle_of(info), fields, st), st);
+    reply_attr(req, tm_live_setattr(live_of(req), ino, handle_of(info), fields, st), st);
 }
 
 static int make(fuse_req_t req, fuse_ino_t parent, const char *name, mode_t mode, struct stat *st)
 {
     const struct fuse_ctx *caller = fuse_req_ctx(req);
-    return tm_vfs_make(vfs_of(req), parent, name, mode, caller->uid, caller->gid, st);
+    return tm_live_make(live_of(req), parent, name, mode, caller->uid, caller->gid, st);
 }
 
 static void op_mknod(fuse_req_t req, fuse_ino_t parent, const char *name, mode_t mode, dev_t device)
 {
     struct stat st = {0};
-    reply_entry(req, make(req, parent, name, mode, &st), &st);
+    reply_entry(req, parent, make(req, parent, name, mode, &st), &st);
 }
 
 static void op_mkdir(fuse_req_t req, fuse_ino_t parent, const char *name, mode_t mode)
@@ -133,12 +186,12 @@ static void op_mkdir(fuse_req_t req, fuse_ino_t parent, const char *name, mode_t
 
 static void op_unlink(fuse_req_t req, fuse_ino_t parent, const char *name)
 {
-    fuse_reply_err(req, tm_vfs_remove(vfs_of(req), parent, name, false));
+    fuse_reply_err(req, tm_live_remove(live_of(req), parent, name, false));
 }
 
 static void op_rmdir(fuse_req_t req, fuse_ino_t parent, const char *name)
 {
-    fuse_reply_err(req, tm_vfs_remove(vfs_of(req), parent, name, true));
+    fuse_reply_err(req, tm_live_remove(live_of(req), parent, name, true));
 }
 
 static void op_symlink(fuse_req_t req, const char *target, fuse_ino_t parent, const char *name)
@@ -157,7 +210,7 @@ static void op_rename(fuse_req_t req, fuse_ino_t parent, const char *name, fuse_
     if (flags & ~(unsigned)RENAME_NOREPLACE)
         fuse_reply_err(req, EINVAL);
     else
-        fuse_reply_err(req, tm_vfs_rename(vfs_of(req), parent, name, new_parent, new_name, !flags));
+        fuse_reply_err(req, tm_live_rename(live_of(req), parent, name, new_parent, new_name, !flags));
 }
 
 /* Puts a small file into the kernel's cache before it asks. On a first open no read holds those
@@ -166,7 +219,7 @@ static void push_contents(TmServer *server, fuse_ino_t ino, const TmOpened *open
 {
     g_auto(TmSlice) slice = {0};
     if (server->config->session->output || !opened->first || opened->size > MAX_PUSHED ||
-        tm_vfs_read(tm_session_vfs(server->session), opened->handle, opened->size, 0, &slice) != 0)
+        tm_live_read(server->live, opened->handle, opened->size, 0, &slice) != 0)
         return;
     struct fuse_bufvec contents = FUSE_BUFVEC_INIT(slice.pieces[0].iov_len);
     contents.buf[0].mem = slice.pieces[0].iov_base;
@@ -177,8 +230,7 @@ static int open_file(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *info
 {
     TmServer *server = server_of(req);
     TmOpened opened;
-    int failure =
-        tm_vfs_open(tm_session_vfs(server->session), ino, info->flags, fuse_req_ctx(req)->pid, &opened);
+    int failure = tm_live_open(server->live, ino, info->flags, fuse_req_ctx(req)->pid, &opened);
     if (failure)
         return failure;
     push_contents(server, ino, &opened);
@@ -187,18 +239,18 @@ static int open_file(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *info
     info->keep_cache = opened.unchanged;
     info->noflush = access == O_RDONLY;
     /* A handle that cannot read cannot be mapped, so it loses nothing by skipping the cache. */
-    info->direct_io =
-        access == O_WRONLY || (access == O_RDONLY && server->direct_reads && opened.size >= MIN_DIRECT_READ);
+    info->direct_io = access == O_WRONLY || (access == O_RDONLY && server->direct_reads &&
+                                             !tm_live_owns(ino) && opened.size >= MIN_DIRECT_READ);
     return 0;
 }
 
 static void reply_open(fuse_req_t req, int failure, const struct fuse_file_info *info)
 {
-    TmVfs *vfs = vfs_of(req);
+    TmLive *live = live_of(req);
     if (failure)
         fuse_reply_err(req, failure);
     else if (fuse_reply_open(req, info) == -ENOENT)
-        tm_vfs_release(vfs, handle_of(info));
+        tm_live_release(live, handle_of(info));
 }
 
 static void op_open(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *info)
@@ -215,20 +267,20 @@ static void op_create(fuse_req_t req, fuse_ino_t parent, const char *name, mode_
     int failure = make(req, parent, name, mode, &st);
     if (!failure)
         failure = open_file(req, st.st_ino, info);
-    struct fuse_entry_param entry = entry_for(&st);
+    struct fuse_entry_param entry = entry_for(parent, &st);
     if (failure)
         fuse_reply_err(req, failure);
     else if (fuse_reply_create(req, &entry, info) == -ENOENT)
-        tm_vfs_release(tm_session_vfs(server->session), handle_of(info));
+        tm_live_release(server->live, handle_of(info));
     else
         return;
-    tm_vfs_forget(tm_session_vfs(server->session), st.st_ino, 1);
+    tm_live_forget(server->live, st.st_ino, 1);
 }
 
 static void op_read(fuse_req_t req, fuse_ino_t ino, size_t size, off_t offset, struct fuse_file_info *info)
 {
     g_auto(TmSlice) slice = {0};
-    int failure = tm_vfs_read(vfs_of(req), handle_of(info), size, (uint64_t)offset, &slice);
+    int failure = tm_live_read(live_of(req), handle_of(info), size, (uint64_t)offset, &slice);
     if (failure)
         fuse_reply_err(req, failure);
     else
@@ -262,29 +314,38 @@ static void op_flush(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *info
 
 static void op_fsync(fuse_req_t req, fuse_ino_t ino, int data_only, struct fuse_file_info *info)
 {
-    fuse_reply_err(req, tm_vfs_fsync(vfs_of(req), handle_of(info)));
+    fuse_reply_err(req, tm_live_fsync(live_of(req), handle_of(info)));
 }
 
 static void op_release(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *info)
 {
-    tm_vfs_release(vfs_of(req), handle_of(info));
+    tm_live_release(live_of(req), handle_of(info));
     fuse_reply_err(req, 0);
 }
 
-static void op_opendir(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *info)
+static void open_folder(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *info)
 {
     TmOpened opened = {0};
-    int failure = tm_vfs_open(vfs_of(req), ino, O_RDONLY, 0, &opened);
+    int failure = tm_live_open(live_of(req), ino, O_RDONLY, 0, &opened);
     info->fh = (uintptr_t)opened.handle;
-    info->cache_readdir = info->keep_cache = !server_of(req)->config->session->output;
+    info->cache_readdir = info->keep_cache = !server_of(req)->config->session->output && !tm_live_owns(ino);
     if (!failure && tm_sync_publishes(req, ino) && tm_sync_is_coming(req, info))
         tm_sync_start(req, info);
     else
         reply_open(req, failure, info);
 }
 
+static void op_opendir(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *info)
+{
+    if (tm_live_owns(ino))
+        start_look((Look){req, ino, .info = *info});
+    else
+        open_folder(req, ino, info);
+}
+
 typedef struct {
     fuse_req_t req;
+    fuse_ino_t folder;
     bool plus;
     char *data;
     size_t size;
@@ -296,18 +357,21 @@ static bool add_entry(const char *name, const struct stat *st, uint64_t next, vo
     Page *page = data;
     char *at = page->data + page->used;
     size_t room = page->size - page->used;
-    struct fuse_entry_param entry = entry_for(st);
+    struct fuse_entry_param entry = entry_for(page->folder, st);
+    /* Without a number it counts as no lookup. */
+    entry.ino = tm_live_owns(page->folder) ? 0 : entry.ino;
     size_t needed = page->plus ? fuse_add_direntry_plus(page->req, at, room, name, &entry, (off_t)next)
                                : fuse_add_direntry(page->req, at, room, name, st, (off_t)next);
     page->used += needed <= room ? needed : 0;
     return needed <= room;
 }
 
-static void list(fuse_req_t req, size_t size, off_t offset, struct fuse_file_info *info, bool plus)
+static void list(fuse_req_t req, fuse_ino_t ino, size_t size, off_t offset, struct fuse_file_info *info,
+                 bool plus)
 {
     g_autofree char *data = g_malloc(size);
-    Page page = {req, plus, data, size, 0};
-    int failure = tm_vfs_list(vfs_of(req), handle_of(info), (uint64_t)offset, plus, add_entry, &page);
+    Page page = {req, ino, plus, data, size, 0};
+    int failure = tm_live_list(live_of(req), handle_of(info), (uint64_t)offset, plus, add_entry, &page);
     if (failure)
         fuse_reply_err(req, failure);
     else
@@ -316,13 +380,13 @@ static void list(fuse_req_t req, size_t size, off_t offset, struct fuse_file_inf
 
 static void op_readdir(fuse_req_t req, fuse_ino_t ino, size_t size, off_t offset, struct fuse_file_info *info)
 {
-    list(req, size, offset, info, false);
+    list(req, ino, size, offset, info, false);
 }
 
 static void op_readdirplus(fuse_req_t req, fuse_ino_t ino, size_t size, off_t offset,
                            struct fuse_file_info *info)
 {
-    list(req, size, offset, info, true);
+    list(req, ino, size, offset, info, true);
 }
 
 static void op_fsyncdir(fuse_req_t req, fuse_ino_t ino, int data_only, struct fuse_file_info *info)
@@ -346,7 +410,7 @@ static void op_statfs(fuse_req_t req, fuse_ino_t ino)
 static void op_getxattr(fuse_req_t req, fuse_ino_t ino, const char *name, size_t size)
 {
     g_autoptr(GString) value = g_string_new(NULL);
-    int failure = tm_vfs_xattr(vfs_of(req), ino, name, value);
+    int failure = tm_live_xattr(live_of(req), ino, name, value);
     if (failure)
         fuse_reply_err(req, failure);
     else if (size == 0)

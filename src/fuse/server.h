@@ -5,7 +5,7 @@
 
 #include "control/mounts.h"
 #include "fuse/config.h"
-#include "publish/session.h"
+#include "live/live.h"
 
 #include <fuse_lowlevel.h>
 #include <pthread.h>
@@ -14,6 +14,7 @@
 typedef struct {
     const TmMountConfig *config;
     TmSession *session;
+    TmLive *live;
     struct fuse_session *fuse;
     atomic_bool direct_reads; /* the kernel allows mmap on a file opened for direct I/O */
     bool allow_other;

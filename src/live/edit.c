@@ -82,6 +82,8 @@ int tm_live_make(TmLive *live, TmIno parent, const char *name, mode_t mode, uid_
     if (!failure)
         failure = place.kind == TM_PLACE_NOTHING ? make_way(live, &place, &folder) : EEXIST;
     if (!failure)
+        failure = cover(live, &place);
+    if (!failure)
         failure = tm_vfs_make(live->vfs, folder, name, mode, uid, gid, st);
     if (!failure && S_ISDIR(mode)) {
         tm_vfs_forget(live->vfs, st->st_ino, 1);
