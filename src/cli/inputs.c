@@ -2,6 +2,7 @@
 
 #include "format/metadata.h"
 #include "format/safetensors/header.h"
+#include "output/output.h"
 #include "source/discover.h"
 #include "tensor/npy_file.h"
 
@@ -107,10 +108,20 @@ static bool add_folder(TmInputs *inputs, const char *folder, GError **error)
     return true;
 }
 
+/* A mounted pipeline cannot go into one file, but its arrays can. */
+static bool means_live_model(const TmInputs *inputs, const char *path)
+{
+    g_autofree char *live = tm_live_model_of(path);
+    if (!live || inputs->to_folder)
+        return live != NULL;
+    g_autoptr(GPtrArray) found = tm_discover(live, NULL, NULL);
+    return !found || found->len == 1;
+}
+
 static bool add_input(TmInputs *inputs, const char *path, GError **error)
 {
     g_autofree char *name = g_path_get_basename(path);
-    if (g_file_test(path, G_FILE_TEST_IS_DIR))
+    if (g_file_test(path, G_FILE_TEST_IS_DIR) && !means_live_model(inputs, path))
         return add_folder(inputs, path, error);
     if (tm_names_is_tensor(name))
         return add_array(inputs, path, name, error);
@@ -120,16 +131,17 @@ static bool add_input(TmInputs *inputs, const char *path, GError **error)
     return true;
 }
 
-bool tm_inputs_gather(TmInputs *inputs, char *const *paths, const char *output, bool tree, GError **error)
+bool tm_inputs_gather(TmInputs *inputs, char *const *paths, const TmConfig *config, GError **error)
 {
     *inputs = (TmInputs){
         .arrays = g_ptr_array_new_with_free_func(array_free),
         .checkpoints = g_ptr_array_new_with_free_func(g_free),
         .left_out = g_ptr_array_new_with_free_func(g_free),
         .metadata = tm_metadata_new(),
-        .output = output,
+        .output = config->output,
+        .to_folder = tm_output_means_folder(config->output, config->layout),
     };
-    tm_names_init(&inputs->names, tree);
+    tm_names_init(&inputs->names, config->tree);
     for (; *paths; paths++)
         if (!add_input(inputs, *paths, error))
             return false;

@@ -3,6 +3,7 @@
 
 #include "format/names.h"
 #include "output/item.h"
+#include "publish/config.h"
 
 typedef struct {
     TmNpy npy;
@@ -16,10 +17,11 @@ typedef struct {
     GTree *metadata;
     TmNames names;
     const char *output;
+    bool to_folder;
 } TmInputs;
 
 /* `paths` ends in NULL. Reads only headers, and keeps no .npy file open. */
-bool tm_inputs_gather(TmInputs *inputs, char *const *paths, const char *output, bool tree, GError **error);
+bool tm_inputs_gather(TmInputs *inputs, char *const *paths, const TmConfig *config, GError **error);
 void tm_inputs_clear(TmInputs *inputs);
 
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(TmInputs, tm_inputs_clear)

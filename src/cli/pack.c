@@ -177,7 +177,7 @@ int tm_run_pack(TmOptions *options, GError **error)
     if (!options->dry_run && !tm_output_recover(config->output, error))
         return TM_EXIT_FAILED;
     g_auto(Pack) pack = {config, .notes = g_ptr_array_new_with_free_func(g_free)};
-    if (!tm_inputs_gather(&pack.inputs, options->arguments, config->output, config->tree, error))
+    if (!tm_inputs_gather(&pack.inputs, options->arguments, config, error))
         return TM_EXIT_FAILED;
     pack.source =
         tm_checkpoint_open((const char *const *)pack.inputs.checkpoints->pdata, config->salvage, error);

@@ -41,10 +41,15 @@ static bool check_kind(const char *path, bool folder, GError **error)
     return tm_fail(error, EINVAL, "%s exists and is not a %s", path, folder ? "folder" : "regular file");
 }
 
+bool tm_output_means_folder(const char *path, TmLayoutOptions options)
+{
+    return options.max_shard_size || g_str_has_suffix(path, "/");
+}
+
 TmOutput *tm_output_look(const char *path, TmLayoutOptions options, GError **error)
 {
     g_autoptr(TmOutput) output = g_new0(TmOutput, 1);
-    output->is_folder = options.max_shard_size || g_str_has_suffix(path, "/");
+    output->is_folder = tm_output_means_folder(path, options);
     output->options = options;
     TmTarget *target = &output->target;
     target->path = tm_absolute(path, error);

@@ -11,9 +11,11 @@
 
 typedef struct TmOutput TmOutput;
 
-/* Takes the writer's lock, and completes an installation that a crash cut short. The output is a
- * folder if `path` ends in a slash or there is a shard size. With `force`, a file is replaced whoever
- * wrote it. */
+/* An output is a folder if its path ends in a slash, or there is a shard size. */
+bool tm_output_means_folder(const char *path, TmLayoutOptions options);
+
+/* Takes the writer's lock, and completes an installation that a crash cut short. With `force`, a file is
+ * replaced whoever wrote it. */
 TmOutput *tm_output_open(const char *path, TmLayoutOptions options, bool force, GError **error);
 
 /* One that is only looked at: it takes no lock, and is not prepared but rehearsed. */

@@ -6,7 +6,10 @@
 #include "format/text.h"
 #include "source/table.h"
 
+#include <linux/magic.h>
 #include <string.h>
+#include <sys/stat.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 static void found_free(gpointer data)
@@ -235,6 +238,16 @@ static bool discover_file(const char *path, GPtrArray *all, GError **error)
     else
         g_ptr_array_add(found->files, g_strdup(path));
     return true;
+}
+
+char *tm_live_model_of(const char *source)
+{
+    g_autofree char *path = g_build_filename(source, TM_LIVE_NAME, NULL);
+    struct stat st;
+    struct statfs disk;
+    bool live = lstat(path, &st) == 0 && st.st_ino == TM_LIVE_ROOT && statfs(path, &disk) == 0 &&
+                disk.f_type == FUSE_SUPER_MAGIC;
+    return live ? g_steal_pointer(&path) : NULL;
 }
 
 GPtrArray *tm_discover(const char *source, const char *output, GError **error)

@@ -27,6 +27,9 @@ static inline const char *tm_found_lead(const TmFound *found)
     return found->index ? found->index : found->files->pdata[0];
 }
 
+/* The path of the live model if the source is the root of a mount, or else NULL. */
+char *tm_live_model_of(const char *source);
+
 /* An array of at least one TmFound. In a folder it overlooks `output` unless that is NULL. */
 GPtrArray *tm_discover(const char *source, const char *output, GError **error);
 

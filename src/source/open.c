@@ -53,6 +53,8 @@ static void place_component(TmComponent *component, const char *root, const char
 static bool add_source(TmCheckpoint *checkpoint, const char *source, bool alone, bool salvage,
                        const char *output, GError **error)
 {
+    g_autofree char *live = tm_live_model_of(source);
+    source = live ? live : source;
     g_autoptr(GPtrArray) all = tm_discover(source, output, error);
     if (!all)
         return false;
