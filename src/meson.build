@@ -120,6 +120,7 @@ sources = {
   ),
   'control': files(
     'control/channel.c',
+    'control/holders.c',
     'control/mounts.c',
     'control/utab.c',
   ),

@@ -1,7 +1,9 @@
 /* commit, unmount and status: the commands that talk to a daemon. */
 #include "cli/commands.h"
 #include "cli/terminal.h"
+#include "control/holders.h"
 #include "control/utab.h"
+#include "format/text.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -96,6 +98,14 @@ static bool detach(const Remote *remote, GError **error)
     return !tm_mount_exists(&remote->info) || tm_fail(error, EEXIST, "another mount now covers it");
 }
 
+static char *why_busy(const Remote *remote)
+{
+    g_autoptr(GPtrArray) holders = tm_mount_holders(&remote->info);
+    g_autofree char *list = tm_list_text(holders);
+    return g_strconcat(" until no program has a file or its working folder there",
+                       holders->len ? "; it is held by " : "", list, NULL);
+}
+
 int tm_run_unmount(TmOptions *options, GError **error)
 {
     g_auto(Remote) remote = {0};
@@ -114,9 +124,9 @@ int tm_run_unmount(TmOptions *options, GError **error)
     g_autoptr(cJSON) ready = ask(&remote, word, &cause);
     if (!ready || !detach(&remote, &cause)) {
         bool published = ready && remote.info.writable && !options->discard && !remote.stays;
+        g_autofree char *busy = cause->code == EBUSY ? why_busy(&remote) : NULL;
         tm_set_error(error, cause->code, "%s; %s%s stays mounted%s", cause->message,
-                     published ? "the output is published, but " : "", remote.path,
-                     cause->code == EBUSY ? " until no program has a file or its working folder there" : "");
+                     published ? "the output is published, but " : "", remote.path, busy ? busy : "");
         return TM_EXIT_FAILED;
     }
     g_autoptr(cJSON) result = ask(&remote, TM_SAY_UNMOUNTED, error);
