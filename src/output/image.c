@@ -54,19 +54,22 @@ static bool describe(GString *header, const GPtrArray *items, size_t prefix, GEr
 }
 
 /* The place within a block at which the payloads must start for the most of them to keep theirs. */
-static uint64_t best_start(const TmImage *payloads)
+static uint64_t best_start(const TmImage *payloads, const GPtrArray *items)
 {
-    uint64_t gains[TM_BLOCK / TM_HEADER_ALIGN] = {0};
+    unsigned widest = 1;
+    for (guint i = 0; i < items->len; i++)
+        widest = MAX(widest, tm_item_alignment(items->pdata[i]));
+    uint64_t gains[TM_BLOCK] = {0};
     size_t best = 0;
     for (guint i = 0; i < payloads->extents->len; i++) {
         const TmExtent *extent = &g_array_index(payloads->extents, TmExtent, i);
         uint64_t start = (extent->range.offset - extent->start) % TM_BLOCK;
-        if (extent->item || start % TM_HEADER_ALIGN || extent->range.size < TM_BLOCK)
+        if (extent->item || start % widest || extent->range.size < TM_BLOCK)
             continue;
-        gains[start / TM_HEADER_ALIGN] += extent->range.size;
-        best = gains[start / TM_HEADER_ALIGN] > gains[best] ? start / TM_HEADER_ALIGN : best;
+        gains[start] += extent->range.size;
+        best = gains[start] > gains[best] ? start : best;
     }
-    return gains[best] ? best * TM_HEADER_ALIGN : UINT64_MAX;
+    return gains[best] ? best : UINT64_MAX;
 }
 
 static void put_header(TmImage *image, GBytes *header)
@@ -95,7 +98,7 @@ TmImage *tm_image_of_archive(const GPtrArray *items, size_t prefix, GTree *metad
         else
             append(image, (TmRange){.size = tm_item_size(item)}, item);
     }
-    uint64_t start = reflink ? best_start(image) : UINT64_MAX;
+    uint64_t start = reflink ? best_start(image, sorted) : UINT64_MAX;
     if (!(start == UINT64_MAX ? tm_header_finish(header, error)
                               : tm_header_finish_at(header, TM_BLOCK, start, error)))
         return NULL;

@@ -20,14 +20,14 @@ void tm_order_canonically(GPtrArray *items)
     g_ptr_array_sort(items, by_archive_order);
 }
 
-static unsigned alignment(const TmItem *item)
+unsigned tm_item_alignment(const TmItem *item)
 {
     return item->dtype->bits % 8 ? 1 : tm_dtype_group_bytes(item->dtype);
 }
 
 static int widest_first(gconstpointer a, gconstpointer b)
 {
-    return (int)alignment(item_of(b)) - (int)alignment(item_of(a));
+    return (int)tm_item_alignment(item_of(b)) - (int)tm_item_alignment(item_of(a));
 }
 
 /* The tensor of the source whose bytes it can stand in for, or NULL. */
@@ -53,7 +53,7 @@ static bool survey(const GPtrArray *items, unsigned width, guint *before)
     bool aligned = true;
     *before = 0;
     for (guint i = 0; i < items->len; i++) {
-        aligned &= offset % alignment(items->pdata[i]) == 0;
+        aligned &= offset % tm_item_alignment(items->pdata[i]) == 0;
         offset += tm_item_size(items->pdata[i]);
         *before = offset % width ? *before : i + 1;
     }
@@ -66,7 +66,7 @@ static void append_aligned(GPtrArray *kept, GPtrArray *newcomers)
     guint before = kept->len;
     g_ptr_array_sort(newcomers, widest_first);
     if (newcomers->len)
-        survey(kept, alignment(newcomers->pdata[0]), &before);
+        survey(kept, tm_item_alignment(newcomers->pdata[0]), &before);
     for (guint i = before; i < kept->len; i++)
         g_ptr_array_add(newcomers, kept->pdata[i]);
     g_ptr_array_set_size(kept, (gint)before);

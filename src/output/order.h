@@ -1,7 +1,11 @@
 /* The order of the tensors in an archive. Both orders keep each tensor aligned to its type. */
 #pragma once
 
-#include <glib.h>
+#include "output/item.h"
+
+
+/* The bytes of which its offset must be a multiple. */
+unsigned tm_item_alignment(const TmItem *item);
 
 /* These sort an array of TmItem * whose types are chosen. */
 
