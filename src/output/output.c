@@ -2,10 +2,10 @@
 
 #include "format/text.h"
 #include "output/copy.h"
-#include "output/model_folder.h"
+#include "output/folder/model_folder.h"
+#include "output/folder/survey.h"
+#include "output/folder/swap.h"
 #include "output/replace.h"
-#include "output/survey.h"
-#include "output/swap.h"
 #include "source/open.h"
 
 #include <fcntl.h>

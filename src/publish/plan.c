@@ -4,7 +4,7 @@
 #include "format/text.h"
 #include "source/discover.h"
 #include "vfs/content.h"
-#include "vfs/whole.h"
+#include "vfs/durable/whole.h"
 
 #include <string.h>
 

@@ -1,9 +1,9 @@
 #include "publish/rebase.h"
 
 #include "stage/sync.h"
-#include "vfs/recorder.h"
+#include "vfs/durable/recorder.h"
+#include "vfs/durable/whole.h"
 #include "vfs/restage.h"
-#include "vfs/whole.h"
 
 /* The names are the plan's, which stays the published one for as long as they are used. */
 static TmAliases aliases_in(const TmVfs *vfs, const TmPlan *plan)

@@ -2,8 +2,8 @@
 
 #include "source/discover.h"
 #include "source/open.h"
-#include "vfs/recorder.h"
-#include "vfs/resume.h"
+#include "vfs/durable/recorder.h"
+#include "vfs/durable/resume.h"
 
 /* In place of any that are open. */
 static bool open_sources(TmStart *start, const char *const *sources, GError **error)

@@ -1,8 +1,8 @@
 /* Attributes: stat, chmod and their kin, extended attributes and statfs. */
 #include "format/text.h"
 #include "vfs/content.h"
-#include "vfs/recorder.h"
-#include "vfs/whole.h"
+#include "vfs/durable/recorder.h"
+#include "vfs/durable/whole.h"
 #include "vfs/write.h"
 
 #include <limits.h>

@@ -4,8 +4,8 @@
 #include "output/copy.h"
 #include "vfs/content.h"
 #include "vfs/core.h"
-#include "vfs/recorder.h"
-#include "vfs/whole.h"
+#include "vfs/durable/recorder.h"
+#include "vfs/durable/whole.h"
 
 #include <unistd.h>
 

@@ -1,7 +1,7 @@
 /* Operations on names: lookup, listing, make, remove and rename. */
 #include "format/text.h"
 #include "vfs/content.h"
-#include "vfs/recorder.h"
+#include "vfs/durable/recorder.h"
 
 #include <limits.h>
 #include <string.h>

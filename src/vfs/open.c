@@ -1,6 +1,6 @@
 /* Opening, reading and closing. */
 #include "vfs/content.h"
-#include "vfs/whole.h"
+#include "vfs/durable/whole.h"
 #include "vfs/write.h"
 
 #include <fcntl.h>

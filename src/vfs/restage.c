@@ -2,7 +2,7 @@
 
 #include "stage/sync.h"
 #include "vfs/content.h"
-#include "vfs/recorder.h"
+#include "vfs/durable/recorder.h"
 
 /* A program that edits a tensor and syncs it again and again would copy all of it each time, since a
  * synced blob never changes. So the blob before that, which nothing needs any more, becomes the next. */

@@ -3,8 +3,8 @@
 
 #include "format/sum.h"
 #include "vfs/content.h"
+#include "vfs/durable/whole.h"
 #include "vfs/restage.h"
-#include "vfs/whole.h"
 
 #include <fcntl.h>
 #include <string.h>

@@ -2,7 +2,7 @@
  * checksum, unless it starts with '!'. */
 #include "fuzz.h"
 #include "publish/session.h"
-#include "vfs/resume.h"
+#include "vfs/durable/resume.h"
 
 #include <sys/mman.h>
 

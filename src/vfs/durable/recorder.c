@@ -1,4 +1,4 @@
-#include "vfs/recorder.h"
+#include "vfs/durable/recorder.h"
 
 #include <string.h>
 

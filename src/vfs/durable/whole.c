@@ -1,4 +1,4 @@
-#include "vfs/whole.h"
+#include "vfs/durable/whole.h"
 
 #include "stage/sync.h"
 #include "vfs/content.h"

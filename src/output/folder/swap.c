@@ -1,7 +1,7 @@
-#include "output/swap.h"
+#include "output/folder/swap.h"
 
 #include "format/text.h"
-#include "output/swap_v1.h"
+#include "output/folder/swap_v1.h"
 #include "source/discover.h"
 
 #include <string.h>

@@ -1,4 +1,4 @@
-#include "output/survey.h"
+#include "output/folder/survey.h"
 
 #include "output/replace.h"
 #include "source/discover.h"

@@ -1,10 +1,10 @@
-#include "output/model_folder.h"
+#include "output/folder/model_folder.h"
 
 #include "format/config.h"
 #include "format/metadata.h"
+#include "output/folder/survey.h"
+#include "output/folder/swap.h"
 #include "output/replace.h"
-#include "output/survey.h"
-#include "output/swap.h"
 #include "source/discover.h"
 
 #include <inttypes.h>

@@ -1,4 +1,4 @@
-#include "output/swap_v1.h"
+#include "output/folder/swap_v1.h"
 
 #include "io/file.h"
 

@@ -1,4 +1,4 @@
-#include "vfs/resume.h"
+#include "vfs/durable/resume.h"
 
 #include "stage/verify.h"
 #include "vfs/content.h"
