@@ -1,0 +1,32 @@
+"""The clock of a client process, and what it reports besides."""
+
+import os
+import subprocess
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+
+result: dict[str, float] = {}
+
+
+def touch_free_memory() -> None:
+    """A virtual machine hands idle memory back to its host, and the first touch then costs several
+    times as much. This gives every contender memory that is ready, and resets the peak."""
+    np.empty(3 << 30, np.uint8)[::4096] = 1
+    Path("/proc/self/clear_refs").write_text("5")
+
+
+@contextmanager
+def timed() -> Iterator[None]:
+    touch_free_memory()
+    start = time.perf_counter()
+    yield
+    result["seconds"] = time.perf_counter() - start
+    result["peak"] = int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024
+
+
+def call(*argv: str) -> bytes:
+    return subprocess.run(argv, check=True, stdout=subprocess.PIPE, env=os.environ | {"LC_ALL": "C"}).stdout
