@@ -9,7 +9,11 @@ from harness import MIB, run
 
 # The same request for ext4 and XFS, with the flag that writes nothing more.
 SHUTDOWN, NO_LOG_FLUSH = 0x8004587D, 2
-MKFS = {"ext4": ["mkfs.ext4", "-q", "-b", "4096", "-E", "lazy_itable_init=0"], "xfs": ["mkfs.xfs", "-q"]}
+MKFS = {
+    "ext4": ["mkfs.ext4", "-q", "-b", "4096", "-E", "lazy_itable_init=0"],
+    "xfs": ["mkfs.xfs", "-q"],
+    "btrfs": ["mkfs.btrfs", "-q", "--mixed"],
+}
 
 
 def fsync(path):
