@@ -1,6 +1,7 @@
 """Running the programs under test."""
 
-import contextlib
+import ctypes
+import errno
 import json
 import os
 import select
@@ -17,6 +18,7 @@ BINARY = BUILD / "tensormount"
 FAULTY = BUILD / "tests/tensormount-faulty"
 SANITIZED = bool(os.environ.get("TM_SANITIZED"))
 MIB = 1 << 20
+LIBC, PIDFD_SEND_SIGNAL, PIDFD_OPEN = ctypes.CDLL(None, use_errno=True), 424, 434
 
 needs_root = pytest.mark.skipif(os.getuid() != 0, reason="needs root")
 
@@ -45,13 +47,13 @@ def wait_until(condition, seconds=30):
 
 def end_process(pid, number=signal.SIGKILL):
     """Sends the signal, if any, and waits until the process is gone."""
-    try:
-        descriptor = os.pidfd_open(pid)
-    except ProcessLookupError:
+    # conda-forge's Python is built without os.pidfd_open.
+    descriptor = LIBC.syscall(PIDFD_OPEN, pid, 0)
+    if descriptor < 0:
+        assert ctypes.get_errno() in (errno.ESRCH, errno.ENOENT, errno.EINVAL)
         return
     if number:
-        with contextlib.suppress(ProcessLookupError):
-            signal.pidfd_send_signal(descriptor, number)
+        LIBC.syscall(PIDFD_SEND_SIGNAL, descriptor, int(number), None, 0)
     assert select.select([descriptor], [], [], 60)[0]
     os.close(descriptor)
 

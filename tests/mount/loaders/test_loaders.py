@@ -1,5 +1,6 @@
 """Each result must load, and compute what the same change computes when it is made in memory."""
 
+import gc
 import json
 import os
 import re
@@ -11,6 +12,7 @@ import huggingface_hub
 import numpy as np
 import peft
 import pytest
+import safetensors.torch
 import torch
 import transformers
 from harness import ROOT, Mount, read_folder, sh, tm
@@ -110,6 +112,27 @@ def test_a_pruned_layer(model):
     check("out", model)
 
 
+def test_each_load_from_the_mount_sees_the_edits_before_it(model):
+    mount = Mount("in", "-O", "out/")
+    loaded = []
+    for _ in range(3):
+        np.save(mount / f"{NORM}.npy", np.load(mount / f"{NORM}.npy") * 2)
+        model.get_parameter(NORM).mul_(2)
+        tensors = safetensors.torch.load_file("mnt/.model/model.safetensors")
+        loaded.append((AutoModel.from_pretrained("mnt/.model"), compute(model), tensors[NORM]))
+    check("mnt/.model", model)
+    assert all(torch.equal(compute(old), result) for old, result, _ in loaded)
+    assert all(
+        torch.equal(norm * 2 ** (2 - n), model.get_parameter(NORM)) for n, (*_, norm) in enumerate(loaded)
+    )
+    assert not os.path.exists("out")
+
+
+def test_the_live_model_follows_a_cast_and_a_reshard(model):
+    Mount("in", "--cast", "BF16", "--max-shard-size", os.path.getsize("in/model.safetensors") // 5)
+    check("mnt/.model", model.to(torch.bfloat16))
+
+
 def with_lora(model):
     torch.manual_seed(1)
     config = peft.LoraConfig(r=1, lora_alpha=2, target_modules=["query"], init_lora_weights=False)
@@ -162,6 +185,9 @@ def test_a_pipeline(variant, options, output):
         path = mount / name / ("conv_out.bias.npy" if name == "unet" else "decoder.conv_out.bias.npy")
         np.save(path, np.load(path) + np.float32(0.25))
         getattr(pipeline, name).get_parameter(path.stem).data += 0.25
+    live = draw(diffusers.DiffusionPipeline.from_pretrained("mnt/.model", variant=variant))
+    assert np.array_equal(live, draw(pipeline))
+    gc.collect()
     mount.unmount()
     after = draw(diffusers.DiffusionPipeline.from_pretrained(output, variant=variant))
     assert np.array_equal(after, draw(pipeline)) and not np.array_equal(after, before)
