@@ -8,10 +8,10 @@ from pathlib import Path
 
 import pytest
 from driver import Died, Driver, Plain
-from harness import SANITIZED, read_folder
+from harness import SANITIZED, read_folder, sh
 from judges import BF16, f32, load, npy, save, save_sharded
 
-SOURCE = [{"a": f32(8), "b": f32(9)}, {"c": f32(4).astype(BF16), "d": f32(5), "e": f32(6)}]
+SOURCE = [{"a": f32(2100), "b": f32(9)}, {"c": f32(4).astype(BF16), "d": f32(5), "e": f32(6)}]
 STEPS = [
     ("save", "new.npy", npy(f32(3, 4).T)[:128], npy(f32(3, 4).T)[128:]),
     ("mkdir", "dir"),
@@ -32,7 +32,7 @@ SETUPS = {
     "in place": ("one", "one", 0),
     "new folder": ("out", "src", 64),
     "folder in place": ("src/", "src", 0),
-    "cast": ("out", "one", 0, "--cast=F16"),
+    "cast": ("out", "one", 0, "--cast=F16 --reflink"),
     "chosen": ("out", "more", 0, "--exclude=junk --rename=^x.= --cast=*=F16"),
     "raw tree": ("out/", "src", 0, "--raw --tree"),
 }
@@ -161,3 +161,42 @@ def test_a_fault_at_every_call(setup, kind, in_memory):
             scenario.run(kind, number)
         except (AssertionError, OSError) as error:
             raise AssertionError(f"{kind} at call {number}: {call}") from error
+
+
+@pytest.mark.parametrize("kind", ["EIO", "kill"])
+def test_a_fault_at_every_call_of_editing_companions(kind, in_memory):
+    """Each file has its old or its new content, and the same steps then reach the goal."""
+    old = {"config.json": b"[1]", "gone": b"g", "moved": b"m"}
+    new = {"config.json": b"[2]", "there": b"m"}
+
+    def companions():
+        return {name: data for name, data in read_folder("m").items() if "safetensors" not in name}
+
+    def edit(folder):
+        names = folder.list(".model")
+        folder.patch(".model/config.json", 0, b"[2]")
+        if "gone" in names:
+            folder.unlink(".model/gone")
+        if "moved" in names:
+            folder.rename(".model/moved", ".model/there")
+        return folder.finish()
+
+    def start(**environment):
+        sh("rm -rf m* .m*")
+        save("m/model.safetensors", SOURCE[0])
+        for name, data in old.items():
+            Path("m", name).write_bytes(data)
+        return Driver("m/", "m", **environment)
+
+    assert edit(start(TM_TRACE="log")) == 0 and companions() == new
+    for number in range(1, len(Path("log").read_text().splitlines()) + 1, 5 if SANITIZED else 1):
+        with contextlib.suppress(OSError, Died), contextlib.ExitStack() as cleanup:
+            folder = start(TM_FAULT=f"{kind}:{number}")
+            cleanup.callback(folder.kill)
+            edit(folder)
+        assert companions().items() <= old.items() | new.items(), number
+        folder = Driver("m/", "m")
+        folder.save(".model/config.json", b"[1]")
+        if "there" in folder.list(".model"):  # Its sync may have failed.
+            folder.save(".model/there", b"m")
+        assert edit(folder) == 0 and companions() == new, number

@@ -4,6 +4,7 @@ import io
 import os
 import random
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -167,7 +168,7 @@ class Model:
         files = {path: data for path, data in self.plain.snapshot().items() if data is not None}
         archive = load("out")
         with open("out", "rb") as file:
-            assert file.read() == reference(archive)
+            assert "--reflink" in self.options or file.read() == reference(archive)
         tensors = {
             self.name_of(p): self.as_stored(tensor_in(data))
             for p, data in files.items()
@@ -184,7 +185,9 @@ class Model:
 
     def op_commit(self, _):
         assert self.ours.snapshot() == self.plain.snapshot()
+        live = self.ours.snapshot(".model/")
         self.check_publish(self.ours.commit())
+        assert live == {".model/model.safetensors": Path("out").read_bytes()}
 
     def op_remount(self, _):
         while self.handles:
@@ -216,13 +219,15 @@ class Model:
         self.check_publish(self.ours.finish())
 
 
-@pytest.mark.parametrize(("seed", "options"), list(enumerate(["", "", "--tree", "--raw", "--cast=F16"])))
+@pytest.mark.parametrize(
+    ("seed", "options"), list(enumerate(["", "", "--tree", "--raw --reflink", "--cast=F16"]))
+)
 def test_100_000_operations_without_fuse(seed, options, in_memory):
     Model(Driver, seed, ["out"] * (seed % 2), options).run(4_000 if SANITIZED else 20_000)
 
 
 @pytest.mark.parametrize(
-    ("seed", "options"), [(4, ""), (5, ""), (6, "--raw --tree"), (7, "--cast=F16 --tree")]
+    ("seed", "options"), [(4, ""), (5, "--reflink"), (6, "--raw --tree"), (7, "--cast=F16 --tree")]
 )
 def test_6_000_operations_on_a_mount(seed, options):
     Model(Mounted, seed, ["out"] * (seed % 2), options).run(1_500)

@@ -14,7 +14,8 @@ from disks import Disk, fsync
 from harness import FAULTY, SANITIZED, Mount, needs_root, run, sh
 from judges import all_stored, f32, load, npy, save, save_sharded, stored
 
-pytestmark = [needs_root, pytest.mark.parametrize("kind", ["ext4", "xfs"])]
+pytestmark = needs_root
+on_both = pytest.mark.parametrize("kind", ["ext4", "xfs"])
 
 CUTS = int(os.environ.get("TM_CUTS", 4 if SANITIZED else 15))
 SETUPS = {
@@ -22,6 +23,8 @@ SETUPS = {
     "in place": ("one", "one"),
     "model folder": ("many", "out/"),
     "folder in place": ("many", "many/"),
+    "reflink": ("one", "one", "--reflink"),
+    "reflink folder": ("many", "out/", "--reflink"),
     "chosen": ("more", "out", "--exclude=junk", "--rename=^x.=", "--cast=*=F32"),
 }
 NAMES = "abcd"
@@ -46,6 +49,8 @@ class Life:
         save("disk/run/one", self.now)
         save_sharded("disk/run/many", [{name: array} for name, array in self.now.items()])
         save("disk/run/more", {f"x.{name}": array for name, array in self.now.items()} | {"junk": f32(1)})
+        Path("disk/run/many/config.json").write_text("0")
+        self.configs = ["0"]
         run("sync", "-f", "disk")
         self.output = f"disk/run/{output}"
         self.command = [f"disk/run/{source}", "-O", self.output, "--no-autosave", *options]
@@ -115,11 +120,22 @@ class Life:
             fsync(path)
             self.settle(name)
 
+    def op_config(self, *_):
+        if self.output.endswith("/"):
+            path, text = self.mount / ".model/config.json", str(int(self.configs[-1]) + 1)
+            self.configs.append(text)
+            written = self.rng.choice([path, path.with_name("draft")])
+            written.write_text(text)
+            written.rename(path)
+            if self.rng.random() < 0.4:
+                fsync(path)
+                del self.configs[:-1]
+
     def publish(self, published):
         self.archives.append(all_stored(self.now))
         if not published():
             raise OSError(errno.ENOTCONN, "no publish")
-        del self.archives[:-1]
+        del self.archives[:-1], self.configs[:-1]
         self.settle(*NAMES)
 
     def op_commit(self, *_):
@@ -143,6 +159,7 @@ class Life:
             fsync=1,
             commit=3,
             busy_unmount=1,
+            config=3,
         )
         for op in self.rng.choices(list(weights), list(weights.values()), k=self.rng.randrange(2, 16)):
             name = self.rng.choice(NAMES)
@@ -167,13 +184,17 @@ class Life:
         if not (exchanging and len(self.archives) > 1):
             assert (load(self.output) if os.path.exists(self.output) else None) in self.archives
         assert Mount(*self.command).unmount(code=None).returncode in (0, 3)
+        assert not self.output.endswith("/") or Path(self.output, "config.json").read_text() in self.configs
         archive = load(self.output)
         for name in archive.keys() | set(NAMES):
             assert archive.get(name) in self.allowed[name], name
 
 
 @pytest.mark.timeout(60 + 4 * CUTS)
-@pytest.mark.parametrize("setup", SETUPS)
+@pytest.mark.parametrize(
+    ("kind", "setup"),
+    [(kind, s) for s in SETUPS for kind in ("ext4", "xfs") if kind == "xfs" or "reflink" not in s],
+)
 def test_random_edits_and_cuts(kind, setup):
     disk = Disk(kind)
     for number in range(CUTS):
@@ -192,6 +213,7 @@ def test_random_edits_and_cuts(kind, setup):
 
 
 @pytest.mark.parametrize("overwrite", ["cp w mnt/t.npy", "cp w x; mv x mnt/t.npy", "rsync -I w mnt/t.npy"])
+@on_both
 def test_a_committed_tensor_outlives_unsynced_successors(kind, overwrite):
     disk = Disk(kind)
     Path("w").write_bytes(npy(f32(9000, start=1)))
@@ -205,6 +227,7 @@ def test_a_committed_tensor_outlives_unsynced_successors(kind, overwrite):
     assert load("disk/out") in [all_stored({"t": f32(9000, start=start)}) for start in (0, 1)]
 
 
+@on_both
 def test_tensors_that_are_all_removed_before_any_is_written_again(kind):
     disk = Disk(kind)
     mount = Mount("-O", "disk/out", "--no-autosave")
@@ -222,6 +245,7 @@ def test_tensors_that_are_all_removed_before_any_is_written_again(kind):
 
 @pytest.mark.parametrize("count", [3, 100])
 @pytest.mark.parametrize("publish", ["commit", "unmount", "unmount, then a change"])
+@on_both
 def test_a_finished_publish_is_not_undone(kind, publish, count):
     disk = Disk(kind)
     tensors = save("m", {"0": f32(1), "kept": f32(2)})
