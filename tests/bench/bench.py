@@ -4,6 +4,7 @@ import argparse
 import os
 import re
 import statistics
+import sys
 import tempfile
 from contextlib import chdir
 from dataclasses import dataclass
@@ -20,6 +21,7 @@ class Figures:
     name: str
     warm_up: Sample
     seconds: list[float]
+    with_writes: bool
 
     @property
     def median(self) -> float:
@@ -30,12 +32,17 @@ class Figures:
 
     def memory(self) -> str:
         daemon = f" + {self.warm_up.daemon_peak / MIB:.0f}" if self.warm_up.daemon_peak else ""
-        return f"{self.warm_up.client_peak / MIB:,.0f}{daemon}"
+        wrote = f"; writes {self.warm_up.written / MIB:,.1f}" if self.with_writes else ""
+        return f"{self.warm_up.client_peak / MIB:,.0f}{daemon}{wrote}"
 
 
 def measure(row: Row, rounds: int) -> list[Figures]:
     contenders = row.contenders()
-    figures = [Figures(contender.name, run(contender, watch_memory=True), []) for contender in contenders]
+    figures = [
+        Figures(contender.name, run(contender, watch_memory=True), [], row.writes) for contender in contenders
+    ]
+    if any(each.value is None for each in contenders) and len({each.warm_up.value for each in figures}) > 1:
+        sys.exit(f"the values differ in '{row.work}'")
     for _ in range(rounds):
         for contender, each in zip(contenders, figures, strict=True):
             each.seconds.append(run(contender, watch_memory=False).seconds)
@@ -72,7 +79,7 @@ def main() -> None:
     parser.add_argument("--new-program", type=os.path.abspath, help="one built with libfuse 3.18")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--only", default="", help="a regular expression for the rows to run")
-    parser.add_argument("--folder", help="where to put up to 12 GiB of data (default: the temporary folder)")
+    parser.add_argument("--folder", help="where to put up to 30 GiB of data (default: the temporary folder)")
     parser.add_argument("--chart", type=Path, help="draw the ratios into this image")
     options = parser.parse_args()
 

@@ -1,14 +1,16 @@
-"""One timed piece of work in a fresh process: client.py ACTION ARGUMENT...
+"""One timed piece of work in a fresh process: client.py [MODULE.]ACTION ARGUMENT...
 
 Prints the seconds, a value that shows the work was right, and this process's peak memory.
 Imports, preparation and checking are not timed."""
 
+import importlib
 import json
 import os
 import sys
+from pathlib import Path
 
 import numpy as np
-from data import digest, weights
+from data import digest, layer_name, weights
 from safetensors import safe_open
 from safetensors.numpy import save_file
 from timing import call, result, timed
@@ -85,6 +87,42 @@ def copy(path: str) -> int:
     return archive_digest("out")
 
 
+def edit_and_clone(program: str, edit: str) -> int:
+    """Gives the digest of the tensors that the edit leaves alone."""
+    array = np.ones((4096, 4096), np.float32)
+    os.sync()
+    free = os.statvfs("disk").f_bfree
+    with timed():
+        if edit == "rename":
+            os.rename("mnt/w9.npy", "mnt/w99.npy")
+        elif edit == "metadata":
+            Path("mnt/__metadata__.json").write_text('{"note": "edited"}')
+        else:
+            np.save("mnt/w9.npy" if edit == "replace" else "mnt/x.npy", array)
+        call(program, "unmount", "mnt")
+    os.sync()
+    result["written"] = (free - os.statvfs("disk").f_bfree) * 4096
+    with safe_open("disk/out", "numpy") as archive:
+        return digest(archive.get_tensor(f"w{n}") for n in (0, 8, 31))
+
+
+def plain_copy() -> int:
+    with timed():
+        call("cp", "--reflink=never", "disk/in", "disk/out")
+        call("sync", "disk/out")
+    result["written"] = os.stat("disk/out").st_blocks * 512
+    return archive_digest("disk/out")
+
+
+def first_look() -> int:
+    os.unlink(f"mnt/{layer_name(0)}.npy")
+    with timed():
+        os.stat("mnt/.model/model.safetensors")
+    with safe_open("mnt/.model/model.safetensors", "numpy") as archive:
+        return len(archive.keys()) + 1
+
+
 if __name__ == "__main__":
-    value = globals()[sys.argv[1]](*sys.argv[2:])
+    module, _, action = sys.argv[1].rpartition(".")
+    value = getattr(importlib.import_module(module or "__main__"), action)(*sys.argv[2:])
     print(json.dumps(result | {"value": value}))

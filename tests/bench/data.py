@@ -12,6 +12,7 @@ from typing import Any
 
 import ml_dtypes
 import numpy as np
+from huggingface_hub import snapshot_download
 from numpy.typing import NDArray
 from safetensors.numpy import save_file
 
@@ -110,3 +111,21 @@ def sparse_shards(count: int) -> str:
         places |= dict.fromkeys(header, shard)
     (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": places}, indent=2))
     return str(folder)
+
+
+@cache
+def from_hub(name: str) -> str:
+    """A model folder with the real weights and config."""
+    folder = name.split("/")[1]
+    snapshot_download(name, allow_patterns=["model.safetensors", "config.json"], local_dir=folder)
+    return folder
+
+
+@cache
+def loop_disk(kind: str) -> str:
+    """The image of a filesystem that holds the 2 GiB model as `in`."""
+    image = f"{kind}.img"
+    script = f"""truncate -s 5G {image}; mkfs.{kind} -q {image} > /dev/null; mkdir -p disk
+        mount -o loop {image} disk; trap 'umount disk' EXIT; cp {two_gib().file} disk/in"""
+    subprocess.run(["bash", "-ec", script], check=True)
+    return image

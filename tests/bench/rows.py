@@ -1,11 +1,15 @@
 """What is compared with what. In each row we come first and the baseline second."""
 
+import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 import data
 from data import MIB, Model
 from runs import Contender
+
+GPT2, SMOL = "openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 @dataclass(frozen=True)
@@ -13,6 +17,7 @@ class Row:
     work: str
     target: float
     contenders: Callable[[], list[Contender]]
+    writes: bool = False  # the bytes written are of interest
     growth: bool = False  # the baseline is ourselves, on a tenth of the job
 
 
@@ -127,6 +132,62 @@ def writing(program: str) -> Iterator[Row]:
     yield Row("Rename one tensor of 2 GiB and unmount", 1.2, renaming)
 
 
+def live(program: str) -> Iterator[Row]:
+    def trying() -> list[Contender]:
+        folder = data.from_hub(SMOL)
+        cached = [f"{folder}/model.safetensors"]
+        return [
+            Contender(
+                "tensormount", ["models.edit_in_mount"], None, [program, folder, "--output", "out/"], cached
+            ),
+            Contender("load, edit, save, load", ["models.edit_and_save", folder], None, cached=cached),
+        ]
+
+    def cloning() -> list[Contender]:
+        path, action = f"{data.from_hub(GPT2)}/model.safetensors", "torch_work.load_and_clone"
+        return [
+            Contender("tensormount", [action, "mnt/.model/model.safetensors"], None, [program, path], [path]),
+            Contender("the real file", [action, path], None, cached=[path]),
+        ]
+
+    yield Row("Try one edit of SmolLM2-135M", 1, trying, writes=True)
+    yield Row("load_file of gpt2 from .model, cloning each tensor", 1.2, cloning)
+    yield Row(
+        "First look at .model after an edit, 100,000 tensors",
+        3,
+        lambda: [
+            Contender(
+                "tensormount", ["first_look"], many().count, [program, many().file, "--output", "out/"]
+            ),
+            Contender("mounting", ["mount", program, many().file], many().count),
+        ],
+    )
+
+
+def reflink(program: str) -> Iterator[Row]:
+    def contenders(kind: str, edit: str) -> list[Contender]:
+        disk, mount = data.loop_disk(kind), [program, "disk/in", "--output", "disk/out", "--reflink"]
+        untouched = data.digest(data.floats(64 * MIB, n) for n in (0, 8, 31))
+        return [
+            Contender(
+                "tensormount", ["edit_and_clone", program, edit], untouched, mount, ["disk/in"], disk=disk
+            ),
+            Contender("cp, sync", ["plain_copy"], data.two_gib().digest, cached=["disk/in"], disk=disk),
+        ]
+
+    edits = {
+        "rename": "rename",
+        "metadata": "metadata",
+        "replace": "replace 64 MiB",
+        "append": "append 64 MiB",
+    }
+    for kind in ("xfs", "btrfs") if os.getuid() == 0 else ():
+        for edit, words in edits.items():
+            yield Row(
+                f"--reflink in 2 GiB on {kind}: {words}", 0.1, partial(contenders, kind, edit), writes=True
+            )
+
+
 def growth(program: str) -> Iterator[Row]:
     def listing(count: int) -> Contender:
         return Contender(f"{count:,}", ["mount", program, data.sparse_shards(count), "list"], count)
@@ -137,10 +198,18 @@ def growth(program: str) -> Iterator[Row]:
     def saved(size: int) -> Contender:
         return saving(program, size * MIB, name=f"{size:,} MiB")
 
-    yield Row("Mount and list 500,000 tensors in 1 TB", 12, lambda: [listing(500_000), listing(50_000)], True)
-    yield Row("First load, 1,280 MiB", 12, lambda: [loading(1280), loading(128)], True)
-    yield Row("Save 1,280 MiB and unmount", 12, lambda: [saved(1280), saved(128)], True)
+    yield Row(
+        "Mount and list 500,000 tensors in 1 TB", 12, lambda: [listing(500_000), listing(50_000)], growth=True
+    )
+    yield Row("First load, 1,280 MiB", 12, lambda: [loading(1280), loading(128)], growth=True)
+    yield Row("Save 1,280 MiB and unmount", 12, lambda: [saved(1280), saved(128)], growth=True)
 
 
 def all_rows(program: str, new_program: str | None) -> list[Row]:
-    return [*reading(program, new_program), *writing(program), *growth(program)]
+    return [
+        *reading(program, new_program),
+        *writing(program),
+        *live(program),
+        *reflink(program),
+        *growth(program),
+    ]

@@ -17,10 +17,11 @@ CLIENT = Path(__file__).with_name("client.py")
 class Contender:
     name: str
     action: Sequence[str]
-    value: int
+    value: int | None  # None: whatever the others in its row give
     mount: Sequence[str] = ()  # the command, without the mount point
     cached: Sequence[str] = ()  # files to read into the page cache first
     cold: Sequence[str] = ()  # files to drop from it
+    disk: str = ""  # an image to mount as `disk`
     again: bool = False  # time the second of two runs on one mount
 
 
@@ -29,6 +30,8 @@ class Sample:
     seconds: float
     client_peak: int
     daemon_peak: int
+    written: int
+    value: float
 
 
 def daemons() -> list[Path]:
@@ -78,21 +81,26 @@ def run_client(contender: Contender) -> dict[str, float]:
     for _ in range(1 + contender.again):
         output = subprocess.check_output([sys.executable, CLIENT, *contender.action], env=environment)
     result: dict[str, float] = json.loads(output)
-    if result["value"] != contender.value:
+    if contender.value not in (None, result["value"]):
         sys.exit(f"{contender.name} gave wrong values for {contender.action}")
     return result
 
 
 def run(contender: Contender, watch_memory: bool) -> Sample:
-    prepare_cache(contender)
+    if contender.disk:
+        subprocess.run(["mount", "-o", "loop", contender.disk, "disk"], check=True)
     peaks = [0]
     try:
+        prepare_cache(contender)
         with watching(peaks) if watch_memory else nullcontext():
             result = run_client(contender)
     finally:
         if os.path.ismount("mnt"):
-            subprocess.run(["fusermount3", "-u", "mnt"], check=True)
+            ours = [contender.mount[0], "unmount", "--discard"] if "--output" in contender.mount else []
+            subprocess.run([*(ours or ["fusermount3", "-u"]), "mnt"], check=True)
         while daemons():
             threading.Event().wait(0.01)
-        Path("out").unlink(missing_ok=True)
-    return Sample(result["seconds"], int(result["peak"]), max(peaks))
+        subprocess.run(["rm", "-rf", "out", "disk/out"], check=True)
+        if contender.disk:
+            subprocess.run(["umount", "disk"], check=True)
+    return Sample(result["seconds"], int(result["peak"]), max(peaks), int(result["written"]), result["value"])

@@ -19,12 +19,18 @@ def touch_free_memory() -> None:
     Path("/proc/self/clear_refs").write_text("5")
 
 
+def dirtied_bytes() -> int:
+    """What all processes have written into the page cache, so that a daemon's writes count."""
+    return int(Path("/proc/vmstat").read_text().split("nr_dirtied")[1].split()[0]) * 4096
+
+
 @contextmanager
 def timed() -> Iterator[None]:
     touch_free_memory()
-    start = time.perf_counter()
+    start, dirtied = time.perf_counter(), dirtied_bytes()
     yield
     result["seconds"] = time.perf_counter() - start
+    result["written"] = dirtied_bytes() - dirtied
     result["peak"] = int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024
 
 
