@@ -23,6 +23,10 @@ it into place: on *commit*, on *sync* _MOUNTPOINT_, on any unmount, on SIGINT,
 SIGTERM and SIGHUP, and by autosave when the mount is quiet. After a crash, the
 same mount command resumes.
 
+The unlisted folder _MOUNTPOINT_/.model is the model that publishing would write
+at this moment. Loaders can load it, and with a folder output its config and other
+companions can be edited. A mount point given as a _SOURCE_ means that folder.
+
 # COMMANDS
 
 *tensormount commit* _MOUNTPOINT_
