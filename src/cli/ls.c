@@ -4,6 +4,7 @@
 #include "cli/terminal.h"
 #include "format/metadata.h"
 #include "format/text.h"
+#include "tensor/payload.h"
 #include "tensor/values.h"
 
 #include <inttypes.h>
@@ -27,15 +28,16 @@ static GArray *sum_up(const GPtrArray *tensors)
     for (guint i = 0; i < tensors->len; i++) {
         const TmTensor *tensor = tensors->pdata[i];
         guint at = 0;
-        while (at < totals->len && g_array_index(totals, Total, at).dtype != tensor->dtype->name)
+        while (at < totals->len &&
+               g_array_index(totals, Total, at).dtype != tm_payload_undecoded(tensor).dtype->name)
             at++;
         if (at == totals->len)
-            g_array_append_vals(totals, &(Total){.dtype = tensor->dtype->name}, 1);
+            g_array_append_vals(totals, &(Total){.dtype = tm_payload_undecoded(tensor).dtype->name}, 1);
         Total *both[] = {&g_array_index(totals, Total, at), &all};
         for (size_t j = 0; j < G_N_ELEMENTS(both); j++) {
             both[j]->tensors++;
             both[j]->parameters += tm_tensor_elements(tensor);
-            both[j]->bytes += tensor->size;
+            both[j]->bytes += tm_payload_undecoded(tensor).size;
         }
     }
     return g_array_append_val(totals, all);
@@ -50,9 +52,9 @@ static cJSON *tensor_json(const TmOptions *options, const TmTensor *tensor, cons
 {
     cJSON *entry = cJSON_CreateObject();
     cJSON_AddItemToObject(entry, "name", tm_json_text(tensor->name));
-    cJSON_AddItemToObject(entry, "dtype", tm_json_text(tensor->dtype->name));
+    cJSON_AddItemToObject(entry, "dtype", tm_json_text(tm_payload_undecoded(tensor).dtype->name));
     cJSON_AddItemToObject(entry, "shape", tm_json_shape(tensor->shape, tensor->rank));
-    cJSON_AddItemToObject(entry, "bytes", tm_json_count(tensor->size));
+    cJSON_AddItemToObject(entry, "bytes", tm_json_count(tm_payload_undecoded(tensor).size));
     if (has_stats(options, tensor)) {
         cJSON_AddNumberToObject(entry, "min", stats->min);
         cJSON_AddNumberToObject(entry, "max", stats->max);
@@ -121,7 +123,7 @@ static Widths measure(const GPtrArray *tensors)
         g_autofree char *shape = tm_shape_text(tensor->shape, tensor->rank);
         int name_width = width_of(name);
         widths.name = MAX(widths.name, name_width);
-        widths.dtype = MAX(widths.dtype, (int)strlen(tensor->dtype->name));
+        widths.dtype = MAX(widths.dtype, (int)strlen(tm_payload_undecoded(tensor).dtype->name));
         widths.shape = MAX(widths.shape, (int)MIN(strlen(shape), MAX_COLUMN));
     }
     return widths;
@@ -131,7 +133,7 @@ static void print_row(const TmOptions *options, const TmTensor *tensor, const Tm
 {
     g_autofree char *name = tm_printable(tensor->name);
     g_autofree char *shape = tm_shape_text(tensor->shape, tensor->rank);
-    g_autofree char *size = tm_size_text(tensor->size);
+    g_autofree char *size = tm_size_text(tm_payload_undecoded(tensor).size);
     g_autoptr(GString) figures = g_string_new(NULL);
     if (has_stats(options, tensor) && !isnan(stats->mean))
         g_string_printf(figures, "  min %-11.5g max %-11.5g mean %-11.5g std %-11.5g", stats->min, stats->max,
@@ -139,7 +141,7 @@ static void print_row(const TmOptions *options, const TmTensor *tensor, const Tm
     if (has_stats(options, tensor))
         g_string_append_printf(figures, "  NaN %" PRIu64 "  Inf %" PRIu64, stats->nan, stats->inf);
     tm_print("%s%*s  %-*s  %-*s  %10s%s", name, widths.name - width_of(name), "", widths.dtype,
-             tensor->dtype->name, widths.shape, shape, size, figures->str);
+             tm_payload_undecoded(tensor).dtype->name, widths.shape, shape, size, figures->str);
 }
 
 static void print_totals(const GArray *totals, Widths widths)

@@ -10,7 +10,10 @@ bool tm_encoding_read(const TmEncoding *encoding, const TmReading *reading, void
 
 void tm_encoding_free(TmEncoding *encoding)
 {
-    if (encoding)
-        tm_encoding_free(encoding->inner);
+    if (!encoding)
+        return;
+    tm_encoding_free(encoding->inner);
+    if (encoding->clear)
+        encoding->clear(encoding);
     g_free(encoding);
 }

@@ -26,6 +26,10 @@ struct TmEncoding {
     bool (*scan)(const TmEncoding *self, const TmReading *reading, TmRunSink *sink, void *data,
                  GError **error);
 
+    void (*clear)(TmEncoding *self); /* frees what the parameters own; may be NULL */
+    /* For blocks that decode to the tensor's type: the opaque type that they are, and their bytes. */
+    const TmDtype *block_type;
+    uint64_t block_bytes;
     TmEncoding *inner; /* what it reads from, and owns */
 };
 

@@ -32,6 +32,17 @@ static Unit unit_of(const TmTensor *tensor, const TmDtype *type)
     return (Unit){elements, elements * own->bits / 8, elements * type->bits / 8};
 }
 
+TmTensor tm_payload_undecoded(const TmTensor *tensor)
+{
+    TmTensor blocks = *tensor;
+    if (tensor->encoding && tensor->encoding->block_type) {
+        blocks.dtype = tensor->encoding->block_type;
+        blocks.size = tensor->encoding->block_bytes;
+        blocks.encoding = tensor->encoding->inner;
+    }
+    return blocks;
+}
+
 uint64_t tm_payload_size(const TmTensor *tensor, const TmDtype *type)
 {
     Unit unit = unit_of(tensor, type);

@@ -7,6 +7,9 @@
 #include "format/loss.h"
 #include "io/file.h"
 
+/* The tensor that its undecoded blocks are, if it has such; or else the tensor itself. */
+TmTensor tm_payload_undecoded(const TmTensor *tensor);
+
 uint64_t tm_payload_size(const TmTensor *tensor, const TmDtype *type);
 
 /* Whether a float tensor can be given as this float type. F4 needs its elements in pairs. */

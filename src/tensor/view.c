@@ -12,16 +12,36 @@ enum {
     WRITE_BUFFER = 1 << 20,
 };
 
-/* The type of the elements in the file. */
-static const TmDtype *shown_type(const TmTensor *tensor, const TmNpyStyle *style)
+/* What the file is made of. */
+typedef struct {
+    TmTensor tensor;
+    const TmDtype *type; /* of its elements */
+    GString *header;
+} View;
+
+static View view_of(const TmTensor *tensor, const TmNpyStyle *style)
 {
-    return tm_npy_widens(tensor->dtype, style) ? TM_TYPE(F32) : tensor->dtype;
+    TmTensor shown = style->raw ? tm_payload_undecoded(tensor) : *tensor;
+    return (View){shown, tm_npy_widens(shown.dtype, style) ? TM_TYPE(F32) : shown.dtype,
+                  tm_npy_header(&shown, style)};
+}
+
+static void view_clear(View *view)
+{
+    g_string_free(view->header, TRUE);
+}
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(View, view_clear)
+
+size_t tm_view_header_size(const TmTensor *tensor, const TmNpyStyle *style)
+{
+    g_auto(View) view = view_of(tensor, style);
+    return view.header->len;
 }
 
 uint64_t tm_view_size(const TmTensor *tensor, const TmNpyStyle *style)
 {
-    g_autoptr(GString) header = tm_npy_header(tensor, style);
-    return header->len + tm_payload_size(tensor, shown_type(tensor, style));
+    g_auto(View) view = view_of(tensor, style);
+    return view.header->len + tm_payload_size(&view.tensor, view.type);
 }
 
 /* A read, cut to the file's end and split at the header's. */
@@ -31,30 +51,29 @@ typedef struct {
     uint64_t payload_offset;
 } Span;
 
-static Span split(const TmTensor *tensor, const TmNpyStyle *style, size_t header, size_t size,
-                  uint64_t offset)
+static Span split(const View *view, size_t size, uint64_t offset)
 {
-    uint64_t end = header + tm_payload_size(tensor, shown_type(tensor, style));
+    size_t header = view->header->len;
+    uint64_t end = header + tm_payload_size(&view->tensor, view->type);
     size = offset < end ? MIN(size, end - offset) : 0;
     size_t in_header = offset < header ? MIN(size, header - offset) : 0;
     return (Span){in_header, size - in_header, MAX(offset, header) - header};
 }
 
-static bool read_span(const TmTensor *tensor, const TmNpyStyle *style, const GString *header, Span span,
-                      char *out, uint64_t offset, GError **error)
+static bool read_span(const View *view, Span span, char *out, uint64_t offset, GError **error)
 {
     if (span.in_header)
-        memcpy(out, header->str + offset, span.in_header);
-    return tm_payload_read(tensor, shown_type(tensor, style), out + span.in_header, span.in_payload,
+        memcpy(out, view->header->str + offset, span.in_header);
+    return tm_payload_read(&view->tensor, view->type, out + span.in_header, span.in_payload,
                            span.payload_offset, error);
 }
 
 ssize_t tm_view_read(const TmTensor *tensor, const TmNpyStyle *style, void *data, size_t size,
                      uint64_t offset, GError **error)
 {
-    g_autoptr(GString) header = tm_npy_header(tensor, style);
-    Span span = split(tensor, style, header->len, size, offset);
-    if (!read_span(tensor, style, header, span, data, offset, error))
+    g_auto(View) view = view_of(tensor, style);
+    Span span = split(&view, size, offset);
+    if (!read_span(&view, span, data, offset, error))
         return -1;
     return (ssize_t)(span.in_header + span.in_payload);
 }
@@ -89,15 +108,15 @@ bool tm_slice_map(TmSlice *slice, TmRange range)
 bool tm_view_slice(const TmTensor *tensor, const TmNpyStyle *style, size_t size, uint64_t offset,
                    TmSlice *slice, GError **error)
 {
-    g_autoptr(GString) header = tm_npy_header(tensor, style);
-    Span span = split(tensor, style, header->len, size, offset);
+    g_auto(View) view = view_of(tensor, style);
+    Span span = split(&view, size, offset);
     TmRange range;
-    memcpy(tm_slice_allocate(slice, span.in_header), header->str + MIN(offset, header->len), span.in_header);
-    if (tm_payload_range(tensor, shown_type(tensor, style), &range) &&
+    memcpy(tm_slice_allocate(slice, span.in_header), view.header->str + MIN(offset, view.header->len),
+           span.in_header);
+    if (tm_payload_range(&view.tensor, view.type, &range) &&
         tm_slice_map(slice, (TmRange){range.file, range.offset + span.payload_offset, span.in_payload}))
         return true;
-    return read_span(tensor, style, header, span, tm_slice_allocate(slice, span.in_header + span.in_payload),
-                     offset, error);
+    return read_span(&view, span, tm_slice_allocate(slice, span.in_header + span.in_payload), offset, error);
 }
 
 void tm_slice_clear(TmSlice *slice)

@@ -7,6 +7,7 @@
 
 #include <sys/uio.h>
 
+size_t tm_view_header_size(const TmTensor *tensor, const TmNpyStyle *style);
 uint64_t tm_view_size(const TmTensor *tensor, const TmNpyStyle *style);
 
 /* Returns the bytes read, fewer only at the end of the file, or -1. */

@@ -1,5 +1,6 @@
 /* Attributes: stat, chmod and their kin, extended attributes and statfs. */
 #include "format/text.h"
+#include "tensor/payload.h"
 #include "vfs/content.h"
 #include "vfs/durable/recorder.h"
 #include "vfs/durable/whole.h"
@@ -96,7 +97,7 @@ static GPtrArray *describe(const TmVfs *vfs, const TmNode *node)
             tm_checkpoint_component(vfs->source, (size_t)tm_checkpoint_place(vfs->source, name));
         add_attribute(pairs, "name", g_strdup(name + strlen(component->prefix)));
     }
-    add_attribute(pairs, "dtype", g_strdup(type->name));
+    add_attribute(pairs, "dtype", g_strdup((content.blob ? type : tm_payload_undecoded(tensor).dtype)->name));
     add_attribute(pairs, "shape", tm_shape_text(tensor->shape, tensor->rank));
     if (!content.blob) {
         add_attribute(pairs, "source", g_strdup(tm_file_path(tensor->file)));

@@ -64,9 +64,8 @@ static bool good_header_size(const TmVfs *vfs, const TmNode *node, uint64_t *siz
 {
     TmBlob *blob = node->detail->content.blob;
     if (!blob) {
-        g_autoptr(GString) header =
-            tm_npy_header(tm_origin_tensor(vfs->origins, node->detail->content.origin), &vfs->config.style);
-        *size = header->len;
+        *size = tm_view_header_size(tm_origin_tensor(vfs->origins, node->detail->content.origin),
+                                    &vfs->config.style);
         return true;
     }
     if (!tm_blob_parse(blob, error))
