@@ -21,6 +21,7 @@ strict = ['-Wconversion', '-Wshadow', '-Wmissing-prototypes', '-Wvla', '-Wformat
 plumbing = [
   dependency('glib-2.0', version: '>= 2.72', include_type: 'system'),
   dependency('threads'),
+  dependency('zlib', include_type: 'system'),
   cc.find_library('m'),
 ]
 cjson = dependency('libcjson', include_type: 'system')

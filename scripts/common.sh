@@ -2,7 +2,7 @@
 # What the scripts share. Sourcing it sets $root to the checkout.
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
-build_packages=(gcc libc6-dev meson ninja-build pkg-config fuse3 libfuse3-dev libcjson-dev libglib2.0-dev libmount-dev)
+build_packages=(gcc libc6-dev meson ninja-build pkg-config fuse3 libfuse3-dev libcjson-dev libglib2.0-dev libmount-dev zlib1g-dev)
 
 as_root() {
     if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi

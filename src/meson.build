@@ -7,6 +7,7 @@ sources = {
     'format/dtype.c',
     'format/error.c',
     'format/json.c',
+    'format/listing.c',
     'format/loss.c',
     'format/metadata.c',
     'format/names.c',
@@ -23,9 +24,11 @@ sources = {
     'format/sum.c',
     'format/tensor.c',
     'format/text.c',
+    'format/zip/zip.c',
   ),
   'io': files(
     'io/file.c',
+    'io/inflate.c',
     'io/io.c',
     'io/log.c',
     'io/sample.c',
@@ -34,6 +37,7 @@ sources = {
   ),
   'tensor': files(
     'tensor/encoding.c',
+    'tensor/encodings/inflated.c',
     'tensor/encodings/strided.c',
     'tensor/encodings/swapped.c',
     'tensor/npy_file.c',
@@ -45,7 +49,10 @@ sources = {
   'source': files(
     'source/checkpoint.c',
     'source/discover.c',
+    'source/formats/members.c',
+    'source/formats/npz.c',
     'source/formats/safetensors.c',
+    'source/formats/zip.c',
     'source/load.c',
     'source/model.c',
     'source/open.c',

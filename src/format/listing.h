@@ -2,6 +2,7 @@
 #pragma once
 
 #include "format/arena.h"
+#include "format/error.h"
 #include "format/tensor.h"
 
 enum { TM_MAX_TENSORS = 2000000 };
@@ -14,4 +15,14 @@ typedef struct {
     GTree *metadata;
     GPtrArray *warnings; /* of owned strings */
     bool salvage;        /* drop the tensors that a truncated file lacks, and do not fail */
+    const char *caveat;  /* what to say of an output that is made from these tensors, or NULL */
+    unsigned parts;      /* the number of files that the checkpoint says it is split into, or 0 */
 } TmListing;
+
+void tm_listing_warn(TmListing *listing, const char *format, ...) G_GNUC_PRINTF(2, 3);
+
+/* Appends the tensor with a copy of its name and shape. It takes the encoding even if it fails. */
+bool tm_listing_add(TmListing *listing, TmTensor tensor, GError **error);
+
+/* For a tensor that cannot be read: fails, or with `salvage` warns that it is left out. */
+bool tm_listing_refuse(TmListing *listing, const char *name, const char *why, GError **error);

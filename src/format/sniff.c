@@ -11,7 +11,7 @@ static const struct {
     const char *diagnosis;
 } known[] = {
     {MAGIC("version https://git-lfs"), "a git-lfs pointer, not the weights; fetch them with 'git lfs pull'"},
-    {MAGIC("PK\3\4"), "a zip archive, such as a PyTorch checkpoint or an .npz" CONVERT},
+    {MAGIC("PK\3\4"), "a zip archive"},
     {MAGIC("\x80\2"), "a pickle, such as an old PyTorch checkpoint" CONVERT},
     {MAGIC("\x80\3"), "a pickle" CONVERT},
     {MAGIC("\x80\4"), "a pickle" CONVERT},

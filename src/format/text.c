@@ -1,6 +1,8 @@
 #include "format/text.h"
 
+#include <float.h>
 #include <fnmatch.h>
+#include <math.h>
 #include <string.h>
 
 size_t tm_control_length(const char *text)
@@ -164,4 +166,34 @@ bool tm_path_stays_inside(const char *path)
 {
     g_autofree char *framed = g_strconcat("/", path, "/", NULL);
     return *path && *path != '/' && !strstr(framed, "/../") && !strstr(path, TM_NUL);
+}
+
+bool tm_append_text(GString *out, const char *bytes, size_t size)
+{
+    bool valid = true;
+    for (const char *end = bytes + size, *stop = NULL; bytes < end; bytes = stop + (stop < end)) {
+        bool all = g_utf8_validate_len(bytes, (gsize)(end - bytes), &stop);
+        g_string_append_len(out, bytes, stop - bytes);
+        if (!all)
+            g_string_append(out, *stop ? "\uFFFD" : TM_NUL);
+        valid &= all || !*stop;
+    }
+    return valid;
+}
+
+void tm_append_real(GString *out, double value, bool single)
+{
+    if (!isfinite(value)) {
+        g_string_append(out, isnan(value) ? "NaN" : &"-Infinity"[value > 0]);
+        return;
+    }
+    char text[G_ASCII_DTOSTR_BUF_SIZE];
+    for (int digits = single ? FLT_DIG : DBL_DIG; digits <= DBL_DECIMAL_DIG; digits++) {
+        char format[sizeof "%.17g"];
+        g_snprintf(format, sizeof format, "%%.%dg", digits);
+        double again = g_ascii_strtod(g_ascii_formatd(text, sizeof text, format, value), NULL);
+        if ((single ? (float)again : again) == value)
+            break;
+    }
+    g_string_append(g_string_append(out, text), strpbrk(text, ".e") ? "" : ".0");
 }

@@ -60,3 +60,9 @@ static inline const char *tm_plural(uint64_t count)
 {
     return count == 1 ? "" : "s";
 }
+
+/* Any bytes as a name. What is not UTF-8 becomes U+FFFD, and the result tells whether all was. */
+bool tm_append_text(GString *out, const char *bytes, size_t size);
+
+/* The fewest digits that give the number back, as a float32 if `single`. Spelled as in Python's JSON. */
+void tm_append_real(GString *out, double value, bool single);

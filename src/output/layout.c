@@ -151,6 +151,8 @@ static void add_component(const Job *job, size_t number, GPtrArray *items)
     const TmCheckpoint *source = job->layout->source;
     const TmComponent *component = tm_checkpoint_component(source, number);
     GTree *edited = job->contents->metadata->pdata[number];
+    if (component->caveat)
+        NOTE(job, "%s", component->caveat);
     if (job->layout->kind == TM_LAYOUT_FILE) {
         g_array_append_vals(job->files,
                             &(TmNewFile){TM_NEW_SHARD, g_strdup(""), component, g_ptr_array_ref(items),

@@ -149,6 +149,12 @@ bool tm_output_is_source(const TmOutput *output, const TmCheckpoint *source, boo
     guint placed = 0;
     guint shared = 0;
     count_shared(output, source, &placed, &shared);
+    for (guint i = 0; shared && i < source->components->len; i++)
+        if (tm_checkpoint_component(source, i)->foreign)
+            return tm_fail(
+                error, EINVAL,
+                "%s is or holds a source that is not SafeTensors, as every output is; choose another output",
+                output->target.path);
     bool held_open = true;
     for (guint i = 0; i < source->shards->len; i++)
         held_open &= tm_file_descriptor(tm_checkpoint_file(source, i)) >= 0;

@@ -14,6 +14,8 @@ typedef struct {
     GTree *metadata; /* of all its shards; the first that has a key decides */
     GTree *disputed; /* the keys on which the shards of one source disagree */
     TmIndexFields index;
+    bool foreign;       /* a file of it is not SafeTensors */
+    const char *caveat; /* as in format/listing.h */
 } TmComponent;
 
 /* One file of a component. */

@@ -4,7 +4,7 @@
 #include "format/safetensors/index.h"
 #include "format/sniff.h"
 #include "format/text.h"
-#include "source/table.h"
+#include "io/file.h"
 
 #include <linux/magic.h>
 #include <string.h>
@@ -31,6 +31,11 @@ static TmFound *add_found(GPtrArray *all, const char *prefix)
     return found;
 }
 
+static bool is_archive_name(const char *name)
+{
+    return g_str_has_suffix(name, TM_ARCHIVE_SUFFIX) || g_str_has_suffix(name, ".sft");
+}
+
 bool tm_is_index_name(const char *name)
 {
     if (!g_str_has_suffix(name, ".json"))
@@ -42,7 +47,7 @@ bool tm_is_index_name(const char *name)
 
 bool tm_is_checkpoint_name(const char *name)
 {
-    return tm_is_source_name(name) || tm_is_index_name(name);
+    return is_archive_name(name) || tm_is_index_name(name);
 }
 
 char *tm_shard_stem(const char *name, guint *total)
@@ -159,7 +164,7 @@ static GPtrArray *scan_files(const Search *search, const char *folder, const GPt
         return NULL;
     for (guint i = 0; i < names->len; i++) {
         const char *name = names->pdata[i];
-        if (name[0] == '.' || !tm_is_source_name(name))
+        if (name[0] == '.' || !is_archive_name(name))
             continue;
         g_autofree char *path = g_build_filename(folder, name, NULL);
         g_autofree char *key = g_canonicalize_filename(path, "/");

@@ -27,9 +27,11 @@ static bool load_file(const Loader *loader, const char *path, const char *shard,
     g_autoptr(TmFile) file = tm_file_open(path, error);
     g_autoptr(GTree) metadata = tm_metadata_new();
     g_autoptr(GPtrArray) warnings = g_ptr_array_new_with_free_func(g_free);
-    TmListing listing = {checkpoint->tensors, &checkpoint->arena, metadata, warnings, loader->salvage};
+    TmListing listing = {checkpoint->tensors, &checkpoint->arena, metadata, warnings,
+                         .salvage = loader->salvage};
     guint first = checkpoint->tensors->len;
-    if (!file || !tm_source_list(file, &listing, error)) {
+    bool native = false;
+    if (!file || !tm_source_list(file, &listing, &native, error)) {
         g_array_set_size(checkpoint->tensors, first);
         return false;
     }
@@ -37,6 +39,9 @@ static bool load_file(const Loader *loader, const char *path, const char *shard,
         tensor_at(loader, i)->file = file;
     for (guint i = 0; i < warnings->len; i++)
         WARN(loader, "%s: %s", path, (char *)warnings->pdata[i]);
+    loader->component->foreign |= !native;
+    if (listing.caveat)
+        loader->component->caveat = listing.caveat;
     TM_METADATA_FOREACH (pair, metadata) {
         const char *earlier = g_tree_lookup(loader->metadata, g_tree_node_key(pair));
         if (earlier && strcmp(earlier, g_tree_node_value(pair)) != 0)

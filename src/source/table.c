@@ -4,19 +4,10 @@
 #include "format/sniff.h"
 #include "source/formats/format.h"
 
-extern const TmSourceFormat tm_safetensors_format;
+extern const TmSourceFormat tm_safetensors_format, tm_zip_format;
 
 /* The first that recognises a file reads it. */
-static const TmSourceFormat *const formats[] = {&tm_safetensors_format, NULL};
-
-bool tm_is_source_name(const char *name)
-{
-    for (const TmSourceFormat *const *format = formats; *format; format++)
-        for (const char *const *suffix = (*format)->suffixes; *suffix; suffix++)
-            if (g_str_has_suffix(name, *suffix))
-                return true;
-    return false;
-}
+static const TmSourceFormat *const formats[] = {&tm_safetensors_format, &tm_zip_format, NULL};
 
 /* Fills in `head`. *format is NULL for any other file. */
 static bool recognise(TmFile *file, char *head, const TmSourceFormat **format, GError **error)
@@ -30,15 +21,18 @@ static bool recognise(TmFile *file, char *head, const TmSourceFormat **format, G
     return true;
 }
 
-bool tm_source_list(TmFile *file, TmListing *listing, GError **error)
+bool tm_source_list(TmFile *file, TmListing *listing, bool *native, GError **error)
 {
     char head[TM_SNIFF_SIZE];
     const TmSourceFormat *format = NULL;
+    const char *path = tm_file_path(file);
     if (!recognise(file, head, &format, error))
         return false;
-    return format ? format->list(file, head, listing, error)
-                  : tm_fail(error, EINVAL, "%s: not a SafeTensors file: it is %s", tm_file_path(file),
-                            tm_sniff_describe(head, tm_file_size(file)));
+    if (!format)
+        return tm_fail(error, EINVAL, "%s: not a checkpoint: it is %s", path,
+                       tm_sniff_describe(head, tm_file_size(file)));
+    *native = format->native;
+    return format->list(file, head, listing, error) || tm_fail_prefix(error, "%s: ", path);
 }
 
 bool tm_source_sample(TmFile *file, TmSampling sampling, uint64_t *sample, GError **error)
@@ -48,7 +42,7 @@ bool tm_source_sample(TmFile *file, TmSampling sampling, uint64_t *sample, GErro
     uint64_t size = tm_file_size(file);
     if (!recognise(file, head, &format, error))
         return false;
-    if (format)
+    if (format && format->header_size)
         sampling.head = format->header_size(head, size);
     else if (tm_sniff_index(head, size))
         sampling.head = MIN(size, TM_MAX_INDEX);

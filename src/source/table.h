@@ -4,14 +4,11 @@
 #include "format/listing.h"
 #include "io/file.h"
 
-/* Whether a file in a folder counts as a checkpoint by its name. */
-bool tm_is_source_name(const char *name);
-
 /* Tells the format by the content, and appends what the file holds. Of any other file, the error says
  * what it is. */
-bool tm_source_list(TmFile *file, TmListing *listing, GError **error);
+bool tm_source_list(TmFile *file, TmListing *listing, bool *native, GError **error);
 
-/* tm_file_sample of any file, with all of its header if it is of a source format, and all of an index.
+/* tm_file_sample of any file, with all of its header if it is SafeTensors, and all of an index.
  * `sampling` gives the blocks. */
 bool tm_source_sample(TmFile *file, TmSampling sampling, uint64_t *sample, GError **error);
 

@@ -7,6 +7,13 @@
 
 enum { USUAL_HEADER = 1024 };
 
+TmEncoding *tm_npy_encoding(const TmNpy *npy, TmEncoding *inner)
+{
+    if (npy->big_endian)
+        inner = tm_encoding_swapped(inner);
+    return npy->fortran ? tm_encoding_fortran(&npy->tensor, inner) : inner;
+}
+
 bool tm_npy_file_parse(TmFile *file, uint64_t size, TmNpy *npy, TmNpyResult *result, GError **problem,
                        GError **error)
 {
@@ -23,10 +30,7 @@ bool tm_npy_file_parse(TmFile *file, uint64_t size, TmNpy *npy, TmNpyResult *res
         tm_set_error(problem, EINVAL, "incomplete: %" PRIu64 " bytes, which is less than a .npy header",
                      size);
     npy->tensor.file = file;
-    if (npy->big_endian)
-        npy->tensor.encoding = tm_encoding_swapped(NULL);
-    if (npy->fortran)
-        npy->tensor.encoding = tm_encoding_fortran(&npy->tensor, npy->tensor.encoding);
+    npy->tensor.encoding = tm_npy_encoding(npy, NULL);
     return true;
 }
 

@@ -10,3 +10,6 @@ bool tm_npy_file_parse(TmFile *file, uint64_t size, TmNpy *npy, TmNpyResult *res
                        GError **error);
 
 void tm_npy_file_clear(TmNpy *npy);
+
+/* The encoding of a payload with this header, whose bytes `inner` gives. */
+TmEncoding *tm_npy_encoding(const TmNpy *npy, TmEncoding *inner);

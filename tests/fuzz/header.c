@@ -14,8 +14,8 @@ static GString *canonical(const char *text, size_t length, uint64_t file_size)
     g_autoptr(GTree) metadata = tm_metadata_new();
     g_autoptr(GPtrArray) warnings = g_ptr_array_new_with_free_func(g_free);
     g_autoptr(GError) error = NULL;
-    if (!tm_header_parse(text, length, file_size, &(TmListing){tensors, &arena, metadata, warnings, true},
-                         &error)) {
+    if (!tm_header_parse(text, length, file_size,
+                         &(TmListing){tensors, &arena, metadata, warnings, .salvage = true}, &error)) {
         g_assert(error);
         return NULL;
     }

@@ -68,7 +68,7 @@ WARNS = {
 def zipped():
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
-        archive.writestr("archive/data.pkl", "x")
+        archive.writestr("model/config.json", "x")
     return buffer.getvalue()
 
 
@@ -180,7 +180,7 @@ LIMITS = {
     "limit of 256 MiB": sparse("model.safetensors.index.json", b"{", 1 << 30),
     "limit of 2,000,000 tensors": many_tensors,
     "index: over the limit of 2,000,000": long_index,
-    "not a SafeTensors file": lambda: filled("", "0,"),
+    "not a checkpoint": lambda: filled("", "0,"),
     "expected a JSON object": lambda: filled("[", "0,"),
     "limit of 1,024": lambda: filled('{"w":{"shape":[', "0,"),
     "limit of 16 MiB": lambda: filled('{"__metadata__":{"k":[', "0,"),

@@ -18,7 +18,7 @@ static char *rewrite(const char *text, uint64_t payload)
     g_autoptr(GError) error = NULL;
     uint64_t start = TM_LENGTH_SIZE + strlen(text);
     if (!tm_header_parse(text, strlen(text), start + payload,
-                         &(TmListing){tensors, &arena, metadata, warnings, false}, &error))
+                         &(TmListing){tensors, &arena, metadata, warnings, .salvage = false}, &error))
         return g_strdup(error->message);
     g_autoptr(GString) header = tm_header_begin(metadata);
     for (guint i = 0; i < tensors->len; i++) {

@@ -30,8 +30,6 @@ typedef struct {
     uint64_t shape[MAX_RANK];
 } Parser;
 
-#define WARN(listing, ...) g_ptr_array_add((listing)->warnings, g_strdup_printf(__VA_ARGS__))
-
 static size_t read_integers(TmJson *json, uint64_t *out, size_t room, const char *too_many)
 {
     size_t count = 0;
@@ -108,11 +106,13 @@ static const TmDtype *resolve_dtype(Parser *parser, GError **error)
         return type;
     type = tm_dtype_resolve(spelling, error);
     if (type && type->id == TM_UNKNOWN && !parser->warned_of_unknown) {
-        WARN(parser->listing, "tensor '%.200s' has the unknown type '%s', which is shown as raw bytes",
-             parser->name->str, spelling);
+        tm_listing_warn(parser->listing,
+                        "tensor '%.200s' has the unknown type '%s', which is shown as raw bytes",
+                        parser->name->str, spelling);
         parser->warned_of_unknown = true;
     } else if (type && type->id != TM_UNKNOWN && !parser->warned_of_spelling) {
-        WARN(parser->listing, "the type name '%s' is not standard and is read as %s", spelling, type->name);
+        tm_listing_warn(parser->listing, "the type name '%s' is not standard and is read as %s", spelling,
+                        type->name);
         parser->warned_of_spelling = true;
     }
     return type;
@@ -170,7 +170,7 @@ static void read_metadata(Parser *parser)
     if (tm_json_peek(json) == 'n')
         tm_json_skip(json);
     else if (tm_metadata_read(json, parser->listing->metadata))
-        WARN(parser->listing, "metadata values that are not strings are read as their JSON text");
+        tm_listing_warn(parser->listing, "metadata values that are not strings are read as their JSON text");
 }
 
 static bool read_entries(Parser *parser, GError **error)
@@ -226,7 +226,7 @@ static bool handle_truncation(TmListing *listing, guint first, uint64_t file_siz
         return tm_fail(error, EINVAL,
                        "%s; download it again, or use --salvage for the %u of %u tensors that are intact",
                        damage, kept - first, total);
-    WARN(listing, "%s; only %u of %u tensors are intact and shown", damage, kept - first, total);
+    tm_listing_warn(listing, "%s; only %u of %u tensors are intact and shown", damage, kept - first, total);
     return true;
 }
 
@@ -250,9 +250,9 @@ static bool check_layout(TmListing *listing, guint first, uint64_t data_start, u
         previous = tensor->name;
     }
     if (gaps)
-        WARN(listing, "gaps between tensors hold %" PRIu64 " bytes, which are ignored", gaps);
+        tm_listing_warn(listing, "gaps between tensors hold %" PRIu64 " bytes, which are ignored", gaps);
     if (end < file_size)
-        WARN(listing, "%" PRIu64 " bytes after the last tensor are ignored", file_size - end);
+        tm_listing_warn(listing, "%" PRIu64 " bytes after the last tensor are ignored", file_size - end);
     return end <= file_size || handle_truncation(listing, first, file_size, end, error);
 }
 
@@ -262,7 +262,7 @@ bool tm_header_parse(const char *text, size_t length, uint64_t file_size, TmList
     while (used > 0 && (text[used - 1] == '\0' || text[used - 1] == ' '))
         used--;
     if (used < length && memchr(text + used, '\0', length - used))
-        WARN(listing, "the header is padded with NUL bytes, not blanks");
+        tm_listing_warn(listing, "the header is padded with NUL bytes, not blanks");
 
     g_autoptr(GString) key = g_string_new(NULL);
     g_autoptr(GString) name = g_string_new(NULL);

@@ -6,12 +6,14 @@
 
 /* `head` is as in format/sniff.h. */
 typedef struct {
-    const char *const *suffixes; /* of its files in a folder; ends in NULL */
+    bool native; /* outputs are of this format */
     bool (*recognise)(const char *head, uint64_t file_size);
 
-    /* How many bytes at the start describe the tensors. */
+    /* How many bytes at the start describe the tensors. NULL but for SafeTensors: journals hold samples of
+     * companions too, so those must stay as they are. */
     uint64_t (*header_size)(const char *head, uint64_t file_size);
 
-    /* Appends the tensors. The caller sets their file, and comes to own their encodings. */
+    /* Appends the tensors. The caller sets their file, and comes to own their encodings, and puts
+     * the path before an error. */
     bool (*list)(TmFile *file, const char *head, TmListing *listing, GError **error);
 } TmSourceFormat;

@@ -11,16 +11,13 @@ static bool list(TmFile *file, const char *head, TmListing *listing, GError **er
 {
     uint64_t length = 0;
     if (!tm_header_length(head, tm_file_size(file), &length, error))
-        return tm_fail_prefix(error, "%s: ", tm_file_path(file));
-    g_autoptr(GBytes) text = tm_file_read_bytes(file, length, TM_LENGTH_SIZE, error);
-    if (!text)
         return false;
-    return tm_header_parse(g_bytes_get_data(text, NULL), length, tm_file_size(file), listing, error) ||
-           tm_fail_prefix(error, "%s: ", tm_file_path(file));
+    g_autoptr(GBytes) text = tm_file_read_bytes(file, length, TM_LENGTH_SIZE, error);
+    return text && tm_header_parse(g_bytes_get_data(text, NULL), length, tm_file_size(file), listing, error);
 }
 
 const TmSourceFormat tm_safetensors_format = {
-    .suffixes = (const char *const[]){".safetensors", ".sft", NULL},
+    .native = true,
     .recognise = tm_header_recognise,
     .header_size = header_size,
     .list = list,

@@ -1,0 +1,35 @@
+#include "format/listing.h"
+
+#include "format/metadata.h"
+
+#include <string.h>
+
+void tm_listing_warn(TmListing *listing, const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    g_ptr_array_add(listing->warnings, g_strdup_vprintf(format, args));
+    va_end(args);
+}
+
+bool tm_listing_refuse(TmListing *listing, const char *name, const char *why, GError **error)
+{
+    if (!listing->salvage)
+        return tm_fail(error, EINVAL, "tensor '%.200s': %s; --salvage shows the others", name, why);
+    tm_listing_warn(listing, "tensor '%.200s' is left out: %s", name, why);
+    return true;
+}
+
+bool tm_listing_add(TmListing *listing, TmTensor tensor, GError **error)
+{
+    bool reserved = strcmp(tensor.name, TM_METADATA_KEY) == 0;
+    tensor.name = tm_arena_copy(listing->arena, tensor.name, strlen(tensor.name) + 1);
+    tensor.shape = tm_arena_copy(listing->arena, tensor.shape ? tensor.shape : &tensor.size,
+                                 tensor.rank * sizeof(uint64_t));
+    g_array_append_val(listing->tensors, tensor);
+    if (reserved) {
+        g_array_set_size(listing->tensors, listing->tensors->len - 1);
+        return tm_listing_refuse(listing, tensor.name, "SafeTensors reserves that name", error);
+    }
+    return listing->tensors->len <= TM_MAX_TENSORS || tm_fail(error, EFBIG, TM_TOO_MANY_TENSORS);
+}
