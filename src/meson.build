@@ -24,6 +24,9 @@ sources = {
     'format/sum.c',
     'format/tensor.c',
     'format/text.c',
+    'format/torch/pickle.c',
+    'format/torch/rebuild.c',
+    'format/torch/walk.c',
     'format/zip/zip.c',
   ),
   'io': files(
@@ -37,7 +40,9 @@ sources = {
   ),
   'tensor': files(
     'tensor/encoding.c',
+    'tensor/encodings/held.c',
     'tensor/encodings/inflated.c',
+    'tensor/encodings/negated.c',
     'tensor/encodings/strided.c',
     'tensor/encodings/swapped.c',
     'tensor/npy_file.c',
@@ -49,9 +54,13 @@ sources = {
   'source': files(
     'source/checkpoint.c',
     'source/discover.c',
+    'source/formats/format.c',
     'source/formats/members.c',
     'source/formats/npz.c',
+    'source/formats/pickled.c',
     'source/formats/safetensors.c',
+    'source/formats/torch.c',
+    'source/formats/torch_legacy.c',
     'source/formats/zip.c',
     'source/load.c',
     'source/model.c',

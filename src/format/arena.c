@@ -4,7 +4,7 @@
 
 enum { BLOCK_SIZE = 64 * 1024, ALIGNMENT = 8 };
 
-void *tm_arena_copy(TmArena *arena, const void *data, size_t size)
+void *tm_arena_allocate(TmArena *arena, size_t size)
 {
     size_t padded = (size + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
     if (!arena->free || padded > arena->room) {
@@ -12,10 +12,15 @@ void *tm_arena_copy(TmArena *arena, const void *data, size_t size)
         arena->free = g_malloc(arena->room);
         arena->blocks = g_slist_prepend(arena->blocks, arena->free);
     }
-    void *copy = memcpy(arena->free, data, size);
+    void *start = arena->free;
     arena->free += padded;
     arena->room -= padded;
-    return copy;
+    return start;
+}
+
+void *tm_arena_copy(TmArena *arena, const void *data, size_t size)
+{
+    return memcpy(tm_arena_allocate(arena, size), data, size);
 }
 
 void tm_arena_clear(TmArena *arena)

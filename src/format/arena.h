@@ -10,7 +10,8 @@ typedef struct {
     size_t room;
 } TmArena;
 
-/* A copy of `size` bytes, aligned for uint64_t. */
+/* Both are aligned for uint64_t. */
+void *tm_arena_allocate(TmArena *arena, size_t size);
 void *tm_arena_copy(TmArena *arena, const void *data, size_t size);
 
 void tm_arena_clear(TmArena *arena);

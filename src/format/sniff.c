@@ -3,7 +3,10 @@
 #include <string.h>
 
 #define CONVERT "; convert it to SafeTensors first"
+#define PICKLE "a pickle, but not one that torch.save wrote"
 #define MAGIC(bytes) bytes, sizeof(bytes) - 1
+
+enum { TAR_MAGIC = 257 };
 
 static const struct {
     const char *magic;
@@ -12,10 +15,10 @@ static const struct {
 } known[] = {
     {MAGIC("version https://git-lfs"), "a git-lfs pointer, not the weights; fetch them with 'git lfs pull'"},
     {MAGIC("PK\3\4"), "a zip archive"},
-    {MAGIC("\x80\2"), "a pickle, such as an old PyTorch checkpoint" CONVERT},
-    {MAGIC("\x80\3"), "a pickle" CONVERT},
-    {MAGIC("\x80\4"), "a pickle" CONVERT},
-    {MAGIC("\x80\5"), "a pickle" CONVERT},
+    {MAGIC("\x80\2"), PICKLE},
+    {MAGIC("\x80\3"), PICKLE},
+    {MAGIC("\x80\4"), PICKLE},
+    {MAGIC("\x80\5"), PICKLE},
     {MAGIC("GGUF"), "a GGUF file" CONVERT},
     {MAGIC("\x89HDF"), "an HDF5 file" CONVERT},
     {MAGIC("\x93NUMPY"), "a .npy file; 'tensormount pack' makes a checkpoint of such files"},
@@ -67,6 +70,10 @@ const char *tm_sniff_describe(const char *head, uint64_t file_size)
     size_t size = MIN(file_size, TM_SNIFF_SIZE);
     if (size == 0)
         return "empty (0 bytes); download it again";
+    if (memmem(head, size, "torch.distributed.checkpoint", strlen("torch.distributed.checkpoint")))
+        return "the index of " TM_DISTRIBUTED;
+    if (size == TM_SNIFF_SIZE && memcmp(head + TAR_MAGIC, "ustar", strlen("ustar")) == 0)
+        return "a tar archive, as torch's oldest format is; unpack it, or load and save it with torch";
     if (by_magic(head, size))
         return by_magic(head, size);
     if (first_mark(head, size) == '<')

@@ -17,3 +17,10 @@ typedef struct {
      * the path before an error. */
     bool (*list)(TmFile *file, const char *head, TmListing *listing, GError **error);
 } TmSourceFormat;
+
+/* Fails with ENODATA if it needs more of the file than it was given. */
+typedef bool TmHeadParser(const char *text, size_t size, void *data, GError **error);
+
+/* For a header whose length shows only by parsing it: tries ever more of the file, up to 64 MiB. Gives the
+ * text that was enough. */
+GBytes *tm_parse_head(TmFile *file, TmHeadParser *parse, void *data, GError **error);

@@ -1,6 +1,8 @@
 /* The formats that are zip archives, which only their members tell apart. */
+#include "format/sniff.h"
 #include "source/formats/format.h"
 #include "source/formats/npz.h"
+#include "source/formats/torch.h"
 
 #include <string.h>
 
@@ -11,8 +13,11 @@ static bool recognise(const char *head, uint64_t file_size)
 
 static bool list(TmFile *file, G_GNUC_UNUSED const char *head, TmListing *listing, GError **error)
 {
+    /* It is zip archives end to end, each with a piece of some tensor. */
+    if (g_str_has_suffix(tm_file_path(file), ".distcp"))
+        return tm_fail(error, EINVAL, "not a checkpoint: it is a part of " TM_DISTRIBUTED);
     g_autoptr(TmMembers) members = tm_members_open(file, error);
-    return members && tm_npz_list(members, listing, error);
+    return members && (tm_torch_find(members) ? tm_torch_list : tm_npz_list)(members, listing, error);
 }
 
 const TmSourceFormat tm_zip_format = {.recognise = recognise, .list = list};

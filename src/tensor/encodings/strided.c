@@ -136,7 +136,7 @@ TmEncoding *tm_encoding_strided(const TmTensor *tensor, const uint64_t *strides,
         below *= tensor->shape[axis];
         fortran &= strides[axis] == total / below;
     }
-    if (fortran && strided->rank > 1)
+    if (fortran && strided->rank > 1 && tensor->dtype->group == 1)
         strided->base.scan = scan_fortran;
     return &strided->base;
 }

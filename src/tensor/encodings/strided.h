@@ -1,4 +1,4 @@
-/* Elements at any distance along each axis, for types of whole bytes. */
+/* Elements at any distance along each axis, or groups of them for types of less than a byte. */
 #pragma once
 
 #include "tensor/encoding.h"

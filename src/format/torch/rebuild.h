@@ -1,0 +1,46 @@
+/* What the calls in a pickle of torch's would rebuild: tensors, and NumPy's arrays and scalars. */
+#pragma once
+
+#include "format/tensor.h"
+#include "format/torch/pickle.h"
+
+enum { TM_TORCH_MAX_RANK = 64 };
+
+typedef struct {
+    const TmValue *key;  /* a text */
+    const TmDtype *type; /* NULL if SafeTensors lacks it */
+    unsigned width;
+    uint64_t size;  /* in bytes */
+    uint64_t start; /* of a legacy view, within the storage of that key */
+} TmStorage;
+
+/* Fails unless the value is the persistent id of a storage. */
+bool tm_storage_read(const TmValue *value, TmStorage *storage, GError **error);
+
+typedef struct {
+    const TmDtype *type;
+    uint32_t rank;
+    uint64_t shape[TM_TORCH_MAX_RANK];   /* counts pairs, for F4 */
+    uint64_t strides[TM_TORCH_MAX_RANK]; /* in elements */
+    bool contiguous;
+    bool conjugate;
+    bool negative;
+    bool big_endian;
+    uint64_t size;  /* of its values */
+    uint64_t start; /* the bytes of the storage before its first */
+    uint64_t end;   /* and up to the end of its last */
+    TmStorage storage;
+    const TmValue *content; /* in place of a storage, for what lies in the pickle: see tm_rebuild_content */
+} TmRebuilt;
+
+typedef enum {
+    TM_REBUILT_NOTHING, /* it is no tensor */
+    TM_REBUILT_TENSOR,
+    TM_REBUILT_SCALAR,  /* of NumPy's */
+    TM_REBUILT_REFUSED, /* a tensor that we cannot read; sets *why */
+} TmRebuiltKind;
+
+TmRebuiltKind tm_rebuild(const TmValue *value, TmRebuilt *rebuilt, GError **why);
+
+/* The bytes that a `content` spells. */
+GBytes *tm_rebuild_content(const TmValue *content);
