@@ -9,6 +9,7 @@ project(
 
 cc = meson.get_compiler('c')
 add_project_arguments(
+  '-ffp-contract=off', # A fused multiply-add would change the last bit of decoded weights.
   '-D_GNU_SOURCE',
   '-D_FILE_OFFSET_BITS=64',
   '-DGLIB_VERSION_MIN_REQUIRED=GLIB_VERSION_2_72',

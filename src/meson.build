@@ -6,6 +6,8 @@ sources = {
     'format/convert.c',
     'format/dtype.c',
     'format/error.c',
+    'format/gguf/blocks.c',
+    'format/gguf/header.c',
     'format/json.c',
     'format/listing.c',
     'format/loss.c',
@@ -27,6 +29,7 @@ sources = {
     'format/torch/pickle.c',
     'format/torch/rebuild.c',
     'format/torch/walk.c',
+    'format/vector.c',
     'format/zip/zip.c',
   ),
   'io': files(
@@ -40,6 +43,7 @@ sources = {
   ),
   'tensor': files(
     'tensor/encoding.c',
+    'tensor/encodings/blocks.c',
     'tensor/encodings/held.c',
     'tensor/encodings/inflated.c',
     'tensor/encodings/negated.c',
@@ -55,6 +59,7 @@ sources = {
     'source/checkpoint.c',
     'source/discover.c',
     'source/formats/format.c',
+    'source/formats/gguf.c',
     'source/formats/members.c',
     'source/formats/npz.c',
     'source/formats/pickled.c',

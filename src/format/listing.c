@@ -2,6 +2,7 @@
 
 #include "format/metadata.h"
 
+#include <inttypes.h>
 #include <string.h>
 
 void tm_listing_warn(TmListing *listing, const char *format, ...)
@@ -32,4 +33,17 @@ bool tm_listing_add(TmListing *listing, TmTensor tensor, GError **error)
         return tm_listing_refuse(listing, tensor.name, "SafeTensors reserves that name", error);
     }
     return listing->tensors->len <= TM_MAX_TENSORS || tm_fail(error, EFBIG, TM_TOO_MANY_TENSORS);
+}
+
+bool tm_listing_truncated(TmListing *listing, uint64_t file_size, uint64_t end, guint intact, guint total,
+                          GError **error)
+{
+    g_autofree char *damage =
+        g_strdup_printf("truncated: %" PRIu64 " of %" PRIu64 " bytes are missing", end - file_size, end);
+    if (!listing->salvage)
+        return tm_fail(error, EINVAL,
+                       "%s; download it again, or use --salvage for the %u of %u tensors that are intact",
+                       damage, intact, total);
+    tm_listing_warn(listing, "%s; only %u of %u tensors are intact and shown", damage, intact, total);
+    return true;
 }

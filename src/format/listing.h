@@ -26,3 +26,7 @@ bool tm_listing_add(TmListing *listing, TmTensor tensor, GError **error);
 
 /* For a tensor that cannot be read: fails, or with `salvage` warns that it is left out. */
 bool tm_listing_refuse(TmListing *listing, const char *name, const char *why, GError **error);
+
+/* The same for a file that should go on to `end`. */
+bool tm_listing_truncated(TmListing *listing, uint64_t file_size, uint64_t end, guint intact, guint total,
+                          GError **error);

@@ -19,7 +19,7 @@ static const struct {
     {MAGIC("\x80\3"), PICKLE},
     {MAGIC("\x80\4"), PICKLE},
     {MAGIC("\x80\5"), PICKLE},
-    {MAGIC("GGUF"), "a GGUF file" CONVERT},
+    {MAGIC("GGUF"), "a GGUF file"},
     {MAGIC("\x89HDF"), "an HDF5 file" CONVERT},
     {MAGIC("\x93NUMPY"), "a .npy file; 'tensormount pack' makes a checkpoint of such files"},
     {MAGIC("\x1F\x8B"), "gzip data; decompress it first"},

@@ -11,6 +11,7 @@ typedef struct {
     TmCheckpoint *checkpoint;
     TmComponent *component;
     bool salvage;
+    guint numbered;  /* how many shards the names of its files announce */
     GTree *metadata; /* of this source's shards so far */
 } Loader;
 
@@ -19,6 +20,18 @@ typedef struct {
 static TmTensor *tensor_at(const Loader *loader, guint index)
 {
     return &g_array_index(loader->checkpoint->tensors, TmTensor, index);
+}
+
+static bool check_parts(const Loader *loader, TmListing *listing, const char *path, GError **error)
+{
+    if (listing->parts < 2 || listing->parts == loader->numbered)
+        return true;
+    if (loader->salvage)
+        tm_listing_warn(listing, "it is only one of %u parts", listing->parts);
+    return loader->salvage || tm_fail(error, EINVAL,
+                                      "%s is one of %u parts, which must be named as "
+                                      "NAME-00001-of-%05u.gguf; --salvage shows it alone",
+                                      path, listing->parts, listing->parts);
 }
 
 static bool load_file(const Loader *loader, const char *path, const char *shard, GError **error)
@@ -31,7 +44,8 @@ static bool load_file(const Loader *loader, const char *path, const char *shard,
                          .salvage = loader->salvage};
     guint first = checkpoint->tensors->len;
     bool native = false;
-    if (!file || !tm_source_list(file, &listing, &native, error)) {
+    if (!file || !tm_source_list(file, &listing, &native, error) ||
+        !check_parts(loader, &listing, path, error)) {
         g_array_set_size(checkpoint->tensors, first);
         return false;
     }
@@ -192,7 +206,7 @@ bool tm_load(TmCheckpoint *checkpoint, TmComponent *component, const TmFound *fo
              GError **error)
 {
     g_autoptr(GTree) metadata = tm_metadata_new();
-    Loader loader = {checkpoint, component, salvage, metadata};
+    Loader loader = {checkpoint, component, salvage, found->expected, metadata};
     if (found->stale_index)
         WARN(&loader, "%s: some of its shards are missing, so it is passed over for the whole file beside it",
              found->stale_index);

@@ -220,14 +220,7 @@ static bool handle_truncation(TmListing *listing, guint first, uint64_t file_siz
             g_array_index(listing->tensors, TmTensor, kept++) = tensor;
     }
     g_array_set_size(listing->tensors, kept);
-    g_autofree char *damage =
-        g_strdup_printf("truncated: %" PRIu64 " of %" PRIu64 " bytes are missing", end - file_size, end);
-    if (!listing->salvage)
-        return tm_fail(error, EINVAL,
-                       "%s; download it again, or use --salvage for the %u of %u tensors that are intact",
-                       damage, kept - first, total);
-    tm_listing_warn(listing, "%s; only %u of %u tensors are intact and shown", damage, kept - first, total);
-    return true;
+    return tm_listing_truncated(listing, file_size, end, kept - first, total, error);
 }
 
 static bool check_layout(TmListing *listing, guint first, uint64_t data_start, uint64_t file_size,
