@@ -69,6 +69,7 @@ sources = {
     'source/formats/zip.c',
     'source/load.c',
     'source/model.c',
+    'source/names.c',
     'source/open.c',
     'source/selection.c',
     'source/table.c',

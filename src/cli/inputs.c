@@ -80,14 +80,17 @@ static bool add_folder(TmInputs *inputs, const char *folder, GError **error)
         return false;
     const char *array = NULL;
     const char *archive = NULL;
+    bool pickled = false;
     for (guint i = 0; i < files->len; i++) {
         const char *file = files->pdata[i];
         array = g_str_has_suffix(file, TM_NPY_SUFFIX) || strcmp(file, TM_METADATA_FILE) == 0 ? file : array;
         archive = g_str_has_suffix(file, TM_ARCHIVE_SUFFIX) ? file : archive;
+        pickled |= tm_family_has_file(TM_FAMILY_BIN, file);
     }
     /* Beside a config, an array is one of the model's companions. */
-    if (archive && (g_ptr_array_find_with_equal_func(files, "config.json", g_str_equal, NULL) ||
-                    g_ptr_array_find_with_equal_func(files, "model_index.json", g_str_equal, NULL)))
+    if ((archive || pickled) &&
+        (g_ptr_array_find_with_equal_func(files, "config.json", g_str_equal, NULL) ||
+         g_ptr_array_find_with_equal_func(files, "model_index.json", g_str_equal, NULL)))
         array = NULL;
     if (array && archive)
         return tm_fail(error, EINVAL, "%s holds both %s and %s; name the inputs that you mean", folder, array,

@@ -34,7 +34,7 @@ static char *index_of(const char *lead, const char *stem)
 
 TmShardNames tm_shard_names(const TmComponent *component, bool own)
 {
-    const char *lead = component->lead ? component->lead : "";
+    g_autofree char *lead = tm_component_native_lead(component);
     g_autofree char *stem = stem_of(lead, own);
     g_autofree char *index = index_of(lead, stem);
     return (TmShardNames){

@@ -2,6 +2,7 @@
 
 #include "format/metadata.h"
 #include "format/text.h"
+#include "source/names.h"
 #include "tensor/encoding.h"
 
 #include <string.h>
@@ -27,6 +28,12 @@ TmComponent *tm_checkpoint_add_component(TmCheckpoint *checkpoint, const char *p
                                .disputed = tm_metadata_new()};
     g_ptr_array_add(checkpoint->components, component);
     return component;
+}
+
+char *tm_component_native_lead(const TmComponent *component)
+{
+    const char *lead = component->lead ? component->lead : "";
+    return component->foreign ? tm_converted_name(lead) : g_strdup(lead);
 }
 
 void tm_checkpoint_keep(TmCheckpoint *checkpoint, guint first, const char *const *names)

@@ -18,6 +18,9 @@ typedef struct {
     const char *caveat; /* as in format/listing.h */
 } TmComponent;
 
+/* The name of its lead, were it SafeTensors; or "". */
+char *tm_component_native_lead(const TmComponent *component);
+
 /* One file of a component. */
 typedef struct {
     TmFile *file;

@@ -31,35 +31,6 @@ static TmFound *add_found(GPtrArray *all, const char *prefix)
     return found;
 }
 
-static bool is_archive_name(const char *name)
-{
-    return g_str_has_suffix(name, TM_ARCHIVE_SUFFIX) || g_str_has_suffix(name, ".sft");
-}
-
-bool tm_is_index_name(const char *name)
-{
-    if (!g_str_has_suffix(name, ".json"))
-        return false;
-    return strstr(name, TM_ARCHIVE_SUFFIX ".index.") ||
-           (g_str_has_suffix(name, TM_INDEX_SUFFIX) &&
-            !g_regex_match_simple("\\.(bin|pt|pth|h5|msgpack|ckpt)\\.index\\.json$", name, G_REGEX_RAW, 0));
-}
-
-bool tm_is_checkpoint_name(const char *name)
-{
-    return is_archive_name(name) || tm_is_index_name(name);
-}
-
-char *tm_shard_stem(const char *name, guint *total)
-{
-    g_auto(GStrv) pieces =
-        g_regex_split_simple("-[0-9]+-of-([0-9]{1,6})\\.safetensors$", name, G_REGEX_RAW, 0);
-    if (g_strv_length(pieces) < 2)
-        return NULL;
-    *total = (guint)g_ascii_strtoull(pieces[1], NULL, 10);
-    return g_strdup(pieces[0]);
-}
-
 bool tm_read_index(const char *path, GBytes **text, GPtrArray **shards, GError **error)
 {
     g_autoptr(GBytes) bytes =
@@ -71,8 +42,8 @@ bool tm_read_index(const char *path, GBytes **text, GPtrArray **shards, GError *
     return *shards || tm_fail_prefix(error, "%s: ", path);
 }
 
-/* Adds the paths of an index's shards to `claimed`. */
 typedef struct {
+    TmFamily family;
     const char *output;
     GHashTable *claimed; /* the paths of the shards that indexes name */
     GPtrArray *all;
@@ -120,14 +91,6 @@ static void add_archive(GPtrArray *here, const char *name, const char *path)
     g_ptr_array_add(found->files, g_strdup(path));
 }
 
-char *tm_index_stem(const char *name)
-{
-    GString *stem = g_string_new_len(name, (gssize)(strlen(name) - strlen(".json")));
-    g_string_replace(stem, TM_ARCHIVE_SUFFIX, "", 1);
-    g_string_replace(stem, ".index", "", 1);
-    return g_string_free(stem, FALSE);
-}
-
 static bool is_output(const Search *search, const char *path)
 {
     return search->output && tm_same_file(path, search->output);
@@ -139,10 +102,11 @@ static bool scan_indexes(const Search *search, const char *folder, const GPtrArr
 {
     for (guint i = 0; i < names->len; i++) {
         const char *name = names->pdata[i];
-        if (name[0] == '.' || !tm_is_index_name(name))
+        if (name[0] == '.' || !tm_family_has_index(search->family, name))
             continue;
         g_autofree char *stem = tm_index_stem(name);
-        g_autofree char *lone = g_strconcat(stem, TM_ARCHIVE_SUFFIX, NULL);
+        g_autofree char *lone =
+            g_strconcat(stem, search->family == TM_FAMILY_BIN ? ".bin" : TM_ARCHIVE_SUFFIX, NULL);
         g_autofree char *index = g_build_filename(folder, name, NULL);
         IndexKind kind = judge_index(search, folder, index, lone, error);
         if (kind == INDEX_BROKEN)
@@ -164,7 +128,7 @@ static GPtrArray *scan_files(const Search *search, const char *folder, const GPt
         return NULL;
     for (guint i = 0; i < names->len; i++) {
         const char *name = names->pdata[i];
-        if (name[0] == '.' || !is_archive_name(name))
+        if (name[0] == '.' || !tm_family_has_file(search->family, name))
             continue;
         g_autofree char *path = g_build_filename(folder, name, NULL);
         g_autofree char *key = g_canonicalize_filename(path, "/");
@@ -221,14 +185,38 @@ static bool scan(const Search *search, const char *folder, const char *prefix, i
 static bool discover_folder(const char *folder, const char *output, GPtrArray *all, GError **error)
 {
     g_autoptr(GHashTable) claimed = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-    if (!scan(&(Search){output, claimed, all}, folder, "", 0, error))
-        return false;
+    for (TmFamily family = TM_FAMILY_SAFETENSORS; family < TM_FAMILIES && all->len == 0; family++)
+        if (!scan(&(Search){family, output, claimed, all}, folder, "", 0, error))
+            return false;
+    g_autofree char *distributed = g_build_filename(folder, ".metadata", NULL);
     if (all->len == 0)
-        return tm_fail(error, ENOENT,
-                       "%s: no checkpoint in this folder: it has no *.safetensors file or index", folder);
+        return tm_fail(
+            error, ENOENT, "%s: no checkpoint in this folder: it %s", folder,
+            g_file_test(distributed, G_FILE_TEST_IS_REGULAR)
+                ? "is " TM_DISTRIBUTED
+                : "has no *.safetensors file or index, and no usual name of PyTorch, GGUF or .npz");
     if (all->len == 1)
         ((TmFound *)all->pdata[0])->prefix[0] = '\0';
     return true;
+}
+
+/* As in llama.cpp, any part of a split GGUF file stands for all. */
+static bool add_parts(const char *path, const char *stem, TmFound *found, GError **error)
+{
+    g_autofree char *folder = g_path_get_dirname(path);
+    g_autofree char *own = g_path_get_basename(stem);
+    g_autoptr(GPtrArray) names = tm_list_folder(folder, error);
+    for (guint i = 0; names && i < names->len; i++) {
+        guint total = 0;
+        g_autofree char *other = tm_family_has_file(TM_FAMILY_GGUF, names->pdata[i])
+                                     ? tm_shard_stem(names->pdata[i], &total)
+                                     : NULL;
+        if (g_strcmp0(other, own) == 0 && total == found->expected)
+            g_ptr_array_add(found->files, g_build_filename(folder, names->pdata[i], NULL));
+    }
+    if (found->files->len == 0)
+        g_ptr_array_add(found->files, g_strdup(path));
+    return names != NULL;
 }
 
 static bool discover_file(const char *path, GPtrArray *all, GError **error)
@@ -238,6 +226,10 @@ static bool discover_file(const char *path, GPtrArray *all, GError **error)
     if (!file || !tm_file_read(file, head, MIN(tm_file_size(file), sizeof head), 0, error))
         return false;
     TmFound *found = add_found(all, "");
+    g_autofree char *stem =
+        tm_family_has_file(TM_FAMILY_GGUF, path) ? tm_shard_stem(path, &found->expected) : NULL;
+    if (stem)
+        return add_parts(path, stem, found, error);
     if (tm_sniff_index(head, tm_file_size(file)))
         found->index = g_strdup(path);
     else

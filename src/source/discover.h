@@ -2,9 +2,7 @@
 #pragma once
 
 #include "io/file.h"
-
-#define TM_ARCHIVE_SUFFIX ".safetensors"
-#define TM_INDEX_SUFFIX ".index.json"
+#include "source/names.h"
 
 /* The live model in the root of a mount, which its inode number tells from any other folder of that name. */
 #define TM_LIVE_NAME ".model"
@@ -32,18 +30,6 @@ char *tm_live_model_of(const char *source);
 
 /* An array of at least one TmFound. In a folder it overlooks `output` unless that is NULL. */
 GPtrArray *tm_discover(const char *source, const char *output, GError **error);
-
-/* Whether a file name is that of an index of SafeTensors shards. */
-bool tm_is_index_name(const char *name);
-
-/* Whether it is that, or the name of a file of tensors. */
-bool tm_is_checkpoint_name(const char *name);
-
-/* model.safetensors.index.fp16.json is the checkpoint model.fp16. */
-char *tm_index_stem(const char *name);
-
-/* Splits STEM-00002-of-00005.safetensors. Returns the stem, or NULL for any other name. */
-char *tm_shard_stem(const char *name, guint *total);
 
 /* Gives the text of an index, ready for tm_index_walk, and its shards. The caller frees both even
  * after a failure. */

@@ -2,6 +2,7 @@
 
 #include "format/config.h"
 #include "format/json.h"
+#include "source/names.h"
 
 #include <fcntl.h>
 #include <string.h>
@@ -73,7 +74,7 @@ static bool is_copy(const TmCheckpoint *checkpoint, const char *folder, const ch
         g_autofree char *stem = g_regex_escape_string(component->lead, (int)strcspn(component->lead, "."));
         g_autofree char *namesake = g_strconcat("^", stem, OTHER_FORMAT, NULL);
         if (is(g_str_has_prefix(component->lead, ADAPTER) ? ADAPTER_COPY : MODEL_COPY "|" EXPORT, name) ||
-            is(namesake, name))
+            is(namesake, name) || (component->foreign && tm_is_trainer_name(name)))
             return true;
     }
     return !*folder && is(EXPORT, name);
@@ -228,6 +229,6 @@ bool tm_model_may_shard(const TmModel *model, const TmComponent *component)
 {
     bool takes_shards = !g_hash_table_contains(model->modules, component->folder) ||
                         g_hash_table_lookup(model->modules, component->folder);
-    return takes_shards &&
-           !(component->lead && is("^(" ADAPTER "|consolidated)\\.(\\w+\\.)?safetensors$", component->lead));
+    g_autofree char *lead = tm_component_native_lead(component);
+    return takes_shards && !is("^(" ADAPTER "|consolidated)\\.(\\w+\\.)?safetensors$", lead);
 }

@@ -31,7 +31,7 @@ static void find_root(TmCheckpoint *checkpoint, const char *source, const GPtrAr
 {
     const TmFound *first = all->pdata[0];
     g_autofree char *beside = g_path_get_dirname(tm_found_lead(first));
-    checkpoint->whole = strcmp(tm_found_lead(first), source) != 0;
+    checkpoint->whole = g_file_test(source, G_FILE_TEST_IS_DIR);
     g_autofree char *top = checkpoint->whole ? top_of(source, all) : NULL;
     if (top && (all->len > 1 || has_file(top, "model_index.json") || has_file(top, "modules.json")))
         checkpoint->root = g_steal_pointer(&top);

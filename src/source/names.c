@@ -1,0 +1,75 @@
+#include "source/names.h"
+
+#include <string.h>
+
+#define BIN_STEM "^(pytorch_model|diffusion_pytorch_model|adapter_model)"
+
+static bool is(const char *pattern, const char *name)
+{
+    return g_regex_match_simple(pattern, name, G_REGEX_RAW, 0);
+}
+
+bool tm_is_trainer_name(const char *name)
+{
+    return is("^(optimizer|scheduler|scaler|rng_state|random_states)([-_.]\\w+)*\\.(pt|pth|bin|pkl)$|_optim_"
+              "states\\.pt$",
+              name);
+}
+
+bool tm_family_has_file(TmFamily family, const char *name)
+{
+    if (family == TM_FAMILY_SAFETENSORS)
+        return g_str_has_suffix(name, TM_ARCHIVE_SUFFIX) || g_str_has_suffix(name, ".sft");
+    if (family == TM_FAMILY_BIN)
+        return g_str_has_suffix(name, ".bin") && is(BIN_STEM "([-.].*)?\\.bin$", name);
+    if (family == TM_FAMILY_GGUF)
+        return g_str_has_suffix(name, ".gguf");
+    return is("\\.(pt|pth|ckpt|npz)$|^model\\.bin$", name) && !tm_is_trainer_name(name);
+}
+
+bool tm_family_has_index(TmFamily family, const char *name)
+{
+    if (!g_str_has_suffix(name, ".json"))
+        return false;
+    if (family != TM_FAMILY_SAFETENSORS)
+        return family == TM_FAMILY_BIN && is(BIN_STEM "(\\..*)?\\.bin\\.index\\.", name);
+    return strstr(name, TM_ARCHIVE_SUFFIX ".index.") ||
+           (g_str_has_suffix(name, TM_INDEX_SUFFIX) &&
+            !is("\\.(bin|pt|pth|h5|msgpack|ckpt)\\.index\\.json$", name));
+}
+
+bool tm_is_index_name(const char *name)
+{
+    return tm_family_has_index(TM_FAMILY_SAFETENSORS, name);
+}
+
+bool tm_is_checkpoint_name(const char *name)
+{
+    return tm_family_has_file(TM_FAMILY_SAFETENSORS, name) || tm_is_index_name(name);
+}
+
+char *tm_index_stem(const char *name)
+{
+    GString *stem = g_string_new_len(name, (gssize)(strlen(name) - strlen(".json")));
+    g_string_replace(stem, TM_ARCHIVE_SUFFIX, "", 1);
+    g_string_replace(stem, tm_family_has_index(TM_FAMILY_BIN, name) ? ".bin.index" : ".index", "", 1);
+    return g_string_free(stem, FALSE);
+}
+
+char *tm_shard_stem(const char *name, guint *total)
+{
+    g_auto(GStrv) pieces =
+        g_regex_split_simple("-[0-9]+-of-([0-9]{1,6})\\.(?:safetensors|bin|gguf)$", name, G_REGEX_RAW, 0);
+    if (g_strv_length(pieces) < 2)
+        return NULL;
+    *total = (guint)g_ascii_strtoull(pieces[1], NULL, 10);
+    return g_strdup(pieces[0]);
+}
+
+char *tm_converted_name(const char *name)
+{
+    g_autoptr(GRegex) suffix =
+        g_regex_new("\\.(bin|pt|pth|ckpt|npz|gguf)(?=$|\\.index\\.)", G_REGEX_RAW, 0, NULL);
+    name += g_str_has_prefix(name, "pytorch_model") ? strlen("pytorch_") : 0;
+    return g_regex_replace_literal(suffix, name, -1, 0, TM_ARCHIVE_SUFFIX, 0, NULL);
+}
