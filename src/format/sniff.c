@@ -15,6 +15,7 @@ static const struct {
 } known[] = {
     {MAGIC("version https://git-lfs"), "a git-lfs pointer, not the weights; fetch them with 'git lfs pull'"},
     {MAGIC("PK\3\4"), "a zip archive"},
+    {MAGIC("PK\5\6"), "an empty zip archive"},
     {MAGIC("\x80\2"), PICKLE},
     {MAGIC("\x80\3"), PICKLE},
     {MAGIC("\x80\4"), PICKLE},
