@@ -1,9 +1,14 @@
 """Writes a first corpus for each fuzz target: seeds.py FOLDER."""
 
+import argparse
 import json
+import pickle
 import struct
 import sys
+import zipfile
 from pathlib import Path
+
+from forge import Raw, call, gguf, named, storage, tensor, text, torch_legacy, torch_zip, zipped
 
 TYPES = {"F32": 32, "BF16": 16, "F8_E4M3": 8, "F4": 4, "F6_E2M3": 6, "BOOL": 8, "float16": 16, "Q4": 8}
 DESCRS = [
@@ -64,7 +69,62 @@ def names():
         yield name.encode()
 
 
-for target, seeds in dict(header=headers, npy=npys, index=indexes, journal=journals, names=names).items():
+STORAGES = {"0": bytes(range(48))}
+
+
+def objects():
+    view = tensor("0", 12, 1, (2, 3), (1, 3), flags=[{"neg": True}])
+    yield {"a": [view, 1.5, -(2**70), "é", None], 3: storage("0", 12)}
+    yield call("torch._utils _rebuild_parameter", tensor("0", 6, kind="ComplexFloat", flags=[{"conj": True}]))
+    typed = (storage("0", 48, "Untyped"), 0, (2, 2), (1, 4), False, {}, named("torch float4_e2m1fn_x2"))
+    yield call(
+        "torch._tensor _rebuild_from_type_v2", named("torch._utils _rebuild_tensor_v3"), None, typed, {}
+    )
+    module = {"_parameters": {"w": view}, "_buffers": {"b": view}, "_non_persistent_buffers_set": ["b"]}
+    yield call("m Net", state=module | {"_modules": {"s": call("__torch__ S", state={"x": view})}})
+    dtype = call("numpy dtype", "u2", state=(3, ">"))
+    content = call("_codecs encode", "aébcdefg", "latin1")
+    yield [call("numpy.core.multiarray _reconstruct", state=(1, (2, 2), dtype, True, content)), view]
+    yield [call("numpy.core.multiarray scalar", dtype, "ab"), call("collections OrderedDict", [["k", view]])]
+    loop = argparse.Namespace(a={1}, b=frozenset("x"), c=bytearray(2), d=b"x")
+    loop.e = (loop, [loop])
+    yield [Raw(pickle.dumps(loop, 5)[:-1]), view]
+
+
+def pickles():
+    return (torch_legacy(value, STORAGES) for value in objects())
+
+
+def zips():
+    header = b"{'descr': '>u2', 'fortran_order': True, 'shape': (2, 3), }\n"
+    array = b"\x93NUMPY\1\0" + struct.pack("<H", len(header)) + header + bytes(12)
+    for zipfile.ZIP64_LIMIT in (1 << 30, 1):
+        for method in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            yield zipped({"a.npy": array, "b": "x"}, method)
+            yield torch_zip(next(objects()), STORAGES, method, byteorder="little")
+
+
+def ggufs():
+    keys = [("general.alignment", 4, struct.pack("<I", 32)), ("t", 9, struct.pack("<IQ", 8, 1) + text("é"))]
+    for kind in range(42):
+        yield gguf(
+            [("w", [256, 1], kind, 0), ("e", [], 0, 2048)],
+            [*keys, ("n", kind % 8, bytes(4))][: 2 + (kind % 8 in (4, 5, 6))],
+            bytes(2052),
+        )
+
+
+TARGETS = dict(
+    header=headers,
+    npy=npys,
+    index=indexes,
+    journal=journals,
+    names=names,
+    zip=zips,
+    pickle=pickles,
+    gguf=ggufs,
+)
+for target, seeds in TARGETS.items():
     folder = Path(sys.argv[1], target)
     folder.mkdir(parents=True, exist_ok=True)
     for number, seed in enumerate(seeds()):
