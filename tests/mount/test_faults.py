@@ -4,10 +4,12 @@ import contextlib
 import os
 import re
 import shutil
+import zipfile
 from pathlib import Path
 
 import pytest
 from driver import Died, Driver, Plain
+from forge import zipped
 from harness import SANITIZED, read_folder, sh
 from judges import BF16, f32, load, npy, save, save_sharded
 
@@ -34,6 +36,7 @@ SETUPS = {
     "folder in place": ("src/", "src", 0),
     "cast": ("out", "one", 0, "--cast=F16 --reflink"),
     "chosen": ("out", "more", 0, "--exclude=junk --rename=^x.= --cast=*=F16"),
+    "npz": ("out", "z", 0),
     "raw tree": ("out/", "src", 0, "--raw --tree"),
 }
 
@@ -46,6 +49,10 @@ class Scenario:
         save_sharded("template/src", SOURCE)
         save("template/one", SOURCE[0] | SOURCE[1])
         save("template/more", {f"x.{n}": t for n, t in (SOURCE[0] | SOURCE[1]).items()} | {"junk": f32(1)})
+        arrays = SOURCE[0] | SOURCE[1] | {"b": f32(3, 3).T, "c": f32(4)}
+        Path("template/z").write_bytes(
+            zipped({f"{n}.npy": npy(a) for n, a in arrays.items()}, zipfile.ZIP_DEFLATED)
+        )
         self.learn()
 
     def reset(self):

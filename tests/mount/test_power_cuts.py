@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from disks import Disk, fsync
+from forge import state_dict
 from harness import FAULTY, SANITIZED, Mount, needs_root, run, sh
 from judges import all_stored, f32, load, npy, save, save_sharded, stored
 
@@ -25,6 +26,7 @@ SETUPS = {
     "folder in place": ("many", "many/"),
     "reflink": ("one", "one", "--reflink"),
     "reflink folder": ("many", "out/", "--reflink"),
+    "torch": ("pt", "out"),
     "chosen": ("more", "out", "--exclude=junk", "--rename=^x.=", "--cast=*=F32"),
 }
 NAMES = "abcd"
@@ -50,6 +52,7 @@ class Life:
         save_sharded("disk/run/many", [{name: array} for name, array in self.now.items()])
         save("disk/run/more", {f"x.{name}": array for name, array in self.now.items()} | {"junk": f32(1)})
         Path("disk/run/many/config.json").write_text("0")
+        Path("disk/run/pt").write_bytes(state_dict(self.now))
         self.configs = ["0"]
         run("sync", "-f", "disk")
         self.output = f"disk/run/{output}"

@@ -1,0 +1,129 @@
+"""GGUF sources, judged by gguf-py."""
+
+import json
+import os
+import struct
+from pathlib import Path
+
+import forge
+import gguf
+import numpy as np
+import pytest
+from gguf import GGMLQuantizationType as Type
+from harness import Mount, read_folder, tm
+from judges import BF16, NATIVE, all_stored, f32, load, metadata_of, stored, values
+
+DECODED = "Q4_0 Q4_1 Q5_0 Q5_1 Q8_0 Q2_K Q3_K Q4_K Q5_K Q6_K IQ4_NL IQ4_XS TQ1_0 TQ2_0 MXFP4 NVFP4".split()
+GRIDS = "IQ2_XXS IQ2_XS IQ3_XXS IQ1_S IQ3_S IQ2_S IQ1_M Q8_K".split()
+
+
+def finish(writer):
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+
+
+def write_blocks(names):
+    rng, writer, blocks = np.random.default_rng(0), gguf.GGUFWriter("m.gguf", "llama"), {}
+    for name in names:
+        shape = (2, rng.integers(100, 200), 3 * gguf.GGML_QUANT_SIZES[Type[name]][1])
+        blocks[name] = rng.integers(0, 256, shape, np.uint8)
+        writer.add_tensor(name, blocks[name], raw_dtype=Type[name])
+    finish(writer)
+    return blocks
+
+
+def same_bits(ours, theirs):
+    """Random scales make NaNs, whose bits nobody defines."""
+    return (
+        ours.shape == theirs.shape
+        and ((ours.view("u4") == theirs.view("u4")) | (np.isnan(ours) & np.isnan(theirs))).all()
+    )
+
+
+@pytest.mark.parametrize("path", [{}, {"TENSORMOUNT_PORTABLE": "1"}], ids=["vectors", "portable"])
+def test_each_block_type_decodes_to_the_very_bits(path):
+    blocks = write_blocks(DECODED)
+    mount = Mount("m.gguf", "-O", "out", env=os.environ | path)
+    assert "not Hugging Face's" in mount.commit().stdout
+    packed, rng = load("out"), np.random.default_rng(1)
+    for name, data in blocks.items():
+        with np.errstate(all="ignore"):
+            want = gguf.dequantize(data, Type[name])
+        assert same_bits(np.load(mount / f"{name}.npy"), want) and same_bits(values(packed[name]), want), name
+        whole, fd = (
+            (mount / f"{name}.npy").read_bytes(),
+            os.open(mount / f"{name}.npy", os.O_RDONLY | os.O_DIRECT),
+        )
+        for start, size in rng.integers(0, 3000, (20, 2)):
+            assert os.pread(fd, size, start) == whole[start : start + size]
+        os.close(fd)
+
+
+def test_q1_0_is_its_scale_with_a_sign_for_each_bit():
+    """gguf-py has no decoder for it."""
+    Path("m").write_bytes(
+        forge.gguf([("w", [128], 41, 0)], data=np.float16(0.75).tobytes() + bytes(range(16)))
+    )
+    signs = np.unpackbits(np.arange(16, dtype=np.uint8), bitorder="little") * 2.0 - 1
+    assert np.array_equal(np.load(Mount("m") / "w.npy"), 0.75 * signs)
+
+
+def test_ls_and_raw_show_the_blocks():
+    blocks = write_blocks(["Q4_K", *GRIDS])
+    listed = json.loads(tm("ls", "--json", "m.gguf").stdout)["tensors"]
+    assert {t["dtype"]: t["bytes"] for t in listed} == {name: data.size for name, data in blocks.items()}
+    raw, usual = Mount("m.gguf", "--raw"), Mount("m.gguf", at="usual")
+    assert "no decoder" in usual.stderr and os.getxattr(usual / "Q4_K.npy", "user.tensor.dtype") == b"Q4_K"
+    assert all(np.load(raw / f"{name}.npy").tobytes() == data.tobytes() for name, data in blocks.items())
+    assert all(np.load(usual / f"{name}.npy").tobytes() == blocks[name].tobytes() for name in GRIDS)
+    tm("pack", "m.gguf", "--include=Q4_K", "--cast=BF16", "-O", "out")
+    with np.errstate(all="ignore"):
+        want = gguf.dequantize(blocks["Q4_K"], Type.Q4_K).astype(BF16).astype("f4")
+    assert same_bits(values(load("out")["Q4_K"]), want)
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_plain_types_and_keys(version):
+    arrays = {name: f32(2, 3, 4).astype(NATIVE[name]) for name in "F32 F16 F64 I8 I16 I32 I64".split()} | {
+        "scalar": f32()
+    }
+    writer = gguf.GGUFWriter("m", "llama")
+    writer.add_custom_alignment(256)
+    for name, array in arrays.items():
+        writer.add_tensor(name, array)
+    writer.add_tensor("BF16", f32(5).astype(BF16).view("u1"), raw_dtype=Type.BF16)
+    lists = {"tokens": ['"a\n', "é\0"] * 20_000, "scores": [0.1, -2.0], "nested": [[1], [-2, 3]]}
+    for key, items in lists.items():
+        writer.add_array(key, items)
+    writer.add_uint64("large", 2**64 - 1)
+    writer.add_int8("small", -128)
+    writer.add_float32("epsilon", 1e-5)
+    writer.add_bool("yes", True)
+    finish(writer)
+    with open("m", "r+b") as file:
+        file.write(b"GGUF" + struct.pack("<I", version))
+    tm("pack", "m", "-O", "out")
+    assert load("out") == all_stored(arrays) | {"BF16": stored(f32(5).astype(BF16))}
+    metadata = metadata_of("out")
+    assert metadata.pop("general.architecture") == "llama"
+    scalars = {"general.alignment": 256, "large": 2**64 - 1, "small": -128, "epsilon": 1e-5, "yes": True}
+    assert {key: json.loads(text) for key, text in metadata.items()} == lists | scalars
+
+
+def test_split_files_are_one_checkpoint():
+    os.mkdir("d")
+    arrays = {f"w{n}": f32(4, start=n) for n in range(5)}
+    writer = gguf.GGUFWriter("d/m.gguf", "llama", split_max_tensors=2, small_first_shard=True)
+    for name, array in arrays.items():
+        writer.add_tensor(name, array)
+    finish(writer)
+    for source in ["d", "d/m-00001-of-00004.gguf", "d/m-00003-of-00004.gguf"]:
+        tm("pack", source, "-O", "out", "--force")
+        assert load("out") == all_stored(arrays) and metadata_of("out") == {"general.architecture": "llama"}
+    os.rename("d/m-00003-of-00004.gguf", "stray.gguf")
+    assert "only 3 of its 4" in tm("ls", "d/m-00001-of-00004.gguf", code=1).stderr
+    assert "one of 4 parts" in tm("ls", "stray.gguf", code=1).stderr
+    Mount("stray.gguf", "--salvage")
+    assert read_folder("mnt").keys() == {"w2.npy", "w3.npy"}
