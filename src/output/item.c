@@ -1,6 +1,6 @@
 #include "output/item.h"
 
-#include "format/convert.h"
+#include "format/numbers/convert.h"
 #include "format/text.h"
 #include "tensor/payload.h"
 

@@ -1,8 +1,8 @@
 /* One tensor on its way into an archive, and the choice of its type there. */
 #pragma once
 
-#include "format/loss.h"
 #include "format/npy/npy.h"
+#include "format/numbers/loss.h"
 #include "io/file.h"
 #include "io/progress.h"
 

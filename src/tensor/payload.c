@@ -1,6 +1,6 @@
 #include "tensor/payload.h"
 
-#include "format/convert.h"
+#include "format/numbers/convert.h"
 #include "tensor/encoding.h"
 
 #include <string.h>

@@ -4,7 +4,7 @@
  * `type` must then be as wide as its own. A call that succeeds has seen the file unchanged. */
 #pragma once
 
-#include "format/loss.h"
+#include "format/numbers/loss.h"
 #include "io/file.h"
 
 /* The tensor that its undecoded blocks are, if it has such; or else the tensor itself. */

@@ -1,6 +1,6 @@
 #include "tensor/values.h"
 
-#include "format/convert.h"
+#include "format/numbers/convert.h"
 #include "tensor/payload.h"
 
 #include <math.h>

@@ -1,4 +1,4 @@
-#include "format/convert.h"
+#include "format/numbers/convert.h"
 #include "unit.h"
 
 #include <math.h>

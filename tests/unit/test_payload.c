@@ -1,4 +1,4 @@
-#include "format/convert.h"
+#include "format/numbers/convert.h"
 #include "tensor/encodings/strided.h"
 #include "tensor/encodings/swapped.h"
 #include "tensor/payload.h"

@@ -1,7 +1,7 @@
 /* Each product is taken from left to right, which gives ggml's very bits. */
 #include "format/gguf/blocks.h"
 
-#include "format/vector.h"
+#include "format/numbers/vector.h"
 
 #include <string.h>
 

@@ -1,7 +1,7 @@
 #include "format/torch/walk.h"
 
-#include "format/convert.h"
 #include "format/cursor.h"
+#include "format/numbers/convert.h"
 #include "format/text.h"
 
 #include <inttypes.h>
@@ -327,7 +327,7 @@ bool tm_torch_walk(TmValue *root, const char *path, TmListing *listing, TmTorchS
     if (walk.dropped)
         tm_listing_warn(listing,
                         "%" PRIu64 " numbers and texts are ignored, as the metadata of a pickle is limited "
-                                   "to 100,000 keys and 16 MiB",
+                        "to 100,000 keys and 16 MiB",
                         walk.dropped);
     return true;
 }

@@ -1,6 +1,6 @@
 #include "tensor/encodings/swapped.h"
 
-#include "format/convert.h"
+#include "format/numbers/convert.h"
 
 static bool read_swapped(const TmEncoding *self, const TmReading *reading, void *out, size_t size,
                          uint64_t offset, GError **error)

@@ -1,4 +1,4 @@
-#include "format/vector.h"
+#include "format/numbers/vector.h"
 
 #include <stdlib.h>
 

@@ -1,6 +1,6 @@
-#include "format/loss.h"
+#include "format/numbers/loss.h"
 
-#include "format/convert.h"
+#include "format/numbers/convert.h"
 
 #include <math.h>
 #include <string.h>
