@@ -47,6 +47,7 @@ sources = {
     'tensor/encodings/held.c',
     'tensor/encodings/inflated.c',
     'tensor/encodings/negated.c',
+    'tensor/encodings/scaled.c',
     'tensor/encodings/strided.c',
     'tensor/encodings/swapped.c',
     'tensor/npy_file.c',
