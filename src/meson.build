@@ -72,6 +72,18 @@ sources = {
     'source/model.c',
     'source/names.c',
     'source/open.c',
+    'source/quantized/awq.c',
+    'source/quantized/bitsandbytes.c',
+    'source/quantized/dequantize.c',
+    'source/quantized/fp8.c',
+    'source/quantized/gptq.c',
+    'source/quantized/layer.c',
+    'source/quantized/mlx.c',
+    'source/quantized/mxfp4.c',
+    'source/quantized/nvfp4.c',
+    'source/quantized/packed.c',
+    'source/quantized/settings.c',
+    'source/quantized/signs.c',
     'source/selection.c',
     'source/table.c',
   ),
@@ -174,7 +186,7 @@ sources = {
   ),
 }
 
-base = declare_dependency(include_directories: ['.', '../include'], dependencies: plumbing)
+base = declare_dependency(include_directories: ['.', '../include'], dependencies: [plumbing, cjson])
 
 # All that the C library needs.
 reading_lib = static_library(
@@ -191,10 +203,10 @@ writing_lib = static_library(
   'writing',
   sources['output'] + sources['stage'] + sources['vfs'] + sources['publish'] + sources['live'],
   c_args: strict,
-  dependencies: [reading, cjson],
+  dependencies: reading,
   gnu_symbol_visibility: 'hidden',
 )
-writing = declare_dependency(link_with: writing_lib, dependencies: [reading, cjson])
+writing = declare_dependency(link_with: writing_lib, dependencies: reading)
 
 # libfuse's operations have fixed signatures, with parameters that we do not need.
 serving_lib = static_library(

@@ -4,13 +4,11 @@
 #pragma once
 
 #include "control/mounts.h"
+#include "format/cjson.h"
 #include "io/progress.h"
 
-#include <cJSON.h>
 #include <stdio.h>
 #include <sys/socket.h>
-
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(cJSON, cJSON_Delete)
 
 #define TM_ASK_STATUS "status"
 #define TM_ASK_COMMIT "commit"

@@ -28,9 +28,15 @@ static GString *rewrite(const char *pattern, GBytes *text, const char *replaceme
     return g_string_append_len(out, data + done, (gssize)size - done);
 }
 
+GString *tm_config_strict(GBytes *text)
+{
+    g_autoptr(GBytes) half = g_string_free_to_bytes(rewrite("(NaN)|" STRING, text, "0.0"));
+    return rewrite("(Infinity)|" STRING, half, "1.000000");
+}
+
 bool tm_config_check(GBytes *text, GError **error)
 {
-    g_autoptr(GString) strict = rewrite("(NaN|Infinity)|" STRING, text, "0");
+    g_autoptr(GString) strict = tm_config_strict(text);
     if (strict->len > 0 && strchr("\xEF\xFE\xFF", strict->str[0]))
         return tm_fail(error, EINVAL,
                        "it has a byte-order mark, which loaders refuse; save it as plain UTF-8");
@@ -46,4 +52,46 @@ GString *tm_config_set_dtype(GBytes *text, const TmDtype *type)
                 type->numpy_name);
     g_autoptr(GBytes) changed = g_bytes_new_static(out->str, out->len);
     return g_bytes_equal(changed, text) ? NULL : g_steal_pointer(&out);
+}
+
+/* Appends the object at the cursor without those members, in itself and in the objects that it has directly.
+ */
+static void copy_without(TmJson *json, const char *text, int depth, GString *out)
+{
+    static const char *const dropped[] = {"quantization_config", "compression_config", "quantization", NULL};
+    g_autoptr(GString) key = g_string_new(NULL);
+    tm_json_open(json, '{');
+    g_string_append_c(out, '{');
+    bool any = false;
+    const char *start = json->at;
+    for (; tm_json_member(json, key); start = json->at) {
+        bool object = tm_json_peek(json) == '{';
+        if (object && g_strv_contains(dropped, key->str)) {
+            tm_json_skip(json);
+            continue;
+        }
+        /* The first that stays does without its comma. */
+        const char *comma = start + strspn(start, " \t\r\n");
+        start = !any && *comma == ',' ? comma + 1 : start;
+        any = true;
+        if (!object || depth > 0)
+            tm_json_skip(json);
+        g_string_append_len(out, text + (start - json->start), json->at - start);
+        if (object && depth == 0)
+            copy_without(json, text, depth + 1, out);
+    }
+    g_string_append_len(out, text + (start - json->start), json->at - start);
+}
+
+GString *tm_config_unquantized(GBytes *text)
+{
+    g_autoptr(GString) strict = tm_config_strict(text);
+    const char *data = g_bytes_get_data(text, NULL);
+    TmJson json = tm_json_begin(strict->str, strict->len);
+    if (tm_json_peek(&json) != '{')
+        return NULL;
+    g_autoptr(GString) out = g_string_new_len(data, json.at - json.start);
+    copy_without(&json, data, 0, out);
+    g_string_append_len(out, data + (json.at - json.start), json.end - json.at);
+    return tm_json_finish(&json, NULL) && out->len < strict->len ? g_steal_pointer(&out) : NULL;
 }

@@ -6,8 +6,14 @@
 /* Larger ones are taken as they are. */
 enum { TM_MAX_CONFIG = 4 << 20 };
 
+/* The text as strict JSON of the same length: other numbers stand for those two. */
+GString *tm_config_strict(GBytes *text);
+
 bool tm_config_check(GBytes *text, GError **error);
 
 /* The text with each `dtype` and `torch_dtype` that names a float type set to `type`, and no other byte
  * changed. NULL if that is the same text. */
 GString *tm_config_set_dtype(GBytes *text, const TmDtype *type);
+
+/* Likewise without its entries about quantization. */
+GString *tm_config_unquantized(GBytes *text);

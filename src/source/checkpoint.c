@@ -122,6 +122,7 @@ TmCheckpoint *tm_checkpoint_new(void)
     checkpoint->shards = g_ptr_array_new_with_free_func(shard_free);
     checkpoint->components = g_ptr_array_new_with_free_func(component_free);
     checkpoint->warnings = g_ptr_array_new_with_free_func(g_free);
+    checkpoint->borrowed = g_ptr_array_new_with_free_func((GDestroyNotify)tm_encoding_free);
     checkpoint->by_name = g_hash_table_new(hash_name, same_name);
     checkpoint->by_file = g_hash_table_new(NULL, NULL);
     return checkpoint;
@@ -132,6 +133,7 @@ void tm_checkpoint_free(TmCheckpoint *checkpoint)
     g_hash_table_unref(checkpoint->by_name);
     g_hash_table_unref(checkpoint->by_file);
     g_array_unref(checkpoint->tensors);
+    g_ptr_array_unref(checkpoint->borrowed);
     g_ptr_array_unref(checkpoint->shards);
     g_ptr_array_unref(checkpoint->components);
     g_ptr_array_unref(checkpoint->warnings);

@@ -15,6 +15,7 @@ typedef struct {
     GTree *disputed; /* the keys on which the shards of one source disagree */
     TmIndexFields index;
     bool foreign;       /* a file of it is not SafeTensors */
+    bool dequantized;   /* some of its tensors are not those of its files */
     const char *caveat; /* as in format/listing.h */
 } TmComponent;
 
@@ -39,6 +40,7 @@ typedef struct {
     bool merged;           /* there were several */
     GHashTable *by_name;
     GHashTable *by_file;
+    GPtrArray *borrowed; /* the encodings of tensors that now serve only as parts of others */
     TmArena arena;
 } TmCheckpoint;
 
