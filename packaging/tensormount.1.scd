@@ -106,6 +106,10 @@ Options may stand anywhere. *tensormount* _COMMAND_ *-h* lists those of a comman
 *--salvage*
 	Use the intact tensors of a truncated source, and skip missing shards.
 
+*--dequantize*
+	Show each quantized weight and its scales as one float32 tensor, under the
+	name that the unquantized model has. An unknown or ambiguous scheme is refused.
+
 *--no-autosave*
 	Publish only when asked, or at unmount.
 

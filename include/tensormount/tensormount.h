@@ -1,4 +1,4 @@
-/* libtensormount: read SafeTensors checkpoints, without FUSE and without loading them.
+/* libtensormount: read checkpoints, without FUSE and without loading them.
  *
  * Errors. A function that fails returns NULL or -1 and sets errno, and tensormount_error() then
  * describes the cause. The library never prints, and never exits on bad input.
@@ -26,14 +26,15 @@ typedef struct tensormount_checkpoint tensormount_checkpoint;
 typedef struct tensormount_tensor tensormount_tensor;
 
 /* Flags for tensormount_open(). */
-#define TENSORMOUNT_RAW 0x1U     /* as --raw: the .npy form is not widened to float32 */
-#define TENSORMOUNT_SALVAGE 0x2U /* as --salvage: open the intact tensors of a truncated file */
+#define TENSORMOUNT_RAW 0x1U        /* as --raw: the .npy form is not widened to float32 */
+#define TENSORMOUNT_SALVAGE 0x2U    /* as --salvage: open the intact tensors of a truncated file */
+#define TENSORMOUNT_DEQUANTIZE 0x4U /* as --dequantize: a weight and its scales are one F32 tensor */
 
 /* The cause of this thread's last failure, safe to print; valid until its next failure. */
 TENSORMOUNT_API const char *tensormount_error(void);
 
-/* Opens a SafeTensors file, an index, or a model folder. If a folder holds several checkpoints,
- * each name and key begins with its checkpoint's subfolder, as in "unet/conv_in.bias". */
+/* Opens a SafeTensors, PyTorch, GGUF or .npz file, an index, or a model folder. If a folder holds several
+ * checkpoints, each name and key begins with its checkpoint's subfolder, as in "unet/conv_in.bias". */
 TENSORMOUNT_API tensormount_checkpoint *tensormount_open(const char *source, unsigned flags);
 
 /* NULL is allowed. */
@@ -57,7 +58,7 @@ TENSORMOUNT_API const char *tensormount_metadata(const tensormount_checkpoint *c
 TENSORMOUNT_API const char *tensormount_name(const tensormount_tensor *tensor);
 
 /* The stored type as SafeTensors spells it, such as "BF16". Unless `bits` is NULL, it receives the
- * size of one element in bits, or 0 for an unknown type. */
+ * size of one element in bits, or 0 for an unknown type. GGUF's blocks count as the F32 that they give. */
 TENSORMOUNT_API const char *tensormount_dtype(const tensormount_tensor *tensor, unsigned *bits);
 
 TENSORMOUNT_API size_t tensormount_rank(const tensormount_tensor *tensor);
@@ -71,7 +72,8 @@ TENSORMOUNT_API uint64_t tensormount_stride(const tensormount_tensor *tensor, si
 
 /* The stored bytes, little-endian and read-only, without a copy; `size` receives their number.
  * They are as aligned as they are in the file. This is a mapping: if another program truncates the
- * file, touching it raises SIGBUS. tensormount_npy_read() has no such risk. */
+ * file, touching it raises SIGBUS. tensormount_npy_read() has no such risk. Fails with ENOTSUP for a
+ * tensor that is not one plain range: one with strides, or deflated, or quantized. */
 TENSORMOUNT_API const void *tensormount_data(tensormount_checkpoint *checkpoint,
                                              const tensormount_tensor *tensor, size_t *size);
 

@@ -43,12 +43,15 @@ const char *tensormount_error(void)
 
 tensormount_checkpoint *tensormount_open(const char *source, unsigned flags)
 {
-    if (!source || (flags & ~(TENSORMOUNT_RAW | TENSORMOUNT_SALVAGE)))
+    if (!source || (flags & ~(TENSORMOUNT_RAW | TENSORMOUNT_SALVAGE | TENSORMOUNT_DEQUANTIZE)))
         return report(EINVAL, source ? "unknown flags" : "no source");
     g_autoptr(GError) error = NULL;
     g_autofree char *path = tm_absolute(source, &error);
     TmCheckpoint *opened =
-        path ? tm_checkpoint_open((const char *[]){path, NULL}, flags & TENSORMOUNT_SALVAGE, &error) : NULL;
+        path ? tm_checkpoint_open((const char *[]){path, NULL},
+                                  (TmOpening){flags & TENSORMOUNT_SALVAGE, flags & TENSORMOUNT_DEQUANTIZE},
+                                  &error)
+             : NULL;
     if (!opened)
         return report(error->code, error->message);
 

@@ -65,7 +65,7 @@ int tm_run_check(TmOptions *options, GError **error)
     tm_wait_for_writer(path);
     g_autoptr(GError) damage = NULL;
     g_autoptr(TmCheckpoint) checkpoint =
-        tm_checkpoint_open((const char *[]){path, NULL}, options->config.salvage, &damage);
+        tm_checkpoint_open((const char *[]){path, NULL}, options->config.opening, &damage);
     TmSelection *selection = options->config.selection;
     if (checkpoint &&
         !(tm_selection_apply(selection, checkpoint, error) && tm_selection_check(selection, error)))

@@ -100,7 +100,7 @@ static bool claim_output(TmOutput *output, const TmConfig *config, const TmCheck
     if ((!tm_output_is_folder(output) && !tm_checkpoint_require_single(source, error)) ||
         !tm_output_is_source(output, source, &in_place, error))
         return false;
-    if (tm_output_exists(output) && !config->force && (!in_place || config->salvage))
+    if (tm_output_exists(output) && !config->force && (!in_place || config->opening.salvage))
         return tm_fail(error, EEXIST, "%s exists; use --force to replace it and all its tensors",
                        tm_output_path(output));
     g_autoptr(GPtrArray) advice = tm_output_advice(output, source, in_place, tm_casts_convert(config->casts));
@@ -180,7 +180,7 @@ int tm_run_pack(TmOptions *options, GError **error)
     if (!tm_inputs_gather(&pack.inputs, options->arguments, config, error))
         return TM_EXIT_FAILED;
     pack.source =
-        tm_checkpoint_open((const char *const *)pack.inputs.checkpoints->pdata, config->salvage, error);
+        tm_checkpoint_open((const char *const *)pack.inputs.checkpoints->pdata, config->opening, error);
     if (!pack.source)
         return TM_EXIT_FAILED;
     tm_say_warnings(pack.source);

@@ -53,7 +53,7 @@ TmCheckpoint *tm_open_one_source(const TmOptions *options, const char *path, GEr
 {
     tm_wait_for_writer(path);
     g_autoptr(TmCheckpoint) checkpoint =
-        tm_checkpoint_open((const char *[]){path, NULL}, options->config.salvage, error);
+        tm_checkpoint_open((const char *[]){path, NULL}, options->config.opening, error);
     if (checkpoint)
         tm_say_warnings(checkpoint);
     return checkpoint && tm_selection_apply(options->config.selection, checkpoint, error)

@@ -59,6 +59,7 @@ typedef struct {
     GArray *files;
     GArray *indexes;
     GHashTable *configs; /* path -> the type that it should name */
+    GHashTable *plain;   /* the paths of the configs that must lose their quantization */
     bool copies;         /* the companions that stay as they are */
 } Job;
 
@@ -164,6 +165,8 @@ static void add_component(const Job *job, size_t number, GPtrArray *items)
     if (cast)
         g_hash_table_insert(job->configs, g_strconcat(component->folder, "config.json", NULL),
                             (gpointer)cast);
+    if (component->dequantized)
+        g_hash_table_add(job->plain, g_strconcat(component->folder, "config.json", NULL));
     const TmShardNames *names = tm_layout_names(job->layout, number);
     g_autoptr(GPtrArray) shards = split(job, component, names, items);
     const TmNewShard *first = shards->pdata[0];
@@ -204,6 +207,29 @@ static bool add_components(const Job *job, GError **error)
     return true;
 }
 
+/* Sets *text to what a config becomes, or leaves it NULL if that is the same. */
+static bool edit_config(const Job *job, const char *path, TmFile *file, GBytes **text, GError **error)
+{
+    const TmDtype *dtype = g_hash_table_lookup(job->configs, path);
+    bool plain = g_hash_table_contains(job->plain, path);
+    if ((!dtype && !plain) || tm_file_size(file) > TM_MAX_CONFIG)
+        return true;
+    g_autoptr(GBytes) original = tm_file_read_bytes(file, tm_file_size(file), 0, error);
+    g_autoptr(GBytes) decoded = original && plain ? tm_json_decode(original, NULL) : NULL;
+    GString *edited = decoded ? tm_config_unquantized(decoded) : NULL;
+    if (edited) {
+        NOTE(job, "%s: quantization removed", path);
+        *text = g_string_free_to_bytes(edited);
+    }
+    edited = original && dtype ? tm_config_set_dtype(*text ? *text : original, dtype) : NULL;
+    if (edited) {
+        NOTE(job, "%s: dtype set to %s", path, dtype->numpy_name);
+        g_clear_pointer(text, g_bytes_unref);
+        *text = g_string_free_to_bytes(edited);
+    }
+    return original != NULL;
+}
+
 static bool add_companion(const Job *job, const TmCompanion *companion, GError **error)
 {
     const TmDtype *dtype = g_hash_table_lookup(job->configs, companion->path);
@@ -211,22 +237,14 @@ static bool add_companion(const Job *job, const TmCompanion *companion, GError *
         return true;
     /* An edit since mounting is welcome here. */
     g_autoptr(TmFile) file = tm_file_as_now(companion->file, error);
-    if (!file)
+    GBytes *edited = NULL;
+    if (!file || !edit_config(job, companion->path, file, &edited, error))
         return false;
-    GString *edited = NULL;
-    if (dtype && tm_file_size(file) <= TM_MAX_CONFIG) {
-        g_autoptr(GBytes) text = tm_file_read_bytes(file, tm_file_size(file), 0, error);
-        if (!text)
-            return false;
-        edited = tm_config_set_dtype(text, dtype);
-    }
     if (!edited && !job->copies)
         return true;
     TmNewFile new = {TM_NEW_COPY, g_strdup(companion->path), .range = {file, 0, tm_file_size(file)}};
-    if (edited) {
-        NOTE(job, "%s: dtype set to %s", companion->path, dtype->numpy_name);
-        new = (TmNewFile){TM_NEW_EDIT, new.path, .text = g_string_free_to_bytes(edited), .dtype = dtype};
-    }
+    if (edited)
+        new = (TmNewFile){TM_NEW_EDIT, new.path, .text = edited, .dtype = dtype};
     new.original = g_steal_pointer(&file);
     g_array_append_val(job->files, new);
     return true;
@@ -260,9 +278,10 @@ GArray *tm_layout_files(const TmLayout *layout, const TmContents *contents, bool
     g_autoptr(GArray) files = g_array_new(FALSE, FALSE, sizeof(TmNewFile));
     g_autoptr(GArray) indexes = g_array_new(FALSE, FALSE, sizeof(TmNewFile));
     g_autoptr(GHashTable) configs = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    g_autoptr(GHashTable) plain = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     g_array_set_clear_func(files, file_clear);
-    const Job job = {
-        layout, contents, notes, files, indexes, configs, all || layout->kind == TM_LAYOUT_FOLDER};
+    const Job job = {layout,  contents, notes, files,
+                     indexes, configs,  plain, all || layout->kind == TM_LAYOUT_FOLDER};
     if (!add_components(&job, error))
         return NULL;
     g_autoptr(GHashTable) taken = g_hash_table_new(g_str_hash, g_str_equal);

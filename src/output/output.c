@@ -149,12 +149,13 @@ bool tm_output_is_source(const TmOutput *output, const TmCheckpoint *source, boo
     guint placed = 0;
     guint shared = 0;
     count_shared(output, source, &placed, &shared);
-    for (guint i = 0; shared && i < source->components->len; i++)
-        if (tm_checkpoint_component(source, i)->foreign)
+    for (guint i = 0; shared && i < source->components->len; i++) {
+        const TmComponent *component = tm_checkpoint_component(source, i);
+        if (component->foreign || component->dequantized)
             return tm_fail(
-                error, EINVAL,
-                "%s is or holds a source that is not SafeTensors, as every output is; choose another output",
-                output->target.path);
+                error, EINVAL, "%s is or holds a source that %s; choose another output", output->target.path,
+                component->foreign ? "is not SafeTensors, as every output is" : "--dequantize would destroy");
+    }
     bool held_open = true;
     for (guint i = 0; i < source->shards->len; i++)
         held_open &= tm_file_descriptor(tm_checkpoint_file(source, i)) >= 0;
@@ -165,7 +166,7 @@ bool tm_output_is_source(const TmOutput *output, const TmCheckpoint *source, boo
     if (*same && output->is_folder && !(source->whole && !source->merged)) {
         /* The folder must be nothing more than this source, or publishing would replace too much. */
         g_autoptr(TmCheckpoint) there =
-            tm_checkpoint_open((const char *[]){output->target.path, NULL}, false, NULL);
+            tm_checkpoint_open((const char *[]){output->target.path, NULL}, (TmOpening){0}, NULL);
         *same = there && there->shards->len == placed;
     }
     if (!*same && (shared || (lead && tm_same_file(lead, output->target.path))))

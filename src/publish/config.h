@@ -3,16 +3,17 @@
 
 #include "output/cast.h"
 #include "output/layout.h"
+#include "source/open.h"
 #include "source/selection.h"
 
 typedef struct {
     char **sources; /* ends in NULL */
     char *output;   /* NULL: read-only */
+    TmOpening opening;
     TmNpyStyle style;
     TmSelection *selection; /* may be NULL */
     TmCasts *casts;         /* may be NULL */
     TmLayoutOptions layout;
     bool tree;
-    bool salvage;
     bool force;
 } TmConfig;

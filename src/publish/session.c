@@ -3,6 +3,7 @@
 #include "publish/autosave.h"
 #include "publish/finish.h"
 #include "publish/status.h"
+#include "source/quantized/dequantize.h"
 
 struct TmSession {
     TmStart start;
@@ -24,6 +25,9 @@ TmSession *tm_session_new(const TmConfig *config, void (*say)(const char *messag
     g_auto(GStrv) warnings = tm_checkpoint_warnings(start->source);
     for (char **warning = warnings; *warning; warning++)
         tm_log(start->log, "warning: %s", *warning);
+    if (!config->opening.dequantize && tm_looks_quantized(start->source))
+        tm_log(start->log,
+               "note: the weights are quantized; --dequantize shows the numbers that they stand for");
     return g_steal_pointer(&session);
 }
 

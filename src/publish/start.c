@@ -12,7 +12,7 @@ static bool open_sources(TmStart *start, const char *const *sources, GError **er
     /* Since the first mount, the output may have appeared in the source's folder. */
     const char *output =
         start->resumed && start->base.kind == TM_BASE_SOURCE ? tm_output_path(start->output) : NULL;
-    start->source = tm_checkpoint_open_except(sources, start->config->salvage, output, error);
+    start->source = tm_checkpoint_open_except(sources, start->config->opening, output, error);
     return start->source && (!start->output || tm_output_is_folder(start->output) ||
                              tm_checkpoint_require_single(start->source, error));
 }
@@ -21,6 +21,12 @@ static uint64_t hash_command(const TmStart *start)
 {
     g_autofree char *joined = g_strjoinv("\n", start->config->sources);
     return g_str_hash(joined);
+}
+
+/* Of the options that decide which tensors the source has. */
+static uint64_t hash_choices(const TmConfig *config)
+{
+    return tm_selection_hash(config->selection) + config->opening.dequantize;
 }
 
 static bool open_output_as_source(TmStart *start, GError **error)
@@ -44,7 +50,7 @@ static bool choose_base(TmStart *start, uint64_t stamp, bool continued, GError *
     if (exists && !in_place && !config->force)
         return tm_fail(error, EEXIST, "%s exists and is not the source; use --force to replace it",
                        tm_output_path(output));
-    if (in_place && config->salvage && !start->resumed)
+    if (in_place && config->opening.salvage && !start->resumed)
         return tm_fail(error, EINVAL, "--salvage would drop the rest of %s for good; choose another output",
                        tm_output_path(output));
 
@@ -58,7 +64,7 @@ static bool choose_base(TmStart *start, uint64_t stamp, bool continued, GError *
         .stamp = in_place ? stamp : tm_checkpoint_stamp(start->source),
         .command = hash_command(start),
         .tree = config->tree,
-        .selection = tm_selection_hash(config->selection),
+        .selection = hash_choices(config),
         .existed = exists,
         .output_stamp = stamp,
     };
@@ -145,8 +151,9 @@ static bool reopen_base(TmStart *start, const TmSurvey *survey, GError **error)
     char *const *sources = config->sources;
     if (base->tree != config->tree)
         return tm_fail(error, EINVAL, "they were made %s --tree", base->tree ? "with" : "without");
-    if (base->selection != tm_selection_hash(config->selection))
-        return tm_fail(error, EINVAL, "they were made with other --include, --exclude or --rename options");
+    if (base->selection != hash_choices(config))
+        return tm_fail(error, EINVAL,
+                       "they were made with other --include, --exclude, --rename or --dequantize options");
     bool same_command = !sources[0] || base->command == hash_command(start) || names_output(start);
     if (base->kind == TM_BASE_SOURCE ? !sources[0] : !same_command)
         return tm_fail(error, EINVAL, "they were made with another source");
@@ -229,8 +236,8 @@ static bool continue_from_output(TmStart *start, const TmSurvey *survey, uint64_
     g_clear_pointer(&start->vfs, tm_vfs_free);
     start->base = (TmBase){0};
     start->published = false;
-    start->resumed = survey->base.command == hash_command(start) &&
-                     survey->base.selection == tm_selection_hash(start->config->selection);
+    start->resumed =
+        survey->base.command == hash_command(start) && survey->base.selection == hash_choices(start->config);
     if (!tm_sync_parent(tm_output_path(start->output), error) ||
         !start_afresh(start, stamp, start->resumed, error))
         return false;

@@ -3,6 +3,7 @@
 #include "format/config.h"
 #include "format/json.h"
 #include "source/names.h"
+#include "source/quantized/settings.h"
 
 #include <fcntl.h>
 #include <string.h>
@@ -74,7 +75,8 @@ static bool is_copy(const TmCheckpoint *checkpoint, const char *folder, const ch
         g_autofree char *stem = g_regex_escape_string(component->lead, (int)strcspn(component->lead, "."));
         g_autofree char *namesake = g_strconcat("^", stem, OTHER_FORMAT, NULL);
         if (is(g_str_has_prefix(component->lead, ADAPTER) ? ADAPTER_COPY : MODEL_COPY "|" EXPORT, name) ||
-            is(namesake, name) || (component->foreign && tm_is_trainer_name(name)))
+            is(namesake, name) || (component->foreign && tm_is_trainer_name(name)) ||
+            (component->dequantized && tm_is_settings_name(name)))
             return true;
     }
     return !*folder && is(EXPORT, name);

@@ -2,6 +2,7 @@
 
 #include "source/discover.h"
 #include "source/load.h"
+#include "source/quantized/dequantize.h"
 #include "source/table.h"
 
 #include <string.h>
@@ -94,24 +95,25 @@ bool tm_checkpoint_sample(TmCheckpoint *checkpoint, uint64_t *sample, GError **e
     return sample_shards(checkpoint, TM_THOROUGH, sample, error);
 }
 
-TmCheckpoint *tm_checkpoint_open(const char *const *sources, bool salvage, GError **error)
+TmCheckpoint *tm_checkpoint_open(const char *const *sources, TmOpening how, GError **error)
 {
-    return tm_checkpoint_open_except(sources, salvage, NULL, error);
+    return tm_checkpoint_open_except(sources, how, NULL, error);
 }
 
-TmCheckpoint *tm_checkpoint_open_except(const char *const *sources, bool salvage, const char *output,
+TmCheckpoint *tm_checkpoint_open_except(const char *const *sources, TmOpening how, const char *output,
                                         GError **error)
 {
     g_autoptr(TmCheckpoint) checkpoint = tm_checkpoint_new();
     for (const char *const *source = sources; *source; source++)
-        if (!add_source(checkpoint, *source, !sources[1], salvage, output, error))
+        if (!add_source(checkpoint, *source, !sources[1], how.salvage, output, error))
             return NULL;
     if (checkpoint->components->len == 0)
         tm_checkpoint_add_component(checkpoint, "");
     guint share = LIGHT_BLOCKS / MAX(checkpoint->shards->len, 1);
     const TmSampling light = {.blocks = MAX(share, 2), .block_size = LIGHT_BLOCK_SIZE};
     return sample_shards(checkpoint, light, &(uint64_t){0}, error) &&
-                   tm_checkpoint_index_names(checkpoint, error)
+                   tm_checkpoint_index_names(checkpoint, error) &&
+                   (!how.dequantize || tm_dequantize(checkpoint, error))
                ? g_steal_pointer(&checkpoint)
                : NULL;
 }

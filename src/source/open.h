@@ -3,11 +3,16 @@
 
 #include "source/checkpoint.h"
 
+typedef struct {
+    bool salvage;
+    bool dequantize;
+} TmOpening;
+
 /* `sources` ends in NULL, and may be empty. */
-TmCheckpoint *tm_checkpoint_open(const char *const *sources, bool salvage, GError **error);
+TmCheckpoint *tm_checkpoint_open(const char *const *sources, TmOpening how, GError **error);
 
 /* The same, but in a folder it overlooks `output`. */
-TmCheckpoint *tm_checkpoint_open_except(const char *const *sources, bool salvage, const char *output,
+TmCheckpoint *tm_checkpoint_open_except(const char *const *sources, TmOpening how, const char *output,
                                         GError **error);
 
 /* Samples every shard thoroughly, and gives a hash of them all. Opening takes only light samples. */
