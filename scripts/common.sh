@@ -36,6 +36,7 @@ need_loaders() {
     local prefix=$root/build-loaders
     [ -x "$prefix/bin/pip" ] || micromamba create -q -y -p "$prefix" -c conda-forge python=3.11 pip pytorch-cpu=2.13.0
     "$prefix/bin/pip" install -q --disable-pip-version-check -r "$root/scripts/requirements/loaders.txt"
+    "$prefix/bin/pip" install -q --disable-pip-version-check --no-deps -r "$root/scripts/requirements/quantizers.txt"
     PATH=$prefix/bin:$PATH
 }
 

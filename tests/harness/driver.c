@@ -1,6 +1,6 @@
 /* Drives a session without FUSE: driver OUTPUT MAX_SHARD_SIZE OPTIONS [SOURCE...]
  *
- * OPTIONS may hold --tree, --raw, --reflink, --cast=, --exclude= and --rename=.
+ * OPTIONS may hold --tree, --raw, --reflink, --dequantize, --cast=, --exclude= and --rename=.
  *
  * Reads a command a line, with base64 for data, and answers "ERRNO RESULT". The first answer is
  * for the start. tests/mount/driver.py is the other end. */
@@ -175,6 +175,7 @@ int main(int argc, char **argv)
         .output = argv[1],
         .layout = {number(argv[2]), strstr(argv[3], "--reflink")},
         .sources = argv + 4,
+        .opening.dequantize = strstr(argv[3], "--dequantize"),
         .tree = strstr(argv[3], "--tree"),
         .style.raw = strstr(argv[3], "--raw"),
     };

@@ -36,6 +36,7 @@ SETUPS = {
     "folder in place": ("src/", "src", 0),
     "cast": ("out", "one", 0, "--cast=F16 --reflink"),
     "chosen": ("out", "more", 0, "--exclude=junk --rename=^x.= --cast=*=F16"),
+    "dequantized": ("out", "q", 0, "--dequantize"),
     "npz": ("out", "z", 0),
     "raw tree": ("out/", "src", 0, "--raw --tree"),
 }
@@ -52,6 +53,9 @@ class Scenario:
         arrays = SOURCE[0] | SOURCE[1] | {"b": f32(3, 3).T, "c": f32(4)}
         Path("template/z").write_bytes(
             zipped({f"{n}.npy": npy(a) for n, a in arrays.items()}, zipfile.ZIP_DEFLATED)
+        )
+        save(
+            "template/q", SOURCE[0] | SOURCE[1] | {"a": f32(3, 4).astype("float8_e5m2"), "a_scale": f32(3, 1)}
         )
         self.learn()
 

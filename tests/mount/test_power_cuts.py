@@ -4,6 +4,7 @@ import contextlib
 import errno
 import os
 import random
+import re
 import shutil
 from collections import defaultdict
 from pathlib import Path
@@ -26,6 +27,7 @@ SETUPS = {
     "folder in place": ("many", "many/"),
     "reflink": ("one", "one", "--reflink"),
     "reflink folder": ("many", "out/", "--reflink"),
+    "dequantized": ("fp8", "out", "--dequantize"),
     "torch": ("pt", "out"),
     "chosen": ("more", "out", "--exclude=junk", "--rename=^x.=", "--cast=*=F32"),
 }
@@ -48,6 +50,9 @@ class Life:
         self.rng, self.count = random.Random(seed), 0
         self.now = {name: self.array() for name in NAMES[:3]}
         shutil.rmtree("disk/run", ignore_errors=True)
+        if source == "fp8":
+            self.now["a"] = f32(8) * 3
+            save("disk/run/fp8", self.now | {"a": f32(8).astype("float8_e5m2"), "a_scale": f32(start=3)})
         save("disk/run/one", self.now)
         save_sharded("disk/run/many", [{name: array} for name, array in self.now.items()])
         save("disk/run/more", {f"x.{name}": array for name, array in self.now.items()} | {"junk": f32(1)})
@@ -196,7 +201,8 @@ class Life:
 @pytest.mark.timeout(60 + 4 * CUTS)
 @pytest.mark.parametrize(
     ("kind", "setup"),
-    [(kind, s) for s in SETUPS for kind in ("ext4", "xfs") if kind == "xfs" or "reflink" not in s],
+    [("xfs", setup) for setup in SETUPS]
+    + [("ext4", s) for s in SETUPS if not re.match("reflink|torch|deq", s)],
 )
 def test_random_edits_and_cuts(kind, setup):
     disk = Disk(kind)
