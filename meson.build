@@ -45,7 +45,7 @@ library = shared_library(
 install_headers('include/tensormount/tensormount.h', subdir: 'tensormount')
 import('pkgconfig').generate(
   name: 'tensormount',
-  description: 'Read SafeTensors checkpoints without loading them',
+  description: 'Read model checkpoints without loading them',
   libraries: ['-L${libdir}', '-ltensormount'],
 )
 

@@ -2,7 +2,7 @@ tensormount(1)
 
 # NAME
 
-tensormount - mount SafeTensors checkpoints as folders of .npy files
+tensormount - mount model checkpoints as folders of .npy files
 
 # SYNOPSIS
 
@@ -13,9 +13,10 @@ tensormount - mount SafeTensors checkpoints as folders of .npy files
 # DESCRIPTION
 
 Mounts a checkpoint so that each tensor is a file _NAME_.npy, read straight from
-the source. A _SOURCE_ is a SafeTensors file, an index of shards, or a model
-folder. The metadata is the file \_\_metadata\_\_.json. BF16, FP8 and F4 are shown
-as float32, exactly and without quantization scales.
+the source. A _SOURCE_ is a SafeTensors, PyTorch, GGUF or .npz file, an index of
+shards, or a model folder. No pickle is executed, and outputs are SafeTensors. The
+metadata is the file \_\_metadata\_\_.json. BF16, FP8, F4 and GGUF's blocks are shown
+as float32, exactly. Separate scales are applied only with *--dequantize*.
 
 With *--output* the folder can be changed with ordinary tools. Changes are staged
 on disk beside the output, and _published_ by writing a new archive and renaming

@@ -198,6 +198,12 @@ def test_a_recipe_ends_in_a_model_that_loads(script):
     tiny_bert().save_pretrained("bert")
     with_lora(tiny_bert())
     tiny_pipeline().save_pretrained("pipeline")
+    state = tiny_bert().state_dict()
+    sh("mkdir bin fp8; cp bert/config.json bin; cp bert/config.json fp8")
+    torch.save(state, "bin/pytorch_model.bin")
+    name = "pooler.dense.weight"
+    state |= {name: (state[name] * 64).to(torch.float8_e4m3fn), f"{name}_scale": torch.tensor(1 / 64)}
+    safetensors.torch.save_file(state, "fp8/model.safetensors")
     *steps, last = script.strip().splitlines()
     sh("\n".join(steps))
     loaders = {"AutoModel": AutoModel, "DiffusionPipeline": diffusers.DiffusionPipeline}
