@@ -6,19 +6,24 @@ Imports, preparation and checking are not timed."""
 import importlib
 import json
 import os
+import subprocess
 import sys
+import time
 from pathlib import Path
 
+import gguf
 import numpy as np
-from data import digest, layer_name, weights
+from data import digest, layer_name, rough, weights
 from safetensors import safe_open
 from safetensors.numpy import save_file
-from timing import call, result, timed
+from timing import IN_MEMORY, call, result, timed
 
 
 def archive_digest(path: str) -> int:
     with safe_open(path, "numpy") as archive:
-        return digest(archive.get_tensor(key) for key in sorted(archive.keys()))
+        return digest(
+            archive.get_tensor(key).astype(np.float32, copy=False) for key in sorted(archive.keys())
+        )
 
 
 def numpy_load(folder: str, plain: str) -> int:
@@ -100,6 +105,8 @@ def edit_and_clone(program: str, edit: str) -> int:
         else:
             np.save("mnt/w9.npy" if edit == "replace" else "mnt/x.npy", array)
         call(program, "unmount", "mnt")
+    os.statvfs("disk")  # This has XFS start to free deleted files.
+    time.sleep(1)
     os.sync()
     result["written"] = (free - os.statvfs("disk").f_bfree) * 4096
     with safe_open("disk/out", "numpy") as archive:
@@ -120,6 +127,70 @@ def first_look() -> int:
         os.stat("mnt/.model/model.safetensors")
     with safe_open("mnt/.model/model.safetensors", "numpy") as archive:
         return len(archive.keys()) + 1
+
+
+def load_one(name: str, *mount_command: str) -> int:
+    with timed():
+        if mount_command:
+            call(*mount_command, "mnt")
+        array = np.load(f"mnt/{name}.npy")
+    return digest([array])
+
+
+def load_npz(path: str) -> int:
+    with timed():
+        array = np.load(path)["w"]
+    return digest([array])
+
+
+def gguf_dequantize(path: str, name: str) -> int:
+    tensor = next(tensor for tensor in gguf.GGUFReader(path).tensors if tensor.name == name)
+    with timed():
+        array = gguf.dequantize(tensor.data, tensor.tensor_type)
+    return digest([array])
+
+
+def load_model(path: str) -> int:
+    with safe_open(path, "numpy") as archive:
+        names = sorted(archive.keys())
+    with timed():
+        arrays = [np.load(f"mnt/{name}.npy") for name in names]
+    return digest(array for array in arrays if array.dtype == np.float32)
+
+
+def get_model(path: str) -> int:
+    with timed(), safe_open(path, "numpy") as archive:
+        arrays = [archive.get_tensor(name) for name in sorted(archive.keys())]
+        for number, array in enumerate(arrays):
+            if array.dtype.name == "bfloat16":
+                arrays[number] = array.astype(np.float32)
+    return digest(array for array in arrays if array.dtype == np.float32)
+
+
+def pack(program: str, place: str, *arguments: str) -> int:
+    output = IN_MEMORY if place == "tmpfs" else "out"
+    with timed():
+        call(program, "pack", "--output", output, *arguments)
+    return archive_digest(output)
+
+
+def check(program: str, path: str) -> int:
+    with timed():
+        report = json.loads(call(program, "check", "--json", path))
+    return int(report["ok"])
+
+
+def stats(program: str, path: str) -> int:
+    with timed():
+        figures = json.loads(call(program, "ls", "--stats", "--json", path))["tensors"][0]
+    return rough(figures[key] for key in ("min", "max", "mean", "std"))
+
+
+def diff(program: str, a: str, b: str) -> int:
+    with timed():
+        done = subprocess.run([program, "diff", "--json", a, b], stdout=subprocess.PIPE)
+    change = json.loads(done.stdout)["changed"][0]
+    return rough([change["differing"], change["max_difference"]])
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ import json
 import os
 import struct
 import subprocess
+import sys
 import zlib
 from collections.abc import Iterable
 from functools import cache
@@ -31,10 +32,16 @@ def weights(size: int, fortran: bool = False) -> Arrays:
 
 
 def digest(arrays: Iterable[NDArray[Any]]) -> int:
+    """Adding 0 makes one value of the two zeros."""
     value = 0
     for array in arrays:
-        value = zlib.crc32(np.ascontiguousarray(array).data, value)
+        value = zlib.crc32(np.ascontiguousarray(array + 0).data, value)
     return value
+
+
+def rough(figures: Iterable[float]) -> int:
+    """A digest that BF16 arithmetic can match."""
+    return zlib.crc32(repr([round(figure * 64) for figure in figures]).encode())
 
 
 def layer_name(number: int) -> str:
@@ -129,3 +136,27 @@ def loop_disk(kind: str) -> str:
         mount -o loop {image} disk; trap 'umount disk' EXIT; cp {two_gib().file} disk/in"""
     subprocess.run(["bash", "-ec", script], check=True)
     return image
+
+
+@cache
+def made(name: str) -> str:
+    """What formats.py makes for this suffix."""
+    subprocess.run([sys.executable, Path(__file__).with_name("formats.py"), name], check=True)
+    return name
+
+
+@cache
+def tuned_bfloat() -> Model:
+    """512 MiB of BF16."""
+    return Model("tuned", {"w": (floats(1024 * MIB, 1) + 1).astype(ml_dtypes.bfloat16)}, plain=False)
+
+
+@cache
+def large_bfloat() -> Model:
+    """The same size, and no value as in that."""
+    return Model("base", {"w": (floats(1024 * MIB) - 0.5).astype(ml_dtypes.bfloat16)}, plain=False)
+
+
+@cache
+def one_gib() -> Model:
+    return Model("gib", weights(1024 * MIB), plain=False)

@@ -1,7 +1,7 @@
 """What is compared with what. In each row we come first and the baseline second."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -68,11 +68,13 @@ def many() -> Model:
 
 def reading(program: str, new_program: str | None) -> Iterator[Row]:
     first = "First load, 512 MiB F32"
-    yield Row(first, 0.7, lambda: [ours(program, big()), library(big()), plain(big()), squash(big())])
+    yield Row(first, 0.5, lambda: [ours(program, big()), library(big()), plain(big()), squash(big())])
     if new_program:
         yield Row(f"{first}, libfuse 3.18", 0.45, lambda: [ours(new_program, big()), library(big())])
     yield Row(
-        "The same load again", 1.3, lambda: [again(ours(program, big())), plain(big()), again(squash(big()))]
+        "The same load again",
+        0.5,
+        lambda: [again(ours(program, big())), library(big()), plain(big()), again(squash(big()))],
     )
     yield Row(
         "The same from a cold cache",
@@ -81,7 +83,7 @@ def reading(program: str, new_program: str | None) -> Iterator[Row]:
     )
     yield Row(
         "First load, 256 MiB BF16 as float32",
-        1.1,
+        0.7,
         lambda: [ours(program, data.bfloat()), library(data.bfloat())],
     )
     yield Row(
@@ -105,11 +107,91 @@ def reading(program: str, new_program: str | None) -> Iterator[Row]:
     )
 
 
+def duel(
+    mine: list[str], name: str, theirs: list[str], *files: str, mount: Sequence[str] = ()
+) -> list[Contender]:
+    """Two actions that must give one value, with their files in the cache."""
+    return [Contender("tensormount", mine, None, mount, files), Contender(name, theirs, None, cached=files)]
+
+
+def whole_models(program: str) -> Iterator[Row]:
+    def contenders(name: str) -> list[Contender]:
+        path = f"{data.from_hub(name)}/model.safetensors"
+        return duel(["load_model", path], "safetensors", ["get_model", path], path, mount=[program, path])
+
+    targets = {GPT2: 0.9, SMOL: 1.1, "google-bert/bert-base-uncased": 1.0, "google-t5/t5-small": 1.0}
+    for name, target in targets.items():
+        yield Row(f"Load every tensor of {name.split('/')[1]}", target, partial(contenders, name))
+
+
+def other_formats(program: str) -> Iterator[Row]:
+    def one_of_torch() -> list[Contender]:
+        path = data.made("m.torch")
+        peer = ["torch_work.load_one", path, "w77"]
+        mapped = Contender("mmap=True", [*peer, "mapped"], None, cached=[path])
+        return [*duel(["load_one", "w77", program, path], "torch.load", peer, path), mapped]
+
+    def converting() -> list[Contender]:
+        path = data.made("m.torch")
+        return duel(
+            ["pack", program, "disk", path],
+            "torch.load, save_file, fsync",
+            ["torch_work.convert", path],
+            path,
+        )
+
+    def blocks(name: str) -> list[Contender]:
+        path = data.made("m.gguf")
+        return duel(
+            ["load_one", name], "gguf-py", ["gguf_dequantize", path, name], path, mount=[program, path]
+        )
+
+    def inflating() -> list[Contender]:
+        path = data.made("m.npz")
+        return duel(["load_one", "w"], "numpy.load", ["load_npz", path], path, mount=[program, path])
+
+    def dequantizing(scheme: str) -> list[Contender]:
+        folder = data.made(f"{scheme}.quantized")
+        mine = ["pack", program, "tmpfs", "--dequantize", "--cast=BF16", f"{folder}/model.safetensors"]
+        return duel(mine, "its library, save_file", ["torch_work.dequantize_all", folder], mine[-1])
+
+    yield Row("Mount a 2 GiB .pt and load 16 MiB", 0.1, one_of_torch)
+    yield Row("Convert that .pt", 0.8, converting)
+    for name in ("Q4_K", "Q6_K", "Q8_0"):
+        yield Row(f"Load 64 Mi elements of {name}", 0.5, partial(blocks, name))
+    yield Row("Load 128 MiB of a deflated .npz", 1.2, inflating)
+    for scheme, words in {"fp8": "FP8 blocks", "mxfp4": "MXFP4", "nf4": "NF4"}.items():
+        yield Row(f"Dequantize 128 Mi of {words} to BF16, tmpfs", 0.7, partial(dequantizing, scheme))
+
+
+def commands(program: str) -> Iterator[Row]:
+    def casting(model: Callable[[], Model], dtype: str) -> list[Contender]:
+        path = model().file
+        return duel(
+            ["pack", program, "tmpfs", f"--cast={dtype}", path],
+            "torch",
+            ["torch_work.cast", path, dtype],
+            path,
+        )
+
+    def reading(action: str, *models: Callable[[], Model]) -> list[Contender]:
+        paths = [model().file for model in models]
+        return duel([action, program, *paths], "torch", [f"torch_work.{action}", *paths], *paths)
+
+    yield Row("pack --cast BF16 of 1 GiB F32, tmpfs", 0.9, partial(casting, data.one_gib, "bfloat16"))
+    yield Row("pack --cast F16 of 512 MiB BF16, tmpfs", 0.9, partial(casting, data.large_bfloat, "float16"))
+    yield Row("check of 512 MiB BF16", 0.33, partial(reading, "check", data.large_bfloat))
+    yield Row("ls --stats of it", 0.33, partial(reading, "stats", data.large_bfloat))
+    yield Row(
+        "diff of two such, all changed", 0.5, partial(reading, "diff", data.large_bfloat, data.tuned_bfloat)
+    )
+
+
 def writing(program: str) -> Iterator[Row]:
     gib = 1024 * MIB
     yield Row(
         "Save 1 GiB in 32 files and unmount",
-        1.3,
+        1.5,
         lambda: [
             saving(program, gib),
             Contender("save_file, fsync", ["library_save", str(gib)], data.weights_digest(gib)),
@@ -206,10 +288,9 @@ def growth(program: str) -> Iterator[Row]:
 
 
 def all_rows(program: str, new_program: str | None) -> list[Row]:
+    groups = (commands, writing, live, reflink, other_formats, growth)
     return [
+        *whole_models(program),
         *reading(program, new_program),
-        *writing(program),
-        *live(program),
-        *reflink(program),
-        *growth(program),
+        *(row for group in groups for row in group(program)),
     ]

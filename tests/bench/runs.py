@@ -10,6 +10,8 @@ from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from timing import IN_MEMORY
+
 CLIENT = Path(__file__).with_name("client.py")
 
 
@@ -100,7 +102,7 @@ def run(contender: Contender, watch_memory: bool) -> Sample:
             subprocess.run([*(ours or ["fusermount3", "-u"]), "mnt"], check=True)
         while daemons():
             threading.Event().wait(0.01)
-        subprocess.run(["rm", "-rf", "out", "disk/out"], check=True)
+        subprocess.run(["rm", "-rf", "out", "disk/out", IN_MEMORY], check=True)
         if contender.disk:
             subprocess.run(["umount", "disk"], check=True)
     return Sample(result["seconds"], int(result["peak"]), max(peaks), int(result["written"]), result["value"])

@@ -10,6 +10,8 @@ from pathlib import Path
 import numpy as np
 
 result: dict[str, float] = {}
+# An output on tmpfs, where no disk hides the work.
+IN_MEMORY = f"/dev/shm/tensormount-bench-{os.environ.get('TM_BENCH', os.getpid())}"
 
 
 def touch_free_memory() -> None:
