@@ -123,6 +123,9 @@ Options may stand anywhere. *tensormount* _COMMAND_ *-h* lists those of a comman
 *--stats*
 	Add min, max, mean, standard deviation, and counts of NaN and Inf.
 
+*--threads* _N_
+	Compute with at most _N_ threads, and not one for each core. Results are the same.
+
 *-f*, *--foreground*
 	Do not become a daemon.
 

@@ -16,6 +16,7 @@ sources = {
     'format/npy/parse.c',
     'format/npy/write.c',
     'format/numbers/convert.c',
+    'format/numbers/halves.c',
     'format/numbers/loss.c',
     'format/numbers/vector.c',
     'format/ranges.c',
@@ -40,6 +41,7 @@ sources = {
     'io/sample.c',
     'io/say.c',
     'io/workdir.c',
+    'io/workers.c',
   ),
   'tensor': files(
     'tensor/encoding.c',

@@ -1,6 +1,7 @@
 #include "cli/commands.h"
 #include "cli/terminal.h"
 #include "fuse/daemon.h"
+#include "io/workers.h"
 
 #include <locale.h>
 #include <sys/resource.h>
@@ -40,6 +41,7 @@ static int run(TmOptions *options, GError **error)
     if (align > MAX_PLAIN_ALIGN)
         tm_say("warning: with --align %u, numpy.load needs max_header_size=%u", align, align);
     raise_file_limit();
+    tm_limit_threads(options->threads);
     return runners[options->command](options, error);
 }
 

@@ -26,7 +26,8 @@ static const struct {
 typedef struct Option Option;
 typedef bool Setter(TmOptions *options, const char *value, GError **error);
 
-static Setter set_output, set_cast, set_align, set_shard_size, set_list, set_include, set_exclude, set_rename;
+static Setter set_output, set_cast, set_align, set_shard_size, set_list, set_include, set_exclude, set_rename,
+    set_threads;
 
 #define IN(command) (1U << TM_##command)
 #define WRITERS (IN(MOUNT) | IN(PACK))
@@ -66,6 +67,7 @@ static const struct Option {
     {"discard", 0, IN(UNMOUNT), FLAG(discard), "drop what is unpublished"},
     {"json", 0, IN(STATUS) | IN(LS) | IN(CHECK) | IN(DIFF), FLAG(json), "print JSON"},
     {"stats", 0, IN(LS), FLAG(stats), "add min, max, mean, deviation, NaN and Inf counts"},
+    {"threads", 0, READERS, "N", set_threads, 0, "compute with at most N threads, not one for each core"},
     {"foreground", 'f', IN(MOUNT), FLAG(foreground), "do not become a daemon"},
     {"debug", 'd', IN(MOUNT), FLAG(debug), "print every FUSE request; implies -f"},
     {"single-thread", 's', IN(MOUNT), FLAG(single_thread), "serve one request at a time"},
@@ -109,6 +111,20 @@ static bool set_align(TmOptions *options, const char *value, GError **error)
         return tm_fail(error, EINVAL, "--align takes a power of two from 64 to 65536, not '%s'", value);
     options->config.style.align = (unsigned)align;
     return true;
+}
+
+static bool read_count(const char *option, const char *value, unsigned *count, GError **error)
+{
+    guint64 number = 0;
+    if (!g_ascii_string_to_unsigned(value, 10, 1, INT_MAX, &number, NULL))
+        return tm_fail(error, EINVAL, "%s takes a whole number from 1 up, not '%s'", option, value);
+    *count = (unsigned)number;
+    return true;
+}
+
+static bool set_threads(TmOptions *options, const char *value, GError **error)
+{
+    return read_count("--threads", value, &options->threads, error);
 }
 
 static bool set_shard_size(TmOptions *options, const char *value, GError **error)

@@ -23,6 +23,7 @@ typedef struct {
     int count;
     TmConfig config;         /* its paths are still as given */
     GPtrArray *fuse_options; /* -o options that are libfuse's */
+    unsigned threads;        /* 0 for all */
     bool foreground;
     bool debug;
     bool single_thread;

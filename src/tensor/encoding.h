@@ -27,6 +27,8 @@ struct TmEncoding {
                  GError **error);
 
     void (*clear)(TmEncoding *self); /* frees what the parameters own; may be NULL */
+    bool scattered;                  /* long reads cost much less than many short ones */
+    bool serial;                     /* it must be read in order to be quick */
     /* For blocks that decode to the tensor's type: the opaque type that they are, and their bytes. */
     const TmDtype *block_type;
     uint64_t block_bytes;

@@ -1,6 +1,7 @@
 #include "tensor/payload.h"
 
 #include "format/numbers/convert.h"
+#include "io/workers.h"
 #include "tensor/encoding.h"
 
 #include <string.h>
@@ -8,7 +9,8 @@
 enum {
     /* Stored bytes converted at a time by a read: few enough to stay in the processor's cache. */
     READ_BATCH = 64 * 1024,
-    SCAN_UNITS = 128 * 1024,
+    SCAN_UNITS = 256 * 1024,
+    SCATTERED_UNITS = 1024 * 1024,
 };
 
 /* The fewest elements that fill whole bytes both as stored and as given. */
@@ -72,7 +74,7 @@ static bool read_units(const TmReading *reading, const TmDtype *type, char *out,
                                 error);
     /* Scattered elements are gathered best many at a time. */
     char small[READ_BATCH];
-    size_t step = tensor->encoding ? MIN(count, (size_t)SCAN_UNITS * 4) : sizeof small / unit.stored;
+    size_t step = tensor->encoding ? MIN(count, SCATTERED_UNITS) : sizeof small / unit.stored;
     g_autofree char *large = tensor->encoding ? g_malloc(step * unit.stored) : NULL;
     char *stored = large ? large : small;
     for (size_t done = 0; done < count; done += step) {
@@ -118,53 +120,88 @@ bool tm_payload_read(const TmTensor *tensor, const TmDtype *type, void *out, siz
            tm_loan_check(&loan, error);
 }
 
+TmPace tm_payload_pace(const TmTensor *tensor)
+{
+    TmPace pace = {SCAN_UNITS, false};
+    for (const TmEncoding *encoding = tensor->encoding; encoding; encoding = encoding->inner) {
+        pace.elements = encoding->scattered ? SCATTERED_UNITS : pace.elements;
+        pace.alone |= encoding->serial;
+    }
+    return pace;
+}
+
 typedef struct {
-    const TmTensor *tensor;
+    TmReading reading;
     const TmDtype *type;
     TmScan *scan;
-    char *converted; /* NULL if the types are alike */
+    Unit unit;
+    size_t step; /* units in a piece */
+    void *room;  /* for a scan that the encoding leads */
 } Scanner;
 
-static bool hand_over(const Scanner *scanner, const char *stored, size_t size, uint64_t offset,
-                      GError **error)
+/* A thread's room: this, then the piece as it is given, then as it is stored if that differs. */
+typedef struct {
+    TmLoss loss;
+    size_t units;
+    char bytes[];
+} Piece;
+
+static void convert_piece(const Scanner *scanner, const char *stored, Piece *piece)
+{
+    const TmDtype *from = scanner->reading.tensor->dtype;
+    size_t count = piece->units * scanner->unit.elements;
+    if (scanner->scan->measures && scanner->type->bits <= MIN(from->bits, 32))
+        tm_convert_measuring(&piece->loss, from, stored, scanner->type, piece->bytes, count);
+    else
+        piece->loss.overflows = tm_convert(from, stored, scanner->type, piece->bytes, count);
+}
+
+static bool give_piece(const Scanner *scanner, const Piece *piece, uint64_t first, GError **error)
 {
     TmScan *scan = scanner->scan;
-    if (!scanner->converted)
-        return scan->take(stored, size, offset, scan->data, error);
-    Unit unit = unit_of(scanner->tensor, scanner->type);
-    for (size_t done = 0, count = size / unit.stored; done < count; done += SCAN_UNITS) {
-        size_t batch = MIN(count - done, SCAN_UNITS);
-        scan->loss.overflows += tm_convert(scanner->tensor->dtype, stored + done * unit.stored, scanner->type,
-                                           scanner->converted, batch * unit.elements);
-        if (scan->measures && scanner->type->bits <= MIN(scanner->tensor->dtype->bits, 32))
-            tm_loss_measure(&scan->loss, scanner->tensor->dtype, stored + done * unit.stored, scanner->type,
-                            scanner->converted, batch * unit.elements);
-        if (!scan->take(scanner->converted, batch * unit.given, (offset / unit.stored + done) * unit.given,
-                        scan->data, error))
-            return false;
-    }
-    return true;
+    tm_loss_add(&scan->loss, piece->loss);
+    return scan->take(piece->bytes, piece->units * scanner->unit.given, first * scanner->unit.given,
+                      scan->data, error);
 }
 
 static bool take_run(void *elements, size_t count, uint64_t first, void *data, GError **error)
 {
     const Scanner *scanner = data;
-    size_t width = scanner->tensor->dtype->bits / 8;
-    return hand_over(scanner, elements, count * width, first * width, error);
-}
-
-static bool scan_in_order(const Scanner *scanner, const TmReading *reading, GError **error)
-{
-    const TmTensor *tensor = reading->tensor;
-    size_t step = SCAN_UNITS * unit_of(tensor, scanner->type).stored;
-    g_autofree char *stored = g_malloc(MIN(tensor->size, step));
-    for (uint64_t done = 0; done < tensor->size; done += step) {
-        size_t size = MIN(tensor->size - done, step);
-        if (!tm_encoding_read(tensor->encoding, reading, stored, size, done, error) ||
-            !tm_loan_check(&reading->loan, error) || !hand_over(scanner, stored, size, done, error))
+    Unit unit = scanner->unit;
+    if (!converts(scanner->reading.tensor, scanner->type))
+        return scanner->scan->take(elements, count * unit.stored, first * unit.stored, scanner->scan->data,
+                                   error);
+    Piece *piece = scanner->room;
+    for (size_t done = 0, units = count / unit.elements; done < units; done += scanner->step) {
+        *piece = (Piece){.units = MIN(units - done, scanner->step)};
+        convert_piece(scanner, (const char *)elements + done * unit.stored, piece);
+        if (!give_piece(scanner, piece, first / unit.elements + done, error))
             return false;
     }
     return true;
+}
+
+static bool prepare_piece(uint64_t index, void *room, void *data, GError **error)
+{
+    const Scanner *scanner = data;
+    const TmTensor *tensor = scanner->reading.tensor;
+    Unit unit = scanner->unit;
+    Piece *piece = room;
+    *piece = (Piece){.units = MIN(tensor->size / unit.stored - index * scanner->step, scanner->step)};
+    bool converting = converts(tensor, scanner->type);
+    char *stored = piece->bytes + (converting ? scanner->step * unit.given : 0);
+    if (!tm_encoding_read(tensor->encoding, &scanner->reading, stored, piece->units * unit.stored,
+                          index * scanner->step * unit.stored, error) ||
+        !tm_loan_check(&scanner->reading.loan, error))
+        return false;
+    if (converting)
+        convert_piece(scanner, stored, piece);
+    return true;
+}
+
+static bool conclude_piece(uint64_t index, void *room, void *data, GError **error)
+{
+    return give_piece(data, room, index * ((const Scanner *)data)->step, error);
 }
 
 bool tm_payload_scan(const TmTensor *tensor, const TmDtype *type, TmScan *scan, GError **error)
@@ -172,12 +209,17 @@ bool tm_payload_scan(const TmTensor *tensor, const TmDtype *type, TmScan *scan, 
     g_auto(TmLoan) loan = {0};
     if (!tm_file_borrow(tensor->file, &loan, error))
         return false;
-    size_t room = MIN(tm_payload_size(tensor, type), SCAN_UNITS * unit_of(tensor, type).given);
-    g_autofree char *converted = converts(tensor, type) ? g_malloc(room) : NULL;
-    Scanner scanner = {tensor, type, scan, converted};
-    const TmReading reading = {tensor, loan};
+    TmPace pace = tm_payload_pace(tensor);
+    Unit unit = unit_of(tensor, type);
+    uint64_t units = tensor->size / unit.stored;
+    Scanner scanner = {{tensor, loan}, type, scan, unit, .step = CLAMP(units, 1, pace.elements)};
+    size_t room = sizeof(Piece) + scanner.step * (unit.given + unit.stored);
     const TmEncoding *encoding = tensor->encoding;
     if (!encoding || !encoding->scan)
-        return scan_in_order(&scanner, &reading, error);
-    return encoding->scan(encoding, &reading, take_run, &scanner, error) && tm_loan_check(&loan, error);
+        return tm_work(&(TmWork){(units + scanner.step - 1) / scanner.step, room, prepare_piece,
+                                 conclude_piece, &scanner, pace.alone},
+                       error);
+    g_autofree void *own = scanner.room = g_malloc(room);
+    return encoding->scan(encoding, &scanner.reading, take_run, &scanner, error) &&
+           tm_loan_check(&loan, error);
 }

@@ -22,8 +22,16 @@ bool tm_payload_range(const TmTensor *tensor, const TmDtype *type, TmRange *rang
 bool tm_payload_read(const TmTensor *tensor, const TmDtype *type, void *out, size_t size, uint64_t offset,
                      GError **error);
 
+/* How to go through all of a tensor with io/workers.h. */
 typedef struct {
-    /* Takes whole elements. Returns false to end the scan. */
+    size_t elements; /* to read at a time; a power of two */
+    bool alone;
+} TmPace;
+
+TmPace tm_payload_pace(const TmTensor *tensor);
+
+typedef struct {
+    /* Takes whole elements, on any thread but on one at a time. Returns false to end the scan. */
     bool (*take)(const void *bytes, size_t size, uint64_t offset, void *data, GError **error);
     void *data;
     bool measures; /* all of the loss, and not only the overflows */

@@ -1,25 +1,14 @@
 /* Each product is taken from left to right, which gives ggml's very bits. */
 #include "format/gguf/blocks.h"
 
-#include "format/numbers/vector.h"
-
-#include <string.h>
-
 typedef uint8_t Codes[TM_MAX_BLOCK];
-
-TM_INLINE float from_bits(uint32_t bits)
-{
-    float value = 0;
-    memcpy(&value, &bits, sizeof value);
-    return value;
-}
 
 TM_INLINE float half_at(const uint8_t *at)
 {
     uint32_t magnitude = (uint32_t)(at[0] | (at[1] & 0x7F) << 8);
     float value = magnitude < 0x400
                       ? (float)magnitude * 0x1p-24F
-                      : from_bits((magnitude << 13) + (magnitude < 0x7C00 ? 0x38000000 : 0x70000000));
+                      : tm_float_of((magnitude << 13) + (magnitude < 0x7C00 ? 0x38000000 : 0x70000000));
     return at[1] & 0x80 ? -value : value;
 }
 
@@ -205,7 +194,7 @@ BLOCKS(TQ2_0, 256, 66)
 BLOCKS(MXFP4, 32, 17)
 {
     unpack(q, 32, 0, b + 1, 4, 16);
-    look_up(out, q, 32, from_bits(b[0] < 2 ? 0x200000U << b[0] : (b[0] - 1U) << 23), doubled_fp4);
+    look_up(out, q, 32, tm_float_of(b[0] < 2 ? 0x200000U << b[0] : (b[0] - 1U) << 23), doubled_fp4);
 }
 
 BLOCKS(NVFP4, 64, 36)
@@ -215,7 +204,7 @@ BLOCKS(NVFP4, 64, 36)
         /* Half of an E4M3 without its sign, in which 0x7F alone is not a number and counts as 0. */
         uint32_t code = b[j] == 0x7F ? 0 : b[j] & 0x7FU;
         look_up(out + 16 * j, q + 16 * j, 16,
-                code < 8 ? (float)code * 0x1p-10F : from_bits((code << 20) + (119U << 23)), doubled_fp4);
+                code < 8 ? (float)code * 0x1p-10F : tm_float_of((code << 20) + (119U << 23)), doubled_fp4);
     }
 }
 

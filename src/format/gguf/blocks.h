@@ -2,14 +2,12 @@
 #pragma once
 
 #include "format/dtype.h"
+#include "format/numbers/vector.h"
 
 #include <stddef.h>
 #include <stdint.h>
 
 enum { TM_MAX_BLOCK = 256 };
-
-/* A float at any address. */
-typedef float __attribute__((aligned(1), may_alias)) TmLooseFloat;
 
 typedef struct {
     const TmDtype *plain; /* or else it is made of blocks: */

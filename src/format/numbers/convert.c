@@ -4,6 +4,8 @@
 #include <pthread.h>
 #include <string.h>
 
+#include "format/numbers/halves.h"
+
 _Static_assert(G_BYTE_ORDER == G_LITTLE_ENDIAN, "payloads are read as the host's own numbers");
 
 #define F32_INFINITY 0x7F800000U
@@ -15,8 +17,6 @@ _Static_assert(G_BYTE_ORDER == G_LITTLE_ENDIAN, "payloads are read as the host's
 /* Even, so that every batch of F4 starts on a byte. */
 enum { BATCH = 1024 };
 
-typedef uint16_t __attribute__((aligned(1), may_alias)) Loose16;
-typedef uint32_t __attribute__((aligned(1), may_alias)) Loose32;
 typedef uint64_t __attribute__((aligned(1), may_alias)) Loose64;
 
 typedef union {
@@ -51,7 +51,6 @@ static uint32_t widen_one(const TmDtype *type, uint32_t code)
 }
 
 static uint32_t byte_tables[TM_UNKNOWN][256];
-static uint32_t half_table[65536];
 
 static void fill_byte_tables(void)
 {
@@ -61,27 +60,14 @@ static void fill_byte_tables(void)
                 byte_tables[type->id][code] = widen_one(type, code);
 }
 
-static void fill_half_table(void)
-{
-    for (uint32_t code = 0; code < G_N_ELEMENTS(half_table); code++)
-        half_table[code] = widen_one(TM_TYPE(F16), code);
-}
-
 void tm_widen(const TmDtype *type, const void *restrict in, void *restrict out, size_t count)
 {
     static pthread_once_t bytes_once = PTHREAD_ONCE_INIT;
-    static pthread_once_t half_once = PTHREAD_ONCE_INIT;
     const uint8_t *bytes = in;
-    const Loose16 *halves = in;
-    Loose32 *wide = out;
+    TmLoose32 *wide = out;
 
-    if (type->id == TM_BF16) {
-        for (size_t i = 0; i < count; i++)
-            wide[i] = (uint32_t)halves[i] << 16;
-    } else if (type->id == TM_F16) {
-        pthread_once(&half_once, fill_half_table);
-        for (size_t i = 0; i < count; i++)
-            wide[i] = half_table[halves[i]];
+    if (type->bits == 16) {
+        tm_widen_halves(type, in, out, count);
     } else {
         pthread_once(&bytes_once, fill_byte_tables);
         const uint32_t *table = byte_tables[type->id];
@@ -92,6 +78,14 @@ void tm_widen(const TmDtype *type, const void *restrict in, void *restrict out, 
             for (size_t i = 0; i < count; i++)
                 wide[i] = table[bytes[i / 2] >> (i % 2 * 4) & 0xF];
     }
+}
+
+const TmLooseFloat *tm_as_singles(const TmDtype *type, const void *in, float *room, size_t count)
+{
+    if (type->id == TM_F32)
+        return in;
+    tm_widen(type, in, room, count);
+    return room;
 }
 
 /* The processor's own conversion would set the quiet bit of a NaN. */
@@ -110,7 +104,7 @@ static void load_floats(const TmDtype *type, const void *in, Loose64 *out, size_
         return;
     }
     uint32_t widened[BATCH];
-    const Loose32 *singles = in;
+    const TmLoose32 *singles = in;
     if (type->id != TM_F32) {
         tm_widen(type, in, widened, count);
         singles = widened;
@@ -183,9 +177,9 @@ static uint64_t store_floats(const TmDtype *type, const uint64_t *in, void *out,
     for (size_t i = 0; i < count; i++) {
         uint32_t code = encode_one(type, in[i], &overflows);
         if (type->bits == 32)
-            ((Loose32 *)out)[i] = code;
+            ((TmLoose32 *)out)[i] = code;
         else if (type->bits == 16)
-            ((Loose16 *)out)[i] = (uint16_t)code;
+            ((TmLoose16 *)out)[i] = (uint16_t)code;
         else if (type->bits == 8)
             bytes[i] = (uint8_t)code;
         else
@@ -194,25 +188,8 @@ static uint64_t store_floats(const TmDtype *type, const uint64_t *in, void *out,
     return overflows;
 }
 
-/* The common case of tm_convert, in a form that compilers vectorise. */
-static uint64_t single_to_bfloat(const Loose32 *restrict in, Loose16 *restrict out, size_t count)
-{
-    uint64_t overflows = 0;
-    for (size_t i = 0; i < count; i++) {
-        uint32_t bits = in[i];
-        uint32_t magnitude = bits & ~(1U << 31);
-        uint32_t rounded = (bits + 0x7FFF + (bits >> 16 & 1)) >> 16;
-        uint32_t nan = bits >> 16 | ((bits & 0x7F0000) ? 0 : 0x40);
-        out[i] = (uint16_t)(magnitude > F32_INFINITY ? nan : rounded);
-        overflows += magnitude >= 0x7F7F8000 && magnitude < F32_INFINITY;
-    }
-    return overflows;
-}
-
 uint64_t tm_convert(const TmDtype *from, const void *in, const TmDtype *to, void *out, size_t count)
 {
-    if (from->id == TM_F32 && to->id == TM_BF16)
-        return single_to_bfloat(in, out, count);
     if (from->bits <= 16 && to->id == TM_F32) {
         tm_widen(from, in, out, count);
         return 0;
@@ -220,9 +197,16 @@ uint64_t tm_convert(const TmDtype *from, const void *in, const TmDtype *to, void
     uint64_t overflows = 0;
     for (size_t done = 0; done < count; done += BATCH) {
         uint64_t values[BATCH];
+        float singles[BATCH];
         size_t batch = MIN(count - done, BATCH);
-        load_floats(from, (const char *)in + done * from->bits / 8, values, batch);
-        overflows += store_floats(to, values, (char *)out + done * to->bits / 8, batch);
+        const char *stored = (const char *)in + done * from->bits / 8;
+        char *given = (char *)out + done * to->bits / 8;
+        if (from->bits <= 32 && to->bits == 16) {
+            overflows += tm_narrow_halves(to, tm_as_singles(from, stored, singles, batch), given, batch);
+        } else {
+            load_floats(from, stored, values, batch);
+            overflows += store_floats(to, values, given, batch);
+        }
     }
     return overflows;
 }
@@ -271,10 +255,10 @@ void tm_swap_bytes(const TmDtype *type, void *data, size_t count)
     unsigned bits = type->bits / parts;
     count *= parts;
     if (bits == 16)
-        for (Loose16 *at = data; count--; at++)
+        for (TmLoose16 *at = data; count--; at++)
             *at = GUINT16_SWAP_LE_BE(*at);
     else if (bits == 32)
-        for (Loose32 *at = data; count--; at++)
+        for (TmLoose32 *at = data; count--; at++)
             *at = GUINT32_SWAP_LE_BE(*at);
     else if (bits == 64)
         for (Loose64 *at = data; count--; at++)

@@ -3,9 +3,13 @@
 #pragma once
 
 #include "format/dtype.h"
+#include "format/numbers/vector.h"
 
 /* To float32, exactly and keeping NaN payloads. For floats of at most 16 bits. */
 void tm_widen(const TmDtype *type, const void *in, void *out, size_t count);
+
+/* The same for floats of at most 32 bits. Gives `in` itself if that is float32, and else `room`. */
+const TmLooseFloat *tm_as_singles(const TmDtype *type, const void *in, float *room, size_t count);
 
 /* From one float type to another, rounding to nearest even. Returns how many values had no
  * place in the new type and became infinity, NaN or (F4) the largest value. */

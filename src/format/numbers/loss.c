@@ -7,7 +7,7 @@
 
 enum { BATCH = 1024, MAGNITUDE = 0x7FFFFFFF, INFINITE = 0x7F800000 };
 
-static int32_t magnitude_of(float value)
+TM_INLINE int32_t magnitude_of(float value)
 {
     int32_t bits = 0;
     memcpy(&bits, &value, sizeof bits);
@@ -15,7 +15,9 @@ static int32_t magnitude_of(float value)
 }
 
 /* Magnitudes are compared by their bits, so that compilers vectorise it. */
-static void compare_singles(TmLoss *loss, const float *before, const float *after, size_t count)
+TM_VECTORISED(compare_singles,
+              (TmLoss * loss, const TmLooseFloat *before, const TmLooseFloat *after, size_t count),
+              (loss, before, after, count))
 {
     int32_t worst = magnitude_of(loss->worst);
     uint32_t zeroed = 0;
@@ -30,7 +32,7 @@ static void compare_singles(TmLoss *loss, const float *before, const float *afte
     loss->zeroed += zeroed;
 }
 
-static void compare_doubles(TmLoss *loss, const char *before, const float *after, size_t count)
+static void compare_doubles(TmLoss *loss, const char *before, const TmLooseFloat *after, size_t count)
 {
     for (size_t i = 0; i < count; i++) {
         double value = 0;
@@ -42,28 +44,22 @@ static void compare_doubles(TmLoss *loss, const char *before, const float *after
     }
 }
 
-static void as_singles(const TmDtype *type, const void *in, float *out, size_t count)
-{
-    if (type->id == TM_F32)
-        memcpy(out, in, count * sizeof(float));
-    else
-        tm_widen(type, in, out, count);
-}
-
-void tm_loss_measure(TmLoss *loss, const TmDtype *from, const void *in, const TmDtype *to, const void *out,
-                     size_t count)
+void tm_convert_measuring(TmLoss *loss, const TmDtype *from, const void *in, const TmDtype *to, void *out,
+                          size_t count)
 {
     for (size_t done = 0; done < count; done += BATCH) {
         float before[BATCH];
         float after[BATCH];
         size_t batch = MIN(count - done, BATCH);
         const char *stored = (const char *)in + done * from->bits / 8;
-        as_singles(to, (const char *)out + done * to->bits / 8, after, batch);
+        char *given = (char *)out + done * to->bits / 8;
         if (from->id == TM_F64) {
-            compare_doubles(loss, stored, after, batch);
+            loss->overflows += tm_convert(from, stored, to, given, batch);
+            compare_doubles(loss, stored, tm_as_singles(to, given, after, batch), batch);
         } else {
-            as_singles(from, stored, before, batch);
-            compare_singles(loss, before, after, batch);
+            const TmLooseFloat *singles = tm_as_singles(from, stored, before, batch);
+            loss->overflows += tm_convert(TM_TYPE(F32), singles, to, given, batch);
+            compare_singles(loss, singles, tm_as_singles(to, given, after, batch), batch);
         }
     }
 }

@@ -9,6 +9,12 @@ typedef struct {
     float worst; /* the largest relative error of the others */
 } TmLoss;
 
-/* Compares floats with what tm_convert made of them, which has at most 32 bits. Counts no overflows. */
-void tm_loss_measure(TmLoss *loss, const TmDtype *from, const void *in, const TmDtype *to, const void *out,
-                     size_t count);
+/* tm_convert to a type of at most 32 bits, which adds what it costs to `loss`. */
+void tm_convert_measuring(TmLoss *loss, const TmDtype *from, const void *in, const TmDtype *to, void *out,
+                          size_t count);
+
+static inline void tm_loss_add(TmLoss *loss, TmLoss more)
+{
+    *loss =
+        (TmLoss){loss->overflows + more.overflows, loss->zeroed + more.zeroed, MAX(loss->worst, more.worst)};
+}

@@ -2,11 +2,35 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stdint.h>
+
+/* Numbers at any address. */
+typedef float __attribute__((aligned(1), may_alias)) TmLooseFloat;
+typedef uint16_t __attribute__((aligned(1), may_alias)) TmLoose16;
+typedef uint32_t __attribute__((aligned(1), may_alias)) TmLoose32;
 
 /* Whether the processor has those, and TENSORMOUNT_PORTABLE is not set. */
 bool tm_has_vectors(void);
 
 #define TM_INLINE static inline __attribute__((always_inline))
+
+TM_INLINE float tm_float_of(uint32_t bits)
+{
+    return (union {
+               uint32_t bits;
+               float value;
+           }){bits}
+        .value;
+}
+
+TM_INLINE uint32_t tm_bits_of(float value)
+{
+    return (union {
+               float value;
+               uint32_t bits;
+           }){value}
+        .bits;
+}
 
 #ifdef __x86_64__
 #define TM_AVX2 __attribute__((target("avx2,f16c")))

@@ -22,7 +22,9 @@ static void clear_inflated(TmEncoding *self)
 
 TmEncoding *tm_encoding_inflated(TmInflater *inflater, uint64_t start, bool scattered)
 {
-    const Inflated inflated = {
-        {.read = read_inflated, .clear = clear_inflated}, tm_inflater_ref(inflater), start, scattered};
+    const Inflated inflated = {{.read = read_inflated, .clear = clear_inflated, .serial = !scattered},
+                               tm_inflater_ref(inflater),
+                               start,
+                               scattered};
     return g_memdup2(&inflated, sizeof inflated);
 }

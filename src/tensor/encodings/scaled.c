@@ -9,8 +9,6 @@
 
 enum { PIECE = 4096, MAX_WINDOW = 1 << 20, CODES = 256 };
 
-typedef float __attribute__((aligned(1), may_alias)) Loose;
-
 typedef struct {
     TmEncoding base;
     TmTensor tensor;
@@ -96,7 +94,7 @@ typedef struct {
     float of_byte[CODES][2]; /* for nibbles */
 } Levels;
 
-static bool read_along(Window *window, Place place, size_t count, const Levels *levels, Loose *out,
+static bool read_along(Window *window, Place place, size_t count, const Levels *levels, TmLooseFloat *out,
                        GError **error)
 {
     unsigned bits = window->plane->bits;
@@ -126,7 +124,7 @@ static bool read_along(Window *window, Place place, size_t count, const Levels *
 
 /* A field that does not end in its word goes on in the next row, which `below` reads. */
 static bool read_down(Window *window, Window *below, Place place, size_t count, const Levels *levels,
-                      Loose *out, GError **error)
+                      TmLooseFloat *out, GError **error)
 {
     const TmPlane *plane = window->plane;
     size_t width = plane->tensor.dtype->bits / 8;
@@ -207,7 +205,8 @@ typedef struct {
 } Blocks;
 
 TM_VECTORISED(adjust,
-              (const TmScaled *scaled, const Loose *scales, const Loose *biases, Blocks blocks, size_t count),
+              (const TmScaled *scaled, const TmLooseFloat *scales, const TmLooseFloat *biases, Blocks blocks,
+               size_t count),
               (scaled, scales, biases, blocks, count))
 {
     const float factor = scaled->factor, divisor = scaled->divisor, zero = scaled->zero, base = scaled->base;
@@ -237,7 +236,7 @@ static bool read_blocks(Decoder *decoder, Place first, size_t count, Blocks bloc
 }
 
 /* `skip` values of the first block come before these. */
-TM_VECTORISED(apply, (const TmScaled *scaled, Blocks blocks, uint64_t skip, Loose *out, size_t count),
+TM_VECTORISED(apply, (const TmScaled *scaled, Blocks blocks, uint64_t skip, TmLooseFloat *out, size_t count),
               (scaled, blocks, skip, out, count))
 {
     const float after = scaled->after;
@@ -254,7 +253,7 @@ TM_VECTORISED(apply, (const TmScaled *scaled, Blocks blocks, uint64_t skip, Loos
     }
 }
 
-static bool apply_by_groups(Decoder *decoder, Blocks blocks, uint64_t column, Loose *out, size_t count,
+static bool apply_by_groups(Decoder *decoder, Blocks blocks, uint64_t column, TmLooseFloat *out, size_t count,
                             GError **error)
 {
     const uint8_t *groups =
@@ -272,7 +271,7 @@ static bool apply_by_groups(Decoder *decoder, Blocks blocks, uint64_t column, Lo
 }
 
 /* At most PIECE values of one row. */
-static bool decode_piece(Decoder *decoder, Place place, size_t count, Loose *out, GError **error)
+static bool decode_piece(Decoder *decoder, Place place, size_t count, TmLooseFloat *out, GError **error)
 {
     const TmScaled *scaled = decoder->scaled;
     if (!(scaled->codes.packing < TM_DOWN
@@ -320,7 +319,7 @@ static bool read_scaled(const TmEncoding *self, G_GNUC_UNUSED const TmReading *r
     for (uint64_t at = first; at < end;) {
         Place place = {at / scaled->columns, at % scaled->columns};
         size_t count = MIN(MIN(end - at, scaled->columns - place.column), PIECE);
-        if (!decode_piece(decoder, place, count, (Loose *)out + (at - first), error))
+        if (!decode_piece(decoder, place, count, (TmLooseFloat *)out + (at - first), error))
             return false;
         at += count;
     }
@@ -342,8 +341,11 @@ static void clear_scaled(TmEncoding *self)
 
 TmEncoding *tm_encoding_scaled(TmScaled *scaled)
 {
-    TmEncoding *encoding =
-        g_memdup2(&(Scaled){{.read = read_scaled, .clear = clear_scaled}, *scaled}, sizeof(Scaled));
+    const TmEncoding *codes = scaled->codes.tensor.encoding;
+    TmEncoding *encoding = g_memdup2(
+        &(Scaled){{.read = read_scaled, .clear = clear_scaled, .scattered = codes && codes->scattered},
+                  *scaled},
+        sizeof(Scaled));
     *scaled = TM_SCALED_INIT;
     return encoding;
 }

@@ -1,6 +1,7 @@
 /* A range in C order is a few boxes. Each box is cut until its elements lie close together. */
 #include "tensor/encodings/strided.h"
 
+#include "format/numbers/vector.h"
 #include "tensor/transpose.h"
 
 #include <stdlib.h>
@@ -44,17 +45,28 @@ static uint64_t span(const Axis *box, size_t rank)
     return count;
 }
 
+/* Inlined with a constant width, so that each memcpy is one move. */
+TM_INLINE void scatter_line(Axis axis, size_t width, const char *in, char *out)
+{
+    for (uint64_t i = 0; i < axis.length; i++)
+        memcpy(out + i * axis.out * width, in + i * axis.in * width, width);
+}
+
 static void scatter(const Gather *gather, size_t rank, const char *in, char *out)
 {
-    const Axis *axis = &gather->box[rank - 1];
-    for (uint64_t i = 0; i < axis->length; i++) {
-        const char *from = in + i * axis->in * gather->width;
-        char *to = out + i * axis->out * gather->width;
-        if (rank > 1)
-            scatter(gather, rank - 1, from, to);
-        else
-            memcpy(to, from, gather->width);
-    }
+    const Axis axis = gather->box[rank - 1];
+    size_t width = gather->width;
+    if (rank > 1)
+        for (uint64_t i = 0; i < axis.length; i++)
+            scatter(gather, rank - 1, in + i * axis.in * width, out + i * axis.out * width);
+    else if (width == 1)
+        scatter_line(axis, 1, in, out);
+    else if (width == 2)
+        scatter_line(axis, 2, in, out);
+    else if (width == 4)
+        scatter_line(axis, 4, in, out);
+    else
+        scatter_line(axis, width, in, out);
 }
 
 static bool read_box(Gather *gather, size_t rank, uint64_t start, char *out, GError **error)
@@ -125,7 +137,7 @@ static bool scan_fortran(const TmEncoding *self, const TmReading *reading, TmRun
 TmEncoding *tm_encoding_strided(const TmTensor *tensor, const uint64_t *strides, TmEncoding *inner)
 {
     Strided *strided = g_malloc(sizeof(Strided) + MIN(tensor->rank, MAX_AXES) * sizeof(Axis));
-    *strided = (Strided){.base = {.read = read_strided, .inner = inner}};
+    *strided = (Strided){.base = {.read = read_strided, .scattered = true, .inner = inner}};
     uint64_t total = tm_tensor_elements(tensor);
     uint64_t below = 1;
     bool fortran = true;
