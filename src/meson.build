@@ -18,6 +18,7 @@ sources = {
     'format/numbers/convert.c',
     'format/numbers/halves.c',
     'format/numbers/loss.c',
+    'format/numbers/sums.c',
     'format/numbers/vector.c',
     'format/ranges.c',
     'format/safetensors/frame.c',
@@ -44,6 +45,7 @@ sources = {
     'io/workers.c',
   ),
   'tensor': files(
+    'tensor/difference.c',
     'tensor/encoding.c',
     'tensor/encodings/blocks.c',
     'tensor/encodings/held.c',
@@ -54,8 +56,9 @@ sources = {
     'tensor/encodings/swapped.c',
     'tensor/npy_file.c',
     'tensor/payload.c',
+    'tensor/stats.c',
+    'tensor/tally.c',
     'tensor/transpose.c',
-    'tensor/values.c',
     'tensor/view.c',
   ),
   'source': files(

@@ -3,7 +3,7 @@
 #include "cli/source.h"
 #include "cli/terminal.h"
 #include "format/text.h"
-#include "tensor/values.h"
+#include "tensor/stats.h"
 
 #include <inttypes.h>
 

@@ -4,7 +4,7 @@
 #include "cli/terminal.h"
 #include "format/metadata.h"
 #include "format/text.h"
-#include "tensor/values.h"
+#include "tensor/difference.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -62,7 +62,7 @@ static bool compare(Report *report, const TmTensor *a, const TmTensor *b, TmProg
 {
     TmDifference values = {0};
     bool comparable = tm_tensors_comparable(a, b);
-    if (comparable && !tm_tensor_difference(a, b, &values, progress, error))
+    if (comparable && !tm_tensor_difference(a, b, (TmTolerance){0}, &values, progress, error))
         return false;
     if (comparable && a->dtype == b->dtype && !values.differing)
         return true;

@@ -5,7 +5,7 @@
 #include "format/metadata.h"
 #include "format/text.h"
 #include "tensor/payload.h"
-#include "tensor/values.h"
+#include "tensor/stats.h"
 
 #include <inttypes.h>
 #include <math.h>

@@ -2,6 +2,8 @@
 
 #include "format/error.h"
 
+#include <string.h>
+
 uint64_t tm_tensor_elements(const TmTensor *tensor)
 {
     uint64_t count = 1;
@@ -22,4 +24,9 @@ bool tm_shape_bytes(const uint64_t *shape, size_t rank, unsigned bits, uint64_t 
         return tm_fail(error, EINVAL, "its %u-bit elements do not fill a whole number of bytes", bits);
     *bytes = total / 8;
     return true;
+}
+
+bool tm_tensors_same_shape(const TmTensor *a, const TmTensor *b)
+{
+    return a->rank == b->rank && memcmp(a->shape, b->shape, a->rank * sizeof(uint64_t)) == 0;
 }

@@ -25,3 +25,5 @@ uint64_t tm_tensor_elements(const TmTensor *tensor);
 
 /* The bytes that this shape takes at `bits` an element. Fails on overflow or a partial byte. */
 bool tm_shape_bytes(const uint64_t *shape, size_t rank, unsigned bits, uint64_t *bytes, GError **error);
+
+bool tm_tensors_same_shape(const TmTensor *a, const TmTensor *b);

@@ -3,7 +3,7 @@
 #include "format/config.h"
 #include "format/text.h"
 #include "tensor/payload.h"
-#include "tensor/values.h"
+#include "tensor/stats.h"
 
 #include <inttypes.h>
 #include <string.h>
