@@ -57,8 +57,8 @@ The rest need no FUSE.
 *tensormount check* [*--json*] _SOURCE_
 	Report damage to the structure, and tensors that hold NaN or Inf.
 
-*tensormount diff* [*--json*] _A_ _B_
-	Report differences in tensors, types, shapes, values and metadata.
+*tensormount diff* [*--json*] _A_ _B_ [_GLOB_...]
+	Report differences in tensors, types, shapes, values and metadata, and renames.
 
 # OPTIONS
 
@@ -122,6 +122,15 @@ Options may stand anywhere. *tensormount* _COMMAND_ *-h* lists those of a comman
 
 *--stats*
 	Add min, max, mean, standard deviation, and counts of NaN and Inf.
+
+*--histogram*
+	Draw the distribution of each tensor's finite values.
+
+*--top* _N_
+	Of the changed tensors, print the _N_ with the largest relative error.
+
+*--atol* _X_, *--rtol* _X_
+	Take values for equal as numpy.allclose does. One that is not given is 0.
 
 *--threads* _N_
 	Compute with at most _N_ threads, and not one for each core. Results are the same.

@@ -17,11 +17,12 @@ _tensormount() {
         commit) ;;
         unmount) offers="--discard" ;;
         status) offers="--json" ;;
-        ls) offers="$reads --json --stats" ;;
+        ls) offers="$reads --json --stats --histogram" ;;
         cat) offers="$reads $shows" ;;
         extract) offers="$reads $shows --force" ;;
         pack) offers="$reads --output --force --tree --cast --max-shard-size --reflink --dry-run" ;;
-        check | diff) offers="$reads --json" ;;
+        check) offers="$reads --json" ;;
+        diff) offers="$reads --json --top --atol --rtol" ;;
         *) offers="$reads $shows --output --force --cast --max-shard-size --reflink --no-autosave
             --foreground --debug --single-thread" ;;
         esac

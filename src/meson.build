@@ -186,6 +186,7 @@ sources = {
     'cli/options.c',
     'cli/pack.c',
     'cli/remote.c',
+    'cli/renames.c',
     'cli/source.c',
     'cli/terminal.c',
   ),

@@ -1,5 +1,6 @@
 /* tensormount diff */
 #include "cli/commands.h"
+#include "cli/renames.h"
 #include "cli/source.h"
 #include "cli/terminal.h"
 #include "format/metadata.h"
@@ -36,17 +37,27 @@ static void emit(Report *report, cJSON *entry, const char *line)
     }
 }
 
-static void list_missing(Report *report, const GPtrArray *tensors, const TmCheckpoint *other,
-                         const char *word)
+static void list_tensors(Report *report, const GPtrArray *tensors, const char *word)
 {
     for (guint i = 0; i < tensors->len; i++) {
         const TmTensor *tensor = tensors->pdata[i];
-        if (tm_checkpoint_find(other, tensor->name))
-            continue;
         g_autofree char *shape = tm_shape_text(tensor->shape, tensor->rank);
         g_autofree char *line =
             g_strdup_printf("%-8s %s: %s %s", word, tensor->name, tensor->dtype->name, shape);
         emit(report, tm_json_text(tensor->name), line);
+    }
+}
+
+static void list_renames(Report *report, const GPtrArray *pairs)
+{
+    for (guint i = 0; i < pairs->len; i += 2) {
+        const char *from = ((const TmTensor *)pairs->pdata[i])->name;
+        const char *to = ((const TmTensor *)pairs->pdata[i + 1])->name;
+        cJSON *entry = cJSON_CreateObject();
+        cJSON_AddItemToObject(entry, "from", tm_json_text(from));
+        cJSON_AddItemToObject(entry, "to", tm_json_text(to));
+        g_autofree char *line = g_strdup_printf("renamed  %s to %s", from, to);
+        emit(report, entry, line);
     }
 }
 
@@ -57,16 +68,17 @@ static void add_pair(cJSON *entry, const char *key, cJSON *a, cJSON *b)
     cJSON_AddItemToArray(pair, b);
 }
 
-static bool compare(Report *report, const TmTensor *a, const TmTensor *b, TmProgress *progress,
-                    GError **error)
-{
-    TmDifference values = {0};
-    bool comparable = tm_tensors_comparable(a, b);
-    if (comparable && !tm_tensor_difference(a, b, (TmTolerance){0}, &values, progress, error))
-        return false;
-    if (comparable && a->dtype == b->dtype && !values.differing)
-        return true;
+typedef struct {
+    const TmTensor *a;
+    const TmTensor *b;
+    TmDifference values;
+} Change;
 
+static void list_change(Report *report, const Change *change)
+{
+    const TmTensor *a = change->a;
+    const TmTensor *b = change->b;
+    const TmDifference values = change->values;
     cJSON *entry = cJSON_CreateObject();
     cJSON_AddItemToObject(entry, "name", tm_json_text(a->name));
     add_pair(entry, "dtype", tm_json_text(a->dtype->name), tm_json_text(b->dtype->name));
@@ -79,18 +91,60 @@ static bool compare(Report *report, const TmTensor *a, const TmTensor *b, TmProg
         g_autofree char *after = tm_shape_text(b->shape, b->rank);
         g_string_append_printf(what, "; shape %s to %s", before, after);
     }
-    if (comparable) {
+    if (tm_tensors_comparable(a, b)) {
         cJSON_AddItemToObject(entry, "differing", tm_json_count(values.differing));
         cJSON_AddItemToObject(entry, "total", tm_json_count(values.total));
         cJSON_AddNumberToObject(entry, "max_difference", values.largest);
+        cJSON_AddNumberToObject(entry, "relative_l2", values.relative_l2);
+        cJSON_AddNumberToObject(entry, "cosine", values.cosine);
         g_string_append_printf(what, "; %" PRIu64 " of %" PRIu64 " %s differ", values.differing, values.total,
                                a->dtype->kind == TM_KIND_OPAQUE ? "bytes" : "values");
         if (!isnan(values.largest))
             g_string_append_printf(what, ", by at most %g", values.largest);
+        if (values.relative_l2 > 0 && isfinite(values.cosine))
+            g_string_append_printf(what, "; relative L2 %.3g, cosine %.6f", values.relative_l2,
+                                   values.cosine);
     }
     g_autofree char *line =
         g_strdup_printf("changed  %s: %s", a->name, what->len ? what->str + strlen("; ") : "size");
     emit(report, entry, line);
+}
+
+/* What has no figure, such as a new shape or a NaN, has changed beyond measure. */
+static double size_of(const Change *change)
+{
+    bool alike = change->values.total > 0 && change->values.differing == 0;
+    return isnan(change->values.relative_l2) ? (alike ? 0 : INFINITY) : change->values.relative_l2;
+}
+
+static int largest_first(gconstpointer a, gconstpointer b)
+{
+    return (size_of(a) < size_of(b)) - (size_of(a) > size_of(b));
+}
+
+static bool list_changes(Report *report, const TmOptions *options, const GPtrArray *tensors,
+                         const TmCheckpoint *other, TmProgress *progress, GError **error)
+{
+    g_autoptr(GArray) held = g_array_new(FALSE, FALSE, sizeof(Change));
+    for (guint i = 0; i < tensors->len; i++) {
+        const TmTensor *a = tensors->pdata[i];
+        Change change = {a, tm_checkpoint_find(other, a->name), {.relative_l2 = NAN}};
+        uint64_t end = progress->done + a->size;
+        bool comparable = change.b && tm_tensors_comparable(a, change.b);
+        if (comparable &&
+            !tm_tensor_difference(a, change.b, options->tolerance, &change.values, progress, error))
+            return false;
+        progress->done = end;
+        if (!change.b || (comparable && a->dtype == change.b->dtype && !change.values.differing))
+            continue;
+        if (options->top)
+            g_array_append_val(held, change);
+        else
+            list_change(report, &change);
+    }
+    g_array_sort(held, largest_first);
+    for (guint i = 0; i < MIN(held->len, options->top); i++)
+        list_change(report, &g_array_index(held, Change, i));
     return true;
 }
 
@@ -120,32 +174,47 @@ static void compare_metadata(Report *report, const TmCheckpoint *a, const TmChec
             compare_key(report, g_tree_node_key(entry), NULL, g_tree_node_value(entry));
 }
 
+static GPtrArray *missing_from(const TmCheckpoint *other, const GPtrArray *tensors)
+{
+    GPtrArray *missing = g_ptr_array_new();
+    for (guint i = 0; i < tensors->len; i++)
+        if (!tm_checkpoint_find(other, ((const TmTensor *)tensors->pdata[i])->name))
+            g_ptr_array_add(missing, tensors->pdata[i]);
+    return missing;
+}
+
 int tm_run_diff(TmOptions *options, GError **error)
 {
     g_autoptr(TmCheckpoint) a = tm_open_one_source(options, options->arguments[0], error);
     g_autoptr(TmCheckpoint) b = a ? tm_open_source(options, options->arguments[1], error) : NULL;
     if (!b)
         return TM_EXIT_USAGE;
-    g_autoptr(GPtrArray) in_a = tm_checkpoint_sorted(a);
-    g_autoptr(GPtrArray) in_b = tm_checkpoint_sorted(b);
+    char *const *globs = options->arguments + 2;
+    g_autofree bool *used = g_new0(bool, (gsize)options->count);
+    g_autoptr(GPtrArray) in_a = tm_matching(a, globs, used);
+    g_autoptr(GPtrArray) in_b = tm_matching(b, globs, used);
+    bool metadata = tm_matches(globs, TM_METADATA_FILE, used);
+    g_autoptr(GPtrArray) added = missing_from(a, in_b);
+    g_autoptr(GPtrArray) removed = missing_from(b, in_a);
+    TmProgress progress = tm_meter("comparing", tm_total_bytes(in_a));
+    g_autoptr(GPtrArray) renames =
+        tm_check_used(globs, used, error) ? tm_find_renames(removed, added, &progress, error) : NULL;
+    if (!renames)
+        return TM_EXIT_USAGE;
+
     Report report = {.json = options->json};
     begin_section(&report, "{\"added\":[");
-    list_missing(&report, in_b, a, "added");
+    list_tensors(&report, added, "added");
     begin_section(&report, "],\"removed\":[");
-    list_missing(&report, in_a, b, "removed");
-
+    list_tensors(&report, removed, "removed");
+    begin_section(&report, "],\"renamed\":[");
+    list_renames(&report, renames);
     begin_section(&report, "],\"changed\":[");
-    TmProgress progress = tm_meter("comparing", tm_total_bytes(in_a));
-    for (guint i = 0; i < in_a->len; i++) {
-        const TmTensor *tensor = in_a->pdata[i];
-        const TmTensor *other = tm_checkpoint_find(b, tensor->name);
-        uint64_t end = progress.done + tensor->size;
-        if (other && !compare(&report, tensor, other, &progress, error))
-            return TM_EXIT_USAGE;
-        progress.done = end;
-    }
+    if (!list_changes(&report, options, in_a, b, &progress, error))
+        return TM_EXIT_USAGE;
     begin_section(&report, "],\"metadata\":[");
-    compare_metadata(&report, a, b);
+    if (metadata)
+        compare_metadata(&report, a, b);
     begin_section(&report, report.found ? "],\"same\":false}\n" : "],\"same\":true}\n");
     return report.found ? TM_EXIT_FAILED : TM_EXIT_OK;
 }

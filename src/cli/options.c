@@ -20,14 +20,14 @@ static const struct {
     [TM_EXTRACT] = {"extract", "SOURCE DIR [GLOB...]", 2, INT_MAX, "write tensors as .npy files"},
     [TM_PACK] = {"pack", "--output OUT INPUT...", 1, INT_MAX, "merge .npy files and checkpoints"},
     [TM_CHECK] = {"check", "[--json] SOURCE", 1, 1, "find damage, NaN and Inf"},
-    [TM_DIFF] = {"diff", "[--json] A B", 2, 2, "compare two checkpoints"},
+    [TM_DIFF] = {"diff", "[--json] A B [GLOB...]", 2, INT_MAX, "compare two checkpoints"},
 };
 
 typedef struct Option Option;
 typedef bool Setter(TmOptions *options, const char *value, GError **error);
 
 static Setter set_output, set_cast, set_align, set_shard_size, set_list, set_include, set_exclude, set_rename,
-    set_threads;
+    set_threads, set_top, set_atol, set_rtol;
 
 #define IN(command) (1U << TM_##command)
 #define WRITERS (IN(MOUNT) | IN(PACK))
@@ -67,6 +67,10 @@ static const struct Option {
     {"discard", 0, IN(UNMOUNT), FLAG(discard), "drop what is unpublished"},
     {"json", 0, IN(STATUS) | IN(LS) | IN(CHECK) | IN(DIFF), FLAG(json), "print JSON"},
     {"stats", 0, IN(LS), FLAG(stats), "add min, max, mean, deviation, NaN and Inf counts"},
+    {"histogram", 0, IN(LS), FLAG(histogram), "draw the distribution of each tensor"},
+    {"top", 0, IN(DIFF), "N", set_top, 0, "of the changed tensors, print the N that changed most"},
+    {"atol", 0, IN(DIFF), "X", set_atol, 0, "take values within X of each other for equal"},
+    {"rtol", 0, IN(DIFF), "X", set_rtol, 0, "add X times the size of B's value to that"},
     {"threads", 0, READERS, "N", set_threads, 0, "compute with at most N threads, not one for each core"},
     {"foreground", 'f', IN(MOUNT), FLAG(foreground), "do not become a daemon"},
     {"debug", 'd', IN(MOUNT), FLAG(debug), "print every FUSE request; implies -f"},
@@ -125,6 +129,31 @@ static bool read_count(const char *option, const char *value, unsigned *count, G
 static bool set_threads(TmOptions *options, const char *value, GError **error)
 {
     return read_count("--threads", value, &options->threads, error);
+}
+
+static bool set_top(TmOptions *options, const char *value, GError **error)
+{
+    return read_count("--top", value, &options->top, error);
+}
+
+static bool read_tolerance(const char *option, const char *value, double *tolerance, GError **error)
+{
+    char *end = NULL;
+    *tolerance = g_ascii_strtod(value, &end);
+    return (*value && !*end && *tolerance >= 0 && *tolerance <= G_MAXDOUBLE) ||
+           tm_fail(error, EINVAL, "%s takes a number from 0 up, such as 1e-5, not '%s'", option, value);
+}
+
+static bool set_atol(TmOptions *options, const char *value, GError **error)
+{
+    options->tolerance.given = true;
+    return read_tolerance("--atol", value, &options->tolerance.absolute, error);
+}
+
+static bool set_rtol(TmOptions *options, const char *value, GError **error)
+{
+    options->tolerance.given = true;
+    return read_tolerance("--rtol", value, &options->tolerance.relative, error);
 }
 
 static bool set_shard_size(TmOptions *options, const char *value, GError **error)

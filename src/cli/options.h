@@ -2,6 +2,7 @@
 #pragma once
 
 #include "publish/config.h"
+#include "tensor/difference.h"
 
 typedef enum {
     TM_MOUNT,
@@ -24,6 +25,8 @@ typedef struct {
     TmConfig config;         /* its paths are still as given */
     GPtrArray *fuse_options; /* -o options that are libfuse's */
     unsigned threads;        /* 0 for all */
+    unsigned top;            /* likewise */
+    TmTolerance tolerance;
     bool foreground;
     bool debug;
     bool single_thread;
@@ -31,6 +34,7 @@ typedef struct {
     bool remount;
     bool json;
     bool stats;
+    bool histogram;
     bool dry_run;
     bool discard;
     bool help;

@@ -81,23 +81,31 @@ bool tm_matches(char *const *globs, const char *name, bool *used)
     return any;
 }
 
-GPtrArray *tm_select(const TmCheckpoint *checkpoint, char *const *globs, const char *also, GError **error)
+GPtrArray *tm_matching(const TmCheckpoint *checkpoint, char *const *globs, bool *used)
 {
-    g_autofree bool *used = g_new0(bool, g_strv_length((char **)globs) + 1);
     g_autoptr(GPtrArray) all = tm_checkpoint_sorted(checkpoint);
-    g_autoptr(GPtrArray) chosen = g_ptr_array_new();
+    GPtrArray *chosen = g_ptr_array_new();
     for (guint i = 0; i < all->len; i++)
         if (tm_matches(globs, ((const TmTensor *)all->pdata[i])->name, used))
             g_ptr_array_add(chosen, all->pdata[i]);
+    return chosen;
+}
+
+bool tm_check_used(char *const *globs, const bool *used, GError **error)
+{
+    for (size_t i = 0; globs[i]; i++)
+        if (!used[i])
+            return tm_fail(error, ENOENT, "no tensor matches '%s'", globs[i]);
+    return true;
+}
+
+GPtrArray *tm_select(const TmCheckpoint *checkpoint, char *const *globs, const char *also, GError **error)
+{
+    g_autofree bool *used = g_new0(bool, g_strv_length((char **)globs) + 1);
+    g_autoptr(GPtrArray) chosen = tm_matching(checkpoint, globs, used);
     if (also)
         tm_matches(globs, also, used);
-    for (size_t i = 0; globs[i]; i++) {
-        if (!used[i]) {
-            tm_set_error(error, ENOENT, "no tensor matches '%s'", globs[i]);
-            return NULL;
-        }
-    }
-    return g_steal_pointer(&chosen);
+    return tm_check_used(globs, used, error) ? g_steal_pointer(&chosen) : NULL;
 }
 
 uint64_t tm_total_bytes(const GPtrArray *tensors)

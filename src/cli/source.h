@@ -18,8 +18,13 @@ void tm_say_warnings(const TmCheckpoint *checkpoint);
 /* Whether a name is one of the patterns or matches one. Sets used[i] for each that it does. */
 bool tm_matches(char *const *globs, const char *name, bool *used);
 
-/* The tensors that match, in natural order: all of them if there is no pattern. A pattern that
- * matches none, and not `also` either (which may be NULL), is an error. */
+/* The tensors that match, in natural order: all of them if there is no pattern. Sets `used` likewise. */
+GPtrArray *tm_matching(const TmCheckpoint *checkpoint, char *const *globs, bool *used);
+
+/* Fails if a pattern has matched nothing. */
+bool tm_check_used(char *const *globs, const bool *used, GError **error);
+
+/* Both. A pattern may match `also` instead, unless that is NULL. */
 GPtrArray *tm_select(const TmCheckpoint *checkpoint, char *const *globs, const char *also, GError **error);
 
 /* The sum of the stored sizes of an array of tensors. */
