@@ -101,13 +101,12 @@ static void list_change(Report *report, const Change *change)
                                a->dtype->kind == TM_KIND_OPAQUE ? "bytes" : "values");
         if (!isnan(values.largest))
             g_string_append_printf(what, ", by at most %g", values.largest);
-        if (values.relative_l2 > 0 && isfinite(values.cosine))
-            g_string_append_printf(what, "; relative L2 %.3g, cosine %.6f", values.relative_l2,
-                                   values.cosine);
     }
     g_autofree char *line =
         g_strdup_printf("changed  %s: %s", a->name, what->len ? what->str + strlen("; ") : "size");
     emit(report, entry, line);
+    if (!report->json && values.relative_l2 > 0 && isfinite(values.cosine))
+        tm_print("         relative L2 error %.3g, cosine %.6f", values.relative_l2, values.cosine);
 }
 
 /* What has no figure, such as a new shape or a NaN, has changed beyond measure. */

@@ -95,7 +95,13 @@ def test_diff():
     result = as_json("diff", "a", "b", code=1)
     changed = {each.pop("name"): each for each in result.pop("changed")}
     metadata = [dict(key="k", value=["1", "2"]), dict(key="x", value=["y", None])]
-    assert result == dict(added=["new"], removed=["gone"], metadata=metadata, same=False)
+    assert result == dict(
+        added=["new"],
+        removed=["gone"],
+        renamed=[{"from": "gone", "to": "new"}],
+        metadata=metadata,
+        same=False,
+    )
     assert changed.pop("s") == dict(dtype=["F32", "F32"], shape=[[2, 3], [3, 2]])
     figures = {
         name: (each["dtype"][1], each["differing"], each["max_difference"]) for name, each in changed.items()
