@@ -50,7 +50,7 @@ class Scenario:
         save_sharded("template/src", SOURCE)
         save("template/one", SOURCE[0] | SOURCE[1])
         save("template/more", {f"x.{n}": t for n, t in (SOURCE[0] | SOURCE[1]).items()} | {"junk": f32(1)})
-        arrays = SOURCE[0] | SOURCE[1] | {"b": f32(3, 3).T, "c": f32(4)}
+        arrays = SOURCE[0] | SOURCE[1] | {"b": f32(3, 3).T, "c": f32(4).astype(BF16)}
         Path("template/z").write_bytes(
             zipped({f"{n}.npy": npy(a) for n, a in arrays.items()}, zipfile.ZIP_DEFLATED)
         )

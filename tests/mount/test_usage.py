@@ -45,6 +45,7 @@ def accepted(*command):
         "--max-shard-size": "1GB",
         "--options": "salvage",
         "--rename": "a=b",
+        **dict.fromkeys(["--threads", "--top", "--atol", "--rtol"], "1"),
     }
     probes = {
         name: [name, values.get(name, "x")] if name in takes_value else [name] for name in help_options()
