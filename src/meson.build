@@ -167,6 +167,7 @@ sources = {
   'fuse': files(
     'fuse/control.c',
     'fuse/daemon.c',
+    'fuse/direct.c',
     'fuse/operations.c',
     'fuse/point.c',
     'fuse/server.c',

@@ -2,6 +2,7 @@
 
 #include "control/channel.h"
 #include "fuse/control.h"
+#include "fuse/direct.h"
 #include "fuse/operations.h"
 #include "fuse/point.h"
 #include "io/say.h"
@@ -115,6 +116,7 @@ static bool start(TmServer *server, GError **error)
 
 static void serve(TmServer *server)
 {
+    tm_direct_prepare(server);
     struct fuse_loop_config *loop = server->config->single_thread ? NULL : fuse_loop_cfg_create();
     if (loop)
         fuse_loop_cfg_set_max_threads(loop, MAX_WORKERS);

@@ -1,5 +1,6 @@
 #include "fuse/operations.h"
 
+#include "fuse/direct.h"
 #include "fuse/sync.h"
 
 #include <float.h>
@@ -12,7 +13,7 @@
 enum {
     MAX_REQUEST = 1 << 20,
     /* From this size on, caching a second copy costs more than reading it again. */
-    MIN_DIRECT_READ = 16 << 20,
+    MIN_DIRECT_READ = 256 << 10,
     /* Up to this size, the round trip for a read costs more than its bytes. */
     MAX_PUSHED = 32 * 1024,
 };
@@ -45,12 +46,7 @@ static void op_init(void *data, struct fuse_conn_info *connection)
     connection->max_write = MAX_REQUEST;
     connection->want &=
         ~(unsigned)(FUSE_CAP_READDIRPLUS_AUTO | FUSE_CAP_HANDLE_KILLPRIV | FUSE_CAP_SPLICE_READ);
-#ifdef FUSE_CAP_DIRECT_IO_ALLOW_MMAP
-    connection->want |= connection->capable & FUSE_CAP_DIRECT_IO_ALLOW_MMAP;
-    server->direct_reads = connection->want & FUSE_CAP_DIRECT_IO_ALLOW_MMAP;
-#else
-    server->direct_reads = false;
-#endif
+    tm_direct_ask(server, connection);
 }
 
 static double lifetime(fuse_ino_t ino)

@@ -16,7 +16,8 @@ typedef struct {
     TmSession *session;
     TmLive *live;
     struct fuse_session *fuse;
-    atomic_bool direct_reads; /* the kernel allows mmap on a file opened for direct I/O */
+    atomic_bool direct_reads;   /* the kernel allows mmap on a file opened for direct I/O */
+    atomic_uint_fast64_t offer; /* the request in which it says so, until that is answered */
     bool allow_other;
     unsigned max_read; /* libfuse wants it both as an option and at the start */
     bool abandoned;    /* `fuse` has lost its descriptor without being unmounted */
