@@ -168,6 +168,7 @@ sources = {
     'fuse/control.c',
     'fuse/daemon.c',
     'fuse/direct.c',
+    'fuse/loop.c',
     'fuse/operations.c',
     'fuse/point.c',
     'fuse/server.c',

@@ -3,6 +3,7 @@
 #include "control/channel.h"
 #include "fuse/control.h"
 #include "fuse/direct.h"
+#include "fuse/loop.h"
 #include "fuse/operations.h"
 #include "fuse/point.h"
 #include "io/say.h"
@@ -15,8 +16,7 @@
 #include <sys/signalfd.h>
 #include <unistd.h>
 
-/* Each worker may hold two buffers of a MiB. */
-enum { MAX_WORKERS = 16, STACK_SIZE = 1 << 20 };
+enum { STACK_SIZE = 1 << 20 };
 
 static void say_message(const char *message)
 {
@@ -50,11 +50,6 @@ static bool create_session(TmServer *server)
     return server->fuse != NULL;
 }
 
-static void wake(int signal_number)
-{
-    (void)signal_number;
-}
-
 /* Before any thread starts, so that all of them inherit the mask. */
 static bool catch_signals(TmServer *server, GError **error)
 {
@@ -69,8 +64,8 @@ static bool catch_signals(TmServer *server, GError **error)
         sigaddset(&set, SIGHUP);
     const struct sigaction ignore = {.sa_handler = SIG_IGN};
     if (sigprocmask(SIG_BLOCK, &set, NULL) != 0 || sigaction(SIGPIPE, &ignore, NULL) != 0 ||
-        sigaction(SIGXFSZ, &ignore, NULL) != 0 ||
-        sigaction(SIGUSR1, &(struct sigaction){.sa_handler = wake}, NULL) != 0 ||
+        sigaction(SIGXFSZ, &ignore, NULL) != 0 || sigaction(SIGUSR1, &ignore, NULL) != 0 ||
+        (server->stop = eventfd(0, EFD_CLOEXEC)) < 0 ||
         (server->signals = signalfd(-1, &set, SFD_CLOEXEC)) < 0 ||
         (server->ended = eventfd(0, EFD_CLOEXEC)) < 0)
         return tm_fail_errno(error, "cannot set up signals");
@@ -105,7 +100,6 @@ static bool start(TmServer *server, GError **error)
         return tm_fail_errno(error, "cannot start the daemon");
     if (!config->foreground)
         tm_say_to_syslog();
-    server->main_thread = pthread_self();
     shrink_threads();
     /* Listening again puts this process, not its parent, into what clients see of their peer. */
     if (listen(server->listener, SOMAXCONN) != 0)
@@ -117,13 +111,9 @@ static bool start(TmServer *server, GError **error)
 static void serve(TmServer *server)
 {
     tm_direct_prepare(server);
-    struct fuse_loop_config *loop = server->config->single_thread ? NULL : fuse_loop_cfg_create();
-    if (loop)
-        fuse_loop_cfg_set_max_threads(loop, MAX_WORKERS);
-    int result = loop ? fuse_session_loop_mt(server->fuse, loop) : fuse_session_loop(server->fuse);
-    if (result < 0)
-        tm_say("the connection to the kernel failed: %s", g_strerror(-result));
-    fuse_loop_cfg_destroy(loop);
+    int failure = tm_loop_run(server);
+    if (failure)
+        tm_say("the connection to the kernel failed: %s", g_strerror(failure));
     if (eventfd_write(server->ended, 1) != 0)
         tm_say("cannot stop the control thread: %s", g_strerror(errno));
     tm_server_wait_for_jobs(server);

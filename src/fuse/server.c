@@ -1,10 +1,8 @@
 #include "fuse/server.h"
 
 #include <poll.h>
-#include <signal.h>
+#include <sys/eventfd.h>
 #include <unistd.h>
-
-enum { NUDGE_MS = 20 };
 
 typedef struct {
     TmServer *server;
@@ -80,7 +78,8 @@ bool tm_server_is_cut_off(TmServer *server)
 
 bool tm_server_is_ending(TmServer *server)
 {
-    return fuse_session_exited(server->fuse) || tm_server_is_cut_off(server);
+    struct pollfd stop = {.fd = server->stop, .events = POLLIN};
+    return poll(&stop, 1, 0) == 1 || tm_server_is_cut_off(server);
 }
 
 void tm_server_stop(TmServer *server)
@@ -88,10 +87,9 @@ void tm_server_stop(TmServer *server)
     pthread_mutex_lock(&server->flush_lock);
     server->stopping = true;
     pthread_mutex_unlock(&server->flush_lock);
-    /* The loop sleeps in a system call, and a signal can come just before that begins. */
+    /* Adding one to a counter that is nearly empty cannot fail. */
+    (void)eventfd_write(server->stop, 1);
     struct pollfd ended = {.fd = server->ended, .events = POLLIN};
-    for (int wait = 0; poll(&ended, 1, wait) <= 0; wait = NUDGE_MS) {
-        fuse_session_exit(server->fuse);
-        pthread_kill(server->main_thread, SIGUSR1);
-    }
+    while (poll(&ended, 1, -1) < 0 && errno == EINTR)
+        continue;
 }

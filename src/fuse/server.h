@@ -28,7 +28,7 @@ typedef struct {
     int work_listener;
     int signals;
     int ended; /* an eventfd, readable once the FUSE loop has returned */
-    pthread_t main_thread;
+    int stop;  /* another, which makes it return */
 
     pthread_mutex_t flush_lock; /* while the kernel is asked for dirty pages, the loop must go on */
     bool stopping;

@@ -1,0 +1,126 @@
+#include "fuse/loop.h"
+
+#include "io/lock.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sched.h>
+#include <stdlib.h>
+
+enum {
+    MAX_WORKERS = 16, /* each may hold two buffers of a MiB */
+    POLL_US = 500,
+    PATIENCE_US = 1000,
+};
+
+typedef struct {
+    TmServer *server;
+    size_t most; /* threads besides the first */
+    pthread_mutex_t lock;
+    pthread_cond_t changed;
+    pthread_t threads[MAX_WORKERS];
+    size_t started;
+    size_t waiting;
+    bool listening;
+    gint64 reserved; /* until then the last listener is expected back */
+    bool watched;    /* a waiting thread will notice if it is not */
+    bool over;
+    int failure;
+} Loop;
+
+static bool has_request(const Loop *loop)
+{
+    struct pollfd device = {.fd = fuse_session_fd(loop->server->fuse), .events = POLLIN};
+    return poll(&device, 1, 0) > 0;
+}
+
+/* Returns false if the loop is over. `expected` is for the thread that made the reservation. */
+static bool begin_listening(Loop *loop, bool expected)
+{
+    TM_HOLDING(&loop->lock);
+    loop->waiting++;
+    while (!loop->over) {
+        bool reserved = g_get_monotonic_time() < loop->reserved;
+        if (!loop->listening && (expected || !reserved))
+            break;
+        expected = false;
+        if (reserved && !loop->watched) {
+            const struct timespec until = {loop->reserved / G_USEC_PER_SEC,
+                                           loop->reserved % G_USEC_PER_SEC * 1000};
+            loop->watched = true;
+            pthread_cond_clockwait(&loop->changed, &loop->lock, CLOCK_MONOTONIC, &until);
+            loop->watched = false;
+        } else {
+            pthread_cond_wait(&loop->changed, &loop->lock);
+        }
+    }
+    loop->waiting--;
+    loop->listening = true;
+    return !loop->over;
+}
+
+static void *work(void *data);
+
+static void end_listening(Loop *loop, bool more)
+{
+    TM_HOLDING(&loop->lock);
+    loop->listening = false;
+    loop->reserved = more ? 0 : g_get_monotonic_time() + PATIENCE_US;
+    /* If none can be started, the requests wait for those that there are. */
+    if (loop->waiting == 0 && loop->started < loop->most && !loop->over)
+        loop->started += pthread_create(&loop->threads[loop->started], NULL, work, loop) == 0;
+    else if (more || !loop->watched)
+        pthread_cond_signal(&loop->changed);
+}
+
+/* Returns the size of a request, 0 at the end, or a negative errno. */
+static int receive(const Loop *loop, struct fuse_buf *buffer)
+{
+    TmServer *server = loop->server;
+    struct pollfd both[] = {{.fd = fuse_session_fd(server->fuse), .events = POLLIN},
+                            {.fd = server->stop, .events = POLLIN}};
+    gint64 sleepy = g_get_monotonic_time() + POLL_US;
+    while (!fuse_session_exited(server->fuse)) {
+        int ready = poll(both, 2, g_get_monotonic_time() < sleepy ? 0 : -1);
+        if (ready > 0 && both[1].revents)
+            break;
+        int result = ready > 0   ? fuse_session_receive_buf(server->fuse, buffer)
+                     : ready < 0 ? -errno
+                                 : -EAGAIN;
+        if (result != -EAGAIN && result != -EINTR)
+            return result;
+        sched_yield();
+    }
+    return 0;
+}
+
+static void *work(void *data)
+{
+    Loop *loop = data;
+    struct fuse_buf buffer = {0};
+    int result = 0;
+    for (bool more = true; begin_listening(loop, !more) && (result = receive(loop, &buffer)) > 0;) {
+        more = loop->most > 0 && has_request(loop);
+        end_listening(loop, more);
+        fuse_session_process_buf(loop->server->fuse, &buffer);
+    }
+    free(buffer.mem);
+    TM_HOLDING(&loop->lock);
+    loop->over = true;
+    loop->failure = result < 0 ? -result : loop->failure;
+    pthread_cond_broadcast(&loop->changed);
+    return NULL;
+}
+
+int tm_loop_run(TmServer *server)
+{
+    /* A request that poll has announced may be withdrawn before it is read. */
+    if (fcntl(fuse_session_fd(server->fuse), F_SETFL, O_NONBLOCK) != 0)
+        return errno;
+    Loop loop = {server, server->config->single_thread ? 0 : MAX_WORKERS - 1,
+                 .lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
+    work(&loop);
+    for (size_t i = 0; i < loop.started; i++)
+        pthread_join(loop.threads[i], NULL);
+    return loop.failure;
+}
