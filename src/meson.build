@@ -45,6 +45,7 @@ sources = {
     'io/workers.c',
   ),
   'tensor': files(
+    'tensor/ahead.c',
     'tensor/difference.c',
     'tensor/encoding.c',
     'tensor/encodings/blocks.c',

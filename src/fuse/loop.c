@@ -103,6 +103,8 @@ static void *work(void *data)
         more = loop->most > 0 && has_request(loop);
         end_listening(loop, more);
         fuse_session_process_buf(loop->server->fuse, &buffer);
+        if (!more)
+            tm_vfs_read_ahead(tm_session_vfs(loop->server->session));
     }
     free(buffer.mem);
     TM_HOLDING(&loop->lock);

@@ -112,6 +112,11 @@ int tm_vfs_read(TmVfs *vfs, TmHandle *handle, size_t size, uint64_t offset, TmSl
     return ok ? 0 : tm_node_failure(vfs, handle->node, error);
 }
 
+void tm_vfs_read_ahead(TmVfs *vfs)
+{
+    tm_origins_read_ahead(vfs->origins);
+}
+
 int tm_vfs_fsync(TmVfs *vfs, TmHandle *handle)
 {
     TM_REAPING(vfs);

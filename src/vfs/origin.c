@@ -1,6 +1,7 @@
 #include "vfs/origin.h"
 
 #include "format/metadata.h"
+#include "tensor/ahead.h"
 
 #include <string.h>
 
@@ -9,13 +10,15 @@ struct TmOrigins {
     TmNpyStyle style;
     GPtrArray *names; /* of each component's metadata */
     GPtrArray *texts; /* of GBytes: each component's __metadata__.json */
+    TmAhead *ahead;
 };
 
 TmOrigins *tm_origins_new(const TmCheckpoint *source, TmNpyStyle style)
 {
     TmOrigins *origins = g_new(TmOrigins, 1);
-    *origins = (TmOrigins){source, style, g_ptr_array_new_with_free_func(g_free),
-                           g_ptr_array_new_with_free_func((GDestroyNotify)g_bytes_unref)};
+    *origins =
+        (TmOrigins){source, style, g_ptr_array_new_with_free_func(g_free),
+                    g_ptr_array_new_with_free_func((GDestroyNotify)g_bytes_unref), tm_ahead_new(style)};
     for (guint i = 0; i < source->components->len; i++) {
         const TmComponent *component = tm_checkpoint_component(source, i);
         g_ptr_array_add(origins->names, g_strconcat(component->prefix, TM_METADATA_KEY, NULL));
@@ -28,6 +31,7 @@ void tm_origins_free(TmOrigins *origins)
 {
     g_ptr_array_unref(origins->names);
     g_ptr_array_unref(origins->texts);
+    tm_ahead_free(origins->ahead);
     g_free(origins);
 }
 
@@ -69,7 +73,7 @@ bool tm_origin_read(const TmOrigins *origins, TmOrigin origin, size_t size, uint
                     GError **error)
 {
     if (origin.kind == TM_ORIGIN_TENSOR)
-        return tm_view_slice(tm_origin_tensor(origins, origin), &origins->style, size, offset, slice, error);
+        return tm_ahead_slice(origins->ahead, tm_origin_tensor(origins, origin), size, offset, slice, error);
     size_t length = 0;
     const char *text = g_bytes_get_data(origins->texts->pdata[origin.index], &length);
     offset = MIN(offset, length);
@@ -84,4 +88,9 @@ bool tm_origin_copy(const TmOrigins *origins, TmOrigin origin, uint64_t size, in
         return tm_view_write(tm_origin_tensor(origins, origin), &origins->style, size, fd, NULL, error);
     return tm_pwrite(fd, g_bytes_get_data(origins->texts->pdata[origin.index], NULL), size, 0) ||
            tm_fail_errno(error, "cannot write");
+}
+
+void tm_origins_read_ahead(const TmOrigins *origins)
+{
+    tm_ahead_prepare(origins->ahead);
 }

@@ -39,3 +39,5 @@ bool tm_origin_read(const TmOrigins *origins, TmOrigin origin, size_t size, uint
 
 /* Writes the first `size` bytes to the empty file `fd`. */
 bool tm_origin_copy(const TmOrigins *origins, TmOrigin origin, uint64_t size, int fd, GError **error);
+
+void tm_origins_read_ahead(const TmOrigins *origins);

@@ -89,6 +89,9 @@ typedef struct {
 int tm_vfs_open(TmVfs *vfs, TmIno ino, int flags, pid_t caller, TmOpened *opened);
 int tm_vfs_read(TmVfs *vfs, TmHandle *handle, size_t size, uint64_t offset, TmSlice *slice);
 
+/* For a thread with nothing to do: prepares the read that will probably come next. */
+void tm_vfs_read_ahead(TmVfs *vfs);
+
 /* `paged` is for the pages of a mapping, whose writer sees no error. A failure sticks to the handle. */
 int tm_vfs_write(TmVfs *vfs, TmHandle *handle, const void *data, size_t size, uint64_t offset, bool paged);
 int tm_vfs_allocate(TmVfs *vfs, TmHandle *handle, uint64_t offset, uint64_t size, bool keep_size);
