@@ -8,18 +8,24 @@
 
 static int fd;
 
+static tensormount_checkpoint *open_parts(const char *header, const char *payload, size_t size,
+                                          unsigned flags)
+{
+    uint64_t length = strlen(header);
+    fd = memfd_create("sample", 0);
+    ck_assert(tm_write(fd, &length, sizeof length) && tm_write(fd, header, length) &&
+              tm_write(fd, payload, size));
+    g_autofree char *path = g_strdup_printf("/proc/self/fd/%d", fd);
+    return tensormount_open(path, flags);
+}
+
 static tensormount_checkpoint *open_sample(unsigned flags, size_t missing)
 {
     static const char header[] =
         "{\"__metadata__\":{\"z\":\"1\",\"a\":\"2\"},\"w10\":[\"BF16\",[2,1,3],[1,13]],"
         "\"w2\":[\"U8\",[],[0,1]],\"none\":[\"F4\",[0,2],[99,99]]}";
     static const char payload[] = "x\x80\x3F\0\x40\x40\x40\x80\x40\xA0\x40\xC0\x40";
-    uint64_t length = sizeof header - 1;
-    fd = memfd_create("sample", 0);
-    ck_assert(tm_write(fd, &length, sizeof length) && tm_write(fd, header, length) &&
-              tm_write(fd, payload, sizeof payload - 1 - missing));
-    g_autofree char *path = g_strdup_printf("/proc/self/fd/%d", fd);
-    return tensormount_open(path, flags);
+    return open_parts(header, payload, sizeof payload - 1 - missing, flags);
 }
 
 START_TEST(lists_and_describes)
@@ -69,7 +75,7 @@ END_TEST
 START_TEST(flags)
 {
     ck_assert(!open_sample(0, 1) && strstr(tensormount_error(), "truncated"));
-    ck_assert(!open_sample(4, 0) && errno == EINVAL);
+    ck_assert(!open_sample(8, 0) && errno == EINVAL);
     tensormount_checkpoint *checkpoint = open_sample(TENSORMOUNT_SALVAGE, 1);
     ck_assert_uint_eq(tensormount_count(checkpoint), 2);
     tensormount_close(checkpoint);
@@ -79,9 +85,28 @@ START_TEST(flags)
 }
 END_TEST
 
+START_TEST(dequantizes)
+{
+    /* The codes 1 and 2, and the scale 3. */
+    tensormount_checkpoint *checkpoint =
+        open_parts("{\"l.weight\":[\"F8_E4M3\",[1,2],[0,2]],\"l.weight_scale\":[\"F32\",[],[2,6]]}",
+                   "\x38\x40\0\0\x40\x40", 6, TENSORMOUNT_DEQUANTIZE);
+    ck_assert_uint_eq(tensormount_count(checkpoint), 1);
+    const tensormount_tensor *tensor = tensormount_find(checkpoint, "l.weight");
+    ck_assert_str_eq(tensormount_dtype(tensor, NULL), "F32");
+    float values[2];
+    ck_assert_int_eq(tensormount_npy_read(checkpoint, tensor, values, sizeof values, 128), sizeof values);
+    ck_assert(values[0] == 3 && values[1] == 6);
+    size_t size = 0;
+    ck_assert(!tensormount_data(checkpoint, tensor, &size) && errno == ENOTSUP);
+    tensormount_close(checkpoint);
+}
+END_TEST
+
 void add_tests(TCase *tests)
 {
     tcase_add_test(tests, lists_and_describes);
     tcase_add_test(tests, reads_views_and_ranges);
     tcase_add_test(tests, flags);
+    tcase_add_test(tests, dequantizes);
 }
