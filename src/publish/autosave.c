@@ -36,8 +36,15 @@ static int64_t quiet_needed(TmVfs *vfs)
     return (int64_t)MIN((1 + SECONDS_PER_GIB * bytes / (1 << 30)) * G_USEC_PER_SEC, (double)(INT64_MAX / 2));
 }
 
-static void wait_a_tick(TmAutosave *autosave)
+/* Only a mount with unsaved changes looks at the clock. */
+static void rest(TmAutosave *autosave, uint64_t saved)
 {
+    if (!autosave->running)
+        return;
+    if (tm_gate_changes(autosave->vfs->gate) == saved) {
+        tm_gate_watch(autosave->vfs->gate);
+        return;
+    }
     struct timespec until = tm_now();
     until.tv_nsec += TICK_NS;
     until.tv_sec += until.tv_nsec / SECOND_NS;
@@ -68,7 +75,7 @@ static void *run(void *data)
     uint64_t saved = 0;
     uint64_t measured = 0;
     int64_t needed = 0;
-    for (; autosave->running; wait_a_tick(autosave)) {
+    for (; autosave->running; rest(autosave, saved)) {
         uint64_t changes = tm_gate_changes(vfs->gate);
         int64_t quiet = tm_gate_quiet(vfs->gate);
         if (changes == saved || tm_handles_writers(vfs->handles) || autosave->holds || quiet < G_USEC_PER_SEC)
@@ -108,6 +115,7 @@ void tm_autosave_stop(TmAutosave *autosave)
     autosave->running = false;
     autosave->holds++;
     pthread_cond_signal(&autosave->wake);
+    tm_gate_rouse(autosave->vfs->gate);
     tm_unlock(autosave->vfs);
     pthread_join(autosave->thread, NULL);
     g_free(autosave);

@@ -6,6 +6,7 @@
 struct TmGate {
     pthread_mutex_t *lock;
     pthread_cond_t changed;
+    pthread_cond_t passed;
     unsigned closed;
     unsigned moving;
     atomic_uint_fast64_t changes;
@@ -15,7 +16,7 @@ struct TmGate {
 TmGate *tm_gate_new(pthread_mutex_t *lock)
 {
     TmGate *gate = g_new(TmGate, 1);
-    *gate = (TmGate){.lock = lock, .changed = PTHREAD_COND_INITIALIZER};
+    *gate = (TmGate){.lock = lock, .changed = PTHREAD_COND_INITIALIZER, .passed = PTHREAD_COND_INITIALIZER};
     return gate;
 }
 
@@ -35,6 +36,17 @@ void tm_gate_pass(TmGate *gate, const bool *busy)
     tm_gate_wait(gate, busy);
     gate->changes++;
     tm_gate_stir(gate);
+    tm_gate_rouse(gate);
+}
+
+void tm_gate_watch(TmGate *gate)
+{
+    pthread_cond_wait(&gate->passed, gate->lock);
+}
+
+void tm_gate_rouse(TmGate *gate)
+{
+    pthread_cond_broadcast(&gate->passed);
 }
 
 void tm_gate_begin_moving(TmGate *gate, bool *busy)

@@ -17,6 +17,10 @@ void tm_gate_wait(TmGate *gate, const bool *busy);
 /* The same, and counts a change. */
 void tm_gate_pass(TmGate *gate, const bool *busy);
 
+/* Sleeps until the next change or tm_gate_rouse, but may return sooner. */
+void tm_gate_watch(TmGate *gate);
+void tm_gate_rouse(TmGate *gate);
+
 /* Between these a change is moving bytes with the lock released, and *busy is true. */
 void tm_gate_begin_moving(TmGate *gate, bool *busy);
 void tm_gate_end_moving(TmGate *gate, bool *busy);

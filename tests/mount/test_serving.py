@@ -32,6 +32,13 @@ def test_an_idle_mount_never_wakes(options):
     wait_until(lambda: stays_asleep(mount.pid), 10)
 
 
+def test_a_mount_sleeps_again_once_it_has_saved():
+    mount = Mount("-O", "out")
+    np.save(mount / "a.npy", f32(3))
+    wait_until(Path("out").exists)
+    wait_until(lambda: stays_asleep(mount.pid), 10)
+
+
 @pytest.mark.parametrize("dtype", [np.float32, BF16])
 @pytest.mark.parametrize("damage", ["truncate -s 5000 m", "dd if=/dev/zero of=m bs=1M count=3 conv=notrunc"])
 def test_a_read_that_was_prepared_notices_a_changed_source(dtype, damage):
