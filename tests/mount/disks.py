@@ -5,7 +5,7 @@ import os
 import struct
 from pathlib import Path
 
-from harness import MIB, run
+from harness import MIB, run, wait_until
 
 # The same request for ext4 and XFS, with the flag that writes nothing more.
 SHUTDOWN, NO_LOG_FLUSH = 0x8004587D, 2
@@ -52,4 +52,8 @@ class Disk:
         os.close(fd)
         daemon.kill()
         run("umount", self.path)
+        # A mount namespace of another test may hold a copy, which goes with the mount point.
+        self.path.rmdir()
+        self.path.mkdir()
+        wait_until(lambda: not run("losetup", "--associated", self.image).stdout)
         self.mount()
