@@ -3,6 +3,7 @@
 #include "io/io.h"
 #include "publish/plan.h"
 
+#include <stdatomic.h>
 #include <string.h>
 
 struct TmSnapshot {
@@ -10,6 +11,7 @@ struct TmSnapshot {
     TmPlan *plan;
     GArray *files;     /* of TmNewFile */
     GHashTable *shown; /* by path */
+    atomic_uint refs;  /* ThreadSanitizer cannot see GLib's counts */
 };
 
 static void shown_free(gpointer data)
@@ -32,9 +34,8 @@ static TmPlan *hold_plan(TmVfs *vfs, GError **error)
     return plan;
 }
 
-static void snapshot_clear(gpointer data)
+static void snapshot_free(TmSnapshot *snapshot)
 {
-    TmSnapshot *snapshot = data;
     g_hash_table_unref(snapshot->shown);
     g_clear_pointer(&snapshot->files, g_array_unref);
     tm_lock(snapshot->vfs);
@@ -42,6 +43,7 @@ static void snapshot_clear(gpointer data)
         tm_blob_unref(snapshot->plan->blobs->pdata[i]);
     tm_unlock(snapshot->vfs);
     tm_plan_unref(snapshot->plan);
+    g_free(snapshot);
 }
 
 static uint64_t mark_of(const TmNewFile *file, const TmImage *image)
@@ -85,9 +87,9 @@ TmSnapshot *tm_snapshot_take(TmVfs *vfs, const TmLayout *layout, const TmCasts *
     TmPlan *plan = hold_plan(vfs, error);
     if (!plan)
         return NULL;
-    g_autoptr(TmSnapshot) snapshot = g_atomic_rc_box_new(TmSnapshot);
+    g_autoptr(TmSnapshot) snapshot = g_new(TmSnapshot, 1);
     *snapshot =
-        (TmSnapshot){vfs, plan, NULL, g_hash_table_new_full(g_str_hash, g_str_equal, g_free, shown_free)};
+        (TmSnapshot){vfs, plan, NULL, g_hash_table_new_full(g_str_hash, g_str_equal, g_free, shown_free), 1};
     if (!tm_casts_apply(casts, &plan->contents, NULL, error) ||
         !(snapshot->files = tm_layout_files(layout, &plan->contents, true, plan->notes, error)))
         return NULL;
@@ -106,12 +108,14 @@ TmSnapshot *tm_snapshot_take(TmVfs *vfs, const TmLayout *layout, const TmCasts *
 
 TmSnapshot *tm_snapshot_ref(TmSnapshot *snapshot)
 {
-    return g_atomic_rc_box_acquire(snapshot);
+    snapshot->refs++;
+    return snapshot;
 }
 
 void tm_snapshot_unref(TmSnapshot *snapshot)
 {
-    g_atomic_rc_box_release_full(snapshot, snapshot_clear);
+    if (--snapshot->refs == 0)
+        snapshot_free(snapshot);
 }
 
 bool tm_snapshot_is_past(const TmSnapshot *snapshot)
