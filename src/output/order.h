@@ -3,7 +3,6 @@
 
 #include "output/item.h"
 
-
 /* The bytes of which its offset must be a multiple. */
 unsigned tm_item_alignment(const TmItem *item);
 

@@ -37,7 +37,8 @@ def make_gguf(path: str) -> None:
 
 def make_quantized(folder: str) -> None:
     """Four layers of 32 Mi weights, which for MXFP4 are four experts as large as those of gpt-oss."""
-    scheme, tensors, config = Path(folder).stem, {}, {}
+    scheme, config = Path(folder).stem, {}
+    tensors: dict[str, torch.Tensor] = {}
     for layer in range(4):
         if scheme == "fp8":
             parts = {
