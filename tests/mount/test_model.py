@@ -1,5 +1,6 @@
 """Random operations, compared with a plain folder and, after each publish, with the library."""
 
+import functools
 import io
 import os
 import random
@@ -30,6 +31,14 @@ def tensor_in(data):
     return None if file.read() else stored(array.view(BF16) if array.dtype == RAW else array)
 
 
+@functools.cache
+def as_half(tensor):
+    if not tensor or tensor.dtype not in ("F32", "F64"):
+        return tensor
+    with np.errstate(all="ignore"):
+        return stored(values(tensor).astype(np.float16))
+
+
 def refused(data):
     """Whether a header is wrong, not just short. Our files only ever lose bytes to zeros."""
     if len(data) < HEADER:
@@ -54,10 +63,7 @@ class Model:
         return path[:-4].replace("/", "." if "--tree" in self.options else "/")
 
     def as_stored(self, tensor):
-        if "--cast" not in self.options or not tensor or tensor.dtype not in ("F32", "F64"):
-            return tensor
-        with np.errstate(all="ignore"):
-            return stored(values(tensor).astype(np.float16))
+        return as_half(tensor) if "--cast" in self.options else tensor
 
     def refill(self, tensors):
         shutil.rmtree("plain")
