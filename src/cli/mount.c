@@ -97,5 +97,5 @@ int tm_run_mount(TmOptions *options, GError **error)
     return tm_daemon_run(&(TmMountConfig){config, sources ? config->sources[0] : unnamed, mountpoint,
                                           options->fuse_options, options->foreground, options->debug,
                                           options->single_thread, options->no_autosave,
-                                          sources && is_hidden(config->sources[0], mountpoint)});
+                                          config->sources[0] && is_hidden(config->sources[0], mountpoint)});
 }

@@ -97,7 +97,7 @@ static int receive(const Loop *loop, struct fuse_buf *buffer)
 static void *work(void *data)
 {
     Loop *loop = data;
-    struct fuse_buf buffer = {0};
+    struct fuse_buf buffer = {0}; // NOLINT(bugprone-invalid-enum-default-initialization): no flags
     int result = 0;
     for (bool more = true; begin_listening(loop, !more) && (result = receive(loop, &buffer)) > 0;) {
         more = loop->most > 0 && has_request(loop);

@@ -57,7 +57,7 @@ static bool enter_shard(Job *job, const TmTensor *tensor, GError **error)
 {
     const TmCheckpoint *checkpoint = job->checkpoint;
     const TmShard *shard = tm_checkpoint_shard_of(checkpoint, tensor);
-    if (shard == job->shard)
+    if (job->shard && shard == job->shard)
         return true;
     job->shard = shard;
     g_autofree char *folder = checkpoint->root && !checkpoint->merged

@@ -69,7 +69,8 @@ static bool build(TmLayer *layer, GError **error)
     uint64_t rows = 0;
     size_t width = narrow ? sizeof(int32_t) : sizeof(int64_t);
     if (!tm_layer_check_rank(layer, 2, error) ||
-        !tm_layer_need(layer, "weight_shape", narrow ? TM_TYPE(I32) : TM_TYPE(I64), TM_SHAPE(2), error) ||
+        !(stated = tm_layer_need(layer, "weight_shape", narrow ? TM_TYPE(I32) : TM_TYPE(I64), TM_SHAPE(2),
+                                 error)) ||
         !tm_payload_read(stated, stated->dtype, &rows, width, 0, error) ||
         !tm_payload_read(stated, stated->dtype, &columns, width, width, error))
         return false;

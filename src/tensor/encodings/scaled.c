@@ -150,7 +150,7 @@ static bool read_down(Window *window, Window *below, Place place, size_t count, 
 
 typedef struct {
     const TmScaled *scaled;
-    Window codes, scales, zeros, below, biases, groups;
+    Window codes, codes_below, scales, zeros, zeros_below, biases, groups;
     Levels levels;
     Levels integers;
     float *blocks; /* room for the scales, zeros and biases of a piece */
@@ -159,8 +159,9 @@ typedef struct {
 
 static void decoder_free(Decoder *decoder)
 {
-    const Window *windows[] = {&decoder->codes, &decoder->scales, &decoder->zeros,
-                               &decoder->below, &decoder->biases, &decoder->groups};
+    const Window *windows[] = {&decoder->codes, &decoder->codes_below, &decoder->scales,
+                               &decoder->zeros, &decoder->zeros_below, &decoder->biases,
+                               &decoder->groups};
     for (size_t i = 0; i < G_N_ELEMENTS(windows); i++)
         g_free(windows[i]->data);
     g_free(decoder->blocks);
@@ -228,8 +229,8 @@ static bool read_blocks(Decoder *decoder, Place first, size_t count, Blocks bloc
     if (!scales ||
         (scaled->biases.tensor.file && !(biases = fetch(&decoder->biases, locate(&scaled->biases, first) / 8,
                                                         count * sizeof(float), error))) ||
-        (scaled->zeros.tensor.file &&
-         !read_down(&decoder->zeros, &decoder->below, first, count, &decoder->integers, blocks.zeros, error)))
+        (scaled->zeros.tensor.file && !read_down(&decoder->zeros, &decoder->zeros_below, first, count,
+                                                 &decoder->integers, blocks.zeros, error)))
         return false;
     adjust(scaled, scales, biases, blocks, count);
     return true;
@@ -276,7 +277,8 @@ static bool decode_piece(Decoder *decoder, Place place, size_t count, TmLooseFlo
     const TmScaled *scaled = decoder->scaled;
     if (!(scaled->codes.packing < TM_DOWN
               ? read_along(&decoder->codes, place, count, &decoder->levels, out, error)
-              : read_down(&decoder->codes, NULL, place, count, &decoder->levels, out, error)))
+              : read_down(&decoder->codes, &decoder->codes_below, place, count, &decoder->levels, out,
+                          error)))
         return false;
     Blocks blocks = {decoder->blocks, decoder->blocks + decoder->room, decoder->blocks + 2 * decoder->room};
     Place first = block_of(scaled, place);
@@ -306,6 +308,7 @@ static bool read_scaled(const TmEncoding *self, G_GNUC_UNUSED const TmReading *r
     size_t room = scaled->groups.tensor.file ? scaled->scales.columns : PIECE;
     g_autoptr(Decoder) decoder = g_new(Decoder, 1);
     *decoder = (Decoder){scaled,
+                         {&scaled->codes, .last = last},
                          {&scaled->codes, .last = last},
                          {&scaled->scales, .last = block},
                          {&scaled->zeros, .last = block},
