@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import sys
 
 import pytest
@@ -14,9 +15,16 @@ BLOCKS = [
 ]
 
 
+@pytest.fixture(scope="module")
+def sample(tmp_path_factory):
+    path = tmp_path_factory.mktemp("demo") / "model.safetensors"
+    run(sys.executable, ROOT / "scripts/demo.py", "sample", path)
+    return path
+
+
 @pytest.mark.parametrize("block", BLOCKS)
-def test_the_transcript_is_real(block):
-    run(sys.executable, ROOT / "scripts/demo.py", "sample", "model.safetensors")
+def test_the_transcript_is_real(block, sample):
+    shutil.copy(sample, ".")
     script = "exec 2>&1\n"
     for command in re.findall(r"^\$ .*\n(?:>.*\n)*", block, re.MULTILINE):
         typed = re.sub(r"^[$>] ?", "", command, flags=re.MULTILINE)
@@ -33,8 +41,8 @@ def test_links_lead_somewhere():
 
 
 @pytest.mark.parametrize("checkpoint", [[], ["model.safetensors"]])
-def test_the_demo(checkpoint):
-    run(sys.executable, ROOT / "scripts/demo.py", "sample", "model.safetensors")
+def test_the_demo(checkpoint, sample):
+    shutil.copy(sample, ".")
     output = run(sys.executable, ROOT / "scripts/demo.py", "run", "tensormount", *checkpoint).stdout
     assert "embed.weight.npy" in output and "safetensors reads" in output
     assert os.listdir() == ["model.safetensors"]

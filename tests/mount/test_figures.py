@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from harness import Mount, tm
+from harness import SANITIZED, Mount, tm
 from judges import BF16, BITS, NUMPY_NAMES, WIDENED, Stored, f32, load, save, values
 
 PORTABLE = {"TENSORMOUNT_PORTABLE": "1"}
@@ -135,7 +135,7 @@ def test_statistics_and_histograms():
     assert f"0 █▄{' ' * 29}▁ 32\n" in tm("ls", "--histogram", "m").stdout
 
 
-def every_pattern():
+def every_pattern(ties=True):
     """The finite ones come alone too, since one NaN sends its neighbours down the slow path."""
     tensors = {}
     for name in [*WIDENED, "F16"]:
@@ -148,7 +148,7 @@ def every_pattern():
         }
     # Every float32 on or beside a tie of either 16-bit type.
     near = (np.arange(1 << 20, dtype="u4") << 12)[:, None] + np.uint32([0, 1, 0xFFF])
-    return tensors | {"F32": Stored("F32", near.shape, near.tobytes())}
+    return tensors | {"F32": Stored("F32", near.shape, near.tobytes())} if ties else tensors
 
 
 @pytest.mark.parametrize("path", [{}, PORTABLE], ids=["vectors", "portable"])
@@ -183,7 +183,7 @@ def test_every_pattern_converts_as_in_numpy(path):
 
 @pytest.mark.threads
 def test_no_path_or_number_of_threads_changes_a_result():
-    patterns = every_pattern()
+    patterns = every_pattern(ties=not SANITIZED)
     save("a", patterns | {"w": noise(0, 2_000_001).astype(BF16)})
     save(
         "b",

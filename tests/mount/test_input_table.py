@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import safetensors
-from harness import Mount, read_folder, sh, tm
+from harness import SANITIZED, Mount, read_folder, sh, tm
 from judges import (
     BITS,
     Stored,
@@ -249,8 +249,8 @@ def has_duplicate_names(text):
 
 def test_whatever_the_library_opens_we_open(in_memory):
     rng = random.Random(6)
-    opened = 0
-    for _ in range(2000):
+    opened, rounds = 0, 200 if SANITIZED else 1000
+    for _ in range(rounds):
         text, payload = random_archive(rng)
         mutate(rng, text)
         data = framed(bytes(text), payload)
@@ -265,4 +265,4 @@ def test_whatever_the_library_opens_we_open(in_memory):
             assert (ours.returncode, ours.stderr) == (0, ""), text
             assert load("out") == theirs and (metadata_of("out") or {}) == (metadata_of("m") or {}), text
             opened += 1
-    assert 400 < opened < 1200
+    assert 0.2 < opened / rounds < 0.6

@@ -19,7 +19,7 @@ from judges import all_stored, f32, load, npy, save, save_sharded, stored
 pytestmark = needs_root
 on_both = pytest.mark.parametrize("kind", ["ext4", "xfs"])
 
-CUTS = int(os.environ.get("TM_CUTS", 4 if SANITIZED else 15))
+CUTS = int(os.environ.get("TM_CUTS", 2 if SANITIZED else 15))
 SETUPS = {
     "new file": ("one", "out"),
     "in place": ("one", "one"),

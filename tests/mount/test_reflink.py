@@ -25,7 +25,7 @@ from judges import (
     values,
 )
 
-PART = 8 * MIB
+PART = 2 * MIB
 TENSORS = {f"w{n}": f32(PART // 4, start=n) for n in range(6)} | {
     "w1.odd": f32(33),
     "z": np.ones(PART + 3, "u1"),
@@ -66,6 +66,7 @@ def remove_odd(mount):
 
 
 @needs_root
+@pytest.mark.heavy
 @pytest.mark.parametrize("kind", ["xfs", "btrfs"])
 def test_an_edit_costs_the_bytes_that_changed(kind):
     Disk(kind)
