@@ -2,6 +2,8 @@
 # What the scripts share. Sourcing it sets $root to the checkout.
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+# Packages are installed uncompiled, and Python compiles only what is used, once.
+unset PYTHONDONTWRITEBYTECODE
 build_packages=(gcc libc6-dev meson ninja-build pkg-config fuse3 libfuse3-dev libcjson-dev libglib2.0-dev libmount-dev zlib1g-dev)
 
 as_root() {
@@ -27,25 +29,27 @@ need_packages() {
 # Installs scripts/requirements/NAME.txt into .venv, and puts that first on the PATH.
 need_python() {
     [ -x "$root/.venv/bin/pip" ] || python3 -m venv "$root/.venv"
-    "$root/.venv/bin/pip" install -q --disable-pip-version-check -r "$root/scripts/requirements/$1.txt"
+    "$root/.venv/bin/pip" install -q --no-compile --disable-pip-version-check -r "$root/scripts/requirements/$1.txt"
     PATH=$root/.venv/bin:$PATH
 }
 
 # Installs torch and the model loaders into build-loaders, and puts that first on the PATH.
 need_loaders() {
     local prefix=$root/build-loaders
-    [ -x "$prefix/bin/pip" ] || micromamba create -q -y -p "$prefix" -c conda-forge python=3.11 pip pytorch-cpu=2.13.0
-    "$prefix/bin/pip" install -q --disable-pip-version-check -r "$root/scripts/requirements/loaders.txt"
-    "$prefix/bin/pip" install -q --disable-pip-version-check --no-deps -r "$root/scripts/requirements/quantizers.txt"
+    [ -x "$prefix/bin/pip" ] || micromamba create -q -y --no-pyc -p "$prefix" -c conda-forge python=3.11 pip pytorch-cpu=2.13.0
+    local install=("$prefix/bin/pip" install -q --no-compile --disable-pip-version-check)
+    "${install[@]}" -r "$root/scripts/requirements/loaders.txt"
+    "${install[@]}" --no-deps -r "$root/scripts/requirements/quantizers.txt"
     PATH=$prefix/bin:$PATH
 }
 
-# Configures FOLDER with these Meson options, and builds it. Prints only if that fails.
+# Configures FOLDER with these Meson options, and builds it, or only $TM_TARGETS. Prints only if that fails.
 build() {
-    local folder=$root/$1 again=() log
+    local folder=$root/$1 again=() only log
     shift
+    read -ra only <<<"${TM_TARGETS-}"
     [ ! -f "$folder/build.ninja" ] || again=(--reconfigure)
-    if ! log=$(meson setup "${again[@]}" "$folder" "$root" "$@" 2>&1 && meson compile -C "$folder" 2>&1); then
+    if ! log=$(meson setup "${again[@]}" "$folder" "$root" "$@" 2>&1 && meson compile -C "$folder" "${only[@]}" 2>&1); then
         echo "$log" >&2
         return 1
     fi
