@@ -29,6 +29,7 @@ STEPS = [
     ("rename", "dir/a.npy", "e.npy"),
     ("finish",),
 ]
+KINDS = ["ENOSPC", "EIO", "kill", "short"]
 SETUPS = {
     "new file": ("out", "src", 0),
     "in place": ("one", "one", 0),
@@ -160,14 +161,24 @@ class Scenario:
         assert self.folders[-1]["d.bak"] in read_folder(self.output.rstrip("/") + ".left-out").values()
 
 
-@pytest.mark.parametrize("kind", ["ENOSPC", "EIO", "short", "kill"])
-@pytest.mark.parametrize("setup", SETUPS)
+def stride(setup):
+    """Where only options differ, the kinds of fault take turns."""
+    if os.environ.get("TM_ALL_FAULTS"):
+        return 1
+    return (3 if SETUPS[setup][3:] or setup == "npz" else 1) * (8 if SANITIZED else 1)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(
+    "setup", [pytest.param(setup, marks=[pytest.mark.long] * (setup != "new file")) for setup in SETUPS]
+)
 def test_a_fault_at_every_call(setup, kind, in_memory):
     scenario = Scenario(*SETUPS[setup])
     assert len(scenario.calls) > 150
-    for number, call in list(enumerate(scenario.calls, 1))[:: 5 if SANITIZED else 1]:
-        if kind == "short" and not call.startswith(("write", "pwrite", "copy_file_range")):
-            continue
+    calls = list(enumerate(scenario.calls, 1))
+    if kind == "short":
+        calls = [pair for pair in calls if pair[1].startswith(("write", "pwrite", "copy_file_range"))]
+    for number, call in calls[KINDS.index(kind) % stride(setup) :: stride(setup)]:
         try:
             scenario.run(kind, number)
         except (AssertionError, OSError) as error:

@@ -1,6 +1,7 @@
 """The product as installed, with no checkout and no build folder. Each installation goes into an
 overlay in a mount namespace of its own, so the machine stays as it is."""
 
+import os
 import re
 from pathlib import Path
 
@@ -8,7 +9,7 @@ import pytest
 from harness import ROOT, needs_root, run, sh
 from judges import BF16, all_stored, f32, load, npy, save
 
-pytestmark = [needs_root, pytest.mark.heavy]
+pytestmark = [needs_root, pytest.mark.heavy, pytest.mark.long]
 
 OVERLAY = """
     mkdir layers; mount -t tmpfs tmpfs layers
@@ -64,7 +65,7 @@ def install_and_use(install, afterwards=""):
 
 
 def test_the_debian_package():
-    run(ROOT / "packaging/build-deb", "debs", timeout=280)
+    run(ROOT / "packaging/build-deb", "debs", timeout=280, env=os.environ | {"DEB_BUILD_OPTIONS": "noopt"})
     sh("lintian --fail-on error debs/*.deb; dpkg -c debs/*.deb | grep man1/tensormount.1.gz > /dev/null")
     helper = "/usr/sbin" if Path("/sbin").is_symlink() else "/sbin"
     assert f" .{helper}/umount.fuse.tensormount\n" in sh("dpkg -c debs/*.deb").stdout
@@ -73,4 +74,6 @@ def test_the_debian_package():
 
 def test_meson_install_from_a_clone():
     sh(f"git -c safe.directory='*' clone -q file://{ROOT} clone")
-    install_and_use("(cd clone; meson setup build -Doptimization=0; meson install -C build); rm -r clone")
+    install_and_use(
+        "(cd clone; meson setup build -Doptimization=0 -Ddebug=false; meson install -C build); rm -r clone"
+    )

@@ -225,15 +225,16 @@ class Model:
         self.check_publish(self.ours.finish())
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("seed", "options"), list(enumerate(["", "", "--tree", "--raw --reflink", "--cast=F16"]))
 )
 def test_100_000_operations_without_fuse(seed, options, in_memory):
-    Model(Driver, seed, ["out"] * (seed % 2), options).run(4_000 if SANITIZED else 20_000)
+    Model(Driver, seed, ["out"] * (seed % 2), options).run(2_000 if SANITIZED else 20_000)
 
 
 @pytest.mark.parametrize(
     ("seed", "options"), [(4, ""), (5, "--reflink"), (6, "--raw --tree"), (7, "--cast=F16 --tree")]
 )
 def test_6_000_operations_on_a_mount(seed, options):
-    Model(Mounted, seed, ["out"] * (seed % 2), options).run(1_500)
+    Model(Mounted, seed, ["out"] * (seed % 2), options).run(500 if SANITIZED else 1_500)

@@ -114,6 +114,7 @@ def test_more_shards_than_open_files(hard):
 
 
 @pytest.mark.heavy
+@pytest.mark.long
 def test_500_000_tensors_in_a_terabyte():
     os.mkdir("d")
     size, places = 2_000_000, {}

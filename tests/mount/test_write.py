@@ -238,6 +238,7 @@ def test_invalid_metadata_leaves_the_old(cause):
 
 
 @pytest.mark.heavy
+@pytest.mark.long
 def test_writing_2_gib_takes_little_memory():
     mount = Mount("-O", "out")
     done, peak = threading.Event(), []
