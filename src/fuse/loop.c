@@ -3,6 +3,7 @@
 #include "io/lock.h"
 
 #include <fcntl.h>
+#include <linux/fuse.h>
 #include <poll.h>
 #include <sched.h>
 #include <stdlib.h>
@@ -73,13 +74,19 @@ static void end_listening(Loop *loop, bool more)
         pthread_cond_signal(&loop->changed);
 }
 
-/* Returns the size of a request, 0 at the end, or a negative errno. */
+/* The kernel reads the live model ahead of its loader, whose threads have better uses for the cores. */
+static bool is_worth_polling(const struct fuse_in_header *last)
+{
+    return last && !(last->opcode == FUSE_READ && tm_live_owns(last->nodeid));
+}
+
+/* `buffer` has the last request. Returns the size of a request, 0 at the end, or a negative errno. */
 static int receive(const Loop *loop, struct fuse_buf *buffer)
 {
     TmServer *server = loop->server;
     struct pollfd both[] = {{.fd = fuse_session_fd(server->fuse), .events = POLLIN},
                             {.fd = server->stop, .events = POLLIN}};
-    gint64 sleepy = g_get_monotonic_time() + POLL_US;
+    gint64 sleepy = g_get_monotonic_time() + (is_worth_polling(buffer->mem) ? POLL_US : 0);
     while (!fuse_session_exited(server->fuse)) {
         int ready = poll(both, 2, g_get_monotonic_time() < sleepy ? 0 : -1);
         if (ready > 0 && both[1].revents)

@@ -39,10 +39,9 @@ int tm_live_read(TmLive *live, TmHandle *handle, size_t size, uint64_t offset, T
     if (!shown)
         return EISDIR;
     size = offset < shown->image->size ? MIN(size, shown->image->size - offset) : 0;
-    TmRange range;
     g_autoptr(GError) error = NULL;
-    if ((tm_image_range(shown->image, size, offset, &range) && tm_slice_map(slice, range)) ||
-        tm_image_read(shown->image, tm_slice_allocate(slice, size), size, offset, &error) >= 0)
+    /* The kernel's read-ahead asks for too little at a time to pay for a mapping. */
+    if (tm_image_read(shown->image, tm_slice_allocate(slice, size), size, offset, &error) >= 0)
         return 0;
     g_autofree char *path = g_build_filename(TM_LIVE_NAME, shown->file->path, NULL);
     return tm_log_failure(live->vfs->log, path, error);

@@ -125,17 +125,6 @@ static int locate(const void *key, const void *member)
     return offset < extent->start ? -1 : offset - extent->start >= extent->range.size;
 }
 
-bool tm_image_range(const TmImage *image, size_t size, uint64_t offset, TmRange *range)
-{
-    const TmExtent *extent = image->extents->len ? bsearch(&offset, image->extents->data, image->extents->len,
-                                                           sizeof *extent, locate)
-                                                 : NULL;
-    if (!extent || extent->item || offset - extent->start + size > extent->range.size)
-        return false;
-    *range = (TmRange){extent->range.file, extent->range.offset + offset - extent->start, size};
-    return true;
-}
-
 ssize_t tm_image_read(const TmImage *image, void *out, size_t size, uint64_t offset, GError **error)
 {
     size = offset < image->size ? MIN(size, image->size - offset) : 0;

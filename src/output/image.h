@@ -34,8 +34,5 @@ void tm_image_free(TmImage *image);
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(TmImage, tm_image_free)
 
-/* Whether these bytes, all within the image, lie in one file just as they are. */
-bool tm_image_range(const TmImage *image, size_t size, uint64_t offset, TmRange *range);
-
 /* Returns the bytes read, fewer only at the end of the image, or -1. */
 ssize_t tm_image_read(const TmImage *image, void *out, size_t size, uint64_t offset, GError **error);

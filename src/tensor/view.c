@@ -86,7 +86,9 @@ void *tm_slice_allocate(TmSlice *slice, size_t size)
     return slice->buffer;
 }
 
-bool tm_slice_map(TmSlice *slice, TmRange range)
+/* Adds a mapped piece. Returns false where a plain read is faster or must take over, which also names any
+ * error. */
+static bool map_piece(TmSlice *slice, TmRange range)
 {
     g_auto(TmLoan) loan = {0};
     if (range.size < MIN_MAPPED || !tm_file_borrow(range.file, &loan, NULL))
@@ -114,7 +116,7 @@ bool tm_view_slice(const TmTensor *tensor, const TmNpyStyle *style, size_t size,
     memcpy(tm_slice_allocate(slice, span.in_header), view.header->str + MIN(offset, view.header->len),
            span.in_header);
     if (tm_payload_range(&view.tensor, view.type, &range) &&
-        tm_slice_map(slice, (TmRange){range.file, range.offset + span.payload_offset, span.in_payload}))
+        map_piece(slice, (TmRange){range.file, range.offset + span.payload_offset, span.in_payload}))
         return true;
     return read_span(&view, span, tm_slice_allocate(slice, span.in_header + span.in_payload), offset, error);
 }

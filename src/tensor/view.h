@@ -30,10 +30,6 @@ bool tm_view_slice(const TmTensor *tensor, const TmNpyStyle *style, size_t size,
 /* Makes the slice one buffer of `size` bytes, and returns it. */
 void *tm_slice_allocate(TmSlice *slice, size_t size);
 
-/* Adds a mapped piece. Returns false where a plain read is faster or must take over, which also names any
- * error. */
-bool tm_slice_map(TmSlice *slice, TmRange range);
-
 void tm_slice_clear(TmSlice *slice);
 
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(TmSlice, tm_slice_clear)
