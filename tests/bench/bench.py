@@ -36,8 +36,9 @@ class Figures:
         return f"{self.warm_up.client_peak / MIB:,.0f}{daemon}{wrote}"
 
 
-def measure(row: Row, rounds: int) -> list[Figures]:
-    contenders = row.contenders()
+def measure(row: Row, rounds: int, baselines: dict[str, list[Figures]]) -> list[Figures]:
+    known = baselines.get(row.baseline, [])
+    contenders = row.contenders()[: 1 if known else None]
     figures = [
         Figures(contender.name, run(contender, watch_memory=True), [], row.writes) for contender in contenders
     ]
@@ -46,7 +47,9 @@ def measure(row: Row, rounds: int) -> list[Figures]:
     for _ in range(rounds):
         for contender, each in zip(contenders, figures, strict=True):
             each.seconds.append(run(contender, watch_memory=False).seconds)
-    return figures
+    if row.baseline:
+        baselines.setdefault(row.baseline, figures[1:])
+    return figures + known
 
 
 def print_row(*cells: str) -> None:
@@ -57,8 +60,9 @@ def report(rows: list[Row], rounds: int) -> list[tuple[str, float, float]]:
     print_row("Work", "Ours, ms", "Baseline, ms", "Ratio", "Target", "Our MiB", "Its MiB", "Others, ms; MiB")
     print_row(*["---"] * 8)
     bars = []
+    baselines: dict[str, list[Figures]] = {}
     for row in rows:
-        ours, baseline, *others = measure(row, rounds)
+        ours, baseline, *others = measure(row, rounds, baselines)
         ratio = ours.median / baseline.median
         verdict = f"{ratio:.2f}" if ratio <= row.target else f"{ratio:.2f}, missed"
         rest = "<br>".join(f"{other.name} {other.time()}; {other.memory()}" for other in others)

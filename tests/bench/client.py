@@ -1,7 +1,7 @@
-"""One timed piece of work in a fresh process: client.py [MODULE.]ACTION ARGUMENT...
+"""Timed pieces of work: client.py [MODULE] reads lines of JSON, each an action with its arguments.
 
-Prints the seconds, a value that shows the work was right, and this process's peak memory.
-Imports, preparation and checking are not timed."""
+For each it forks a process, which prints the seconds, a value that shows the work was right, and its peak
+memory. Imports, preparation and checking are not timed."""
 
 import importlib
 import json
@@ -194,6 +194,11 @@ def diff(program: str, a: str, b: str) -> int:
 
 
 if __name__ == "__main__":
-    module, _, action = sys.argv[1].rpartition(".")
-    value = getattr(importlib.import_module(module or "__main__"), action)(*sys.argv[2:])
-    print(json.dumps(result | {"value": value}))
+    module = importlib.import_module(sys.argv[1] or "__main__")
+    for action, *arguments in map(json.loads, sys.stdin):
+        if os.fork() == 0:
+            value = getattr(module, action)(*arguments)
+            print(json.dumps(result | {"value": value}), flush=True)
+            os._exit(0)
+        if os.wait()[1] != 0:
+            sys.exit(1)

@@ -18,6 +18,7 @@ class Row:
     target: float
     contenders: Callable[[], list[Contender]]
     writes: bool = False  # the bytes written are of interest
+    baseline: str = ""  # rows that name the same one measure it once
     growth: bool = False  # the baseline is ourselves, on a tenth of the job
 
 
@@ -266,7 +267,11 @@ def reflink(program: str) -> Iterator[Row]:
     for kind in ("xfs", "btrfs") if os.getuid() == 0 else ():
         for edit, words in edits.items():
             yield Row(
-                f"--reflink in 2 GiB on {kind}: {words}", 0.1, partial(contenders, kind, edit), writes=True
+                f"--reflink in 2 GiB on {kind}: {words}",
+                0.1,
+                partial(contenders, kind, edit),
+                writes=True,
+                baseline=kind,
             )
 
 

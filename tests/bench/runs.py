@@ -8,11 +8,13 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from timing import IN_MEMORY
 
 CLIENT = Path(__file__).with_name("client.py")
+MARKED = os.environ | {"TM_BENCH": str(os.getpid())}
 
 
 @dataclass(frozen=True)
@@ -76,12 +78,22 @@ def prepare_cache(contender: Contender) -> None:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
+@cache
+def client(module: str) -> subprocess.Popen[str]:
+    """It has done its imports, which take longer than most work, and ends with its input."""
+    pipe = subprocess.PIPE
+    return subprocess.Popen([sys.executable, CLIENT, module], stdin=pipe, stdout=pipe, text=True, env=MARKED)
+
+
 def run_client(contender: Contender) -> dict[str, float]:
-    environment = os.environ | {"TM_BENCH": str(os.getpid())}
+    module, _, action = contender.action[0].rpartition(".")
+    requests, answers = client(module).stdin, client(module).stdout
+    assert requests and answers
     if contender.mount:
-        subprocess.run([*contender.mount, "mnt"], check=True, env=environment)
+        subprocess.run([*contender.mount, "mnt"], check=True, env=MARKED)
     for _ in range(1 + contender.again):
-        output = subprocess.check_output([sys.executable, CLIENT, *contender.action], env=environment)
+        print(json.dumps([action, *contender.action[1:]]), file=requests, flush=True)
+        output = answers.readline()
     result: dict[str, float] = json.loads(output)
     if contender.value not in (None, result["value"]):
         sys.exit(f"{contender.name} gave wrong values for {contender.action}")
