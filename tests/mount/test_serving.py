@@ -50,7 +50,7 @@ def test_a_read_that_was_prepared_notices_a_changed_source(dtype, damage):
         wait_until(lambda: stays_asleep(mount.pid))
         sh(damage)
         with pytest.raises(OSError) as caught:
-            file.read()
+            file.read(MIB // 4)
     assert caught.value.errno == errno.EIO and mount.status()["pid"] == mount.pid
 
 
