@@ -35,8 +35,11 @@ static int conclude(TmVfs *vfs, TmNode *node, const GError *error)
     tm_gate_end_moving(vfs->gate, &detail->busy);
     detail->written = true;
     tm_whole_review(vfs, node);
-    g_free(detail->refusal);
-    detail->refusal = error ? g_strdup(error->message) : NULL;
+    /* A write that was under way beside the failed one may succeed, but mends nothing. */
+    if (error || !detail->content.blob || !detail->content.blob->damaged) {
+        g_free(detail->refusal);
+        detail->refusal = error ? g_strdup(error->message) : NULL;
+    }
     if (error)
         return tm_node_failure(vfs, node, error);
     detail->attrs.mtime = detail->attrs.ctime = tm_now();

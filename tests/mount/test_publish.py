@@ -269,6 +269,8 @@ def test_pages_lost_on_a_full_disk_are_never_published_as_zeros(edit):
     mount = Mount("m", "-O", "disk/out", "--no-autosave")
     run("python", "-c", f"import numpy as n; {edit}[:] = 1")
     os.unlink("disk/ballast")
+    if "open_memmap" in edit:
+        sh("printf x | dd of=mnt/big.npy bs=1 seek=200 conv=notrunc")
     assert "No space left" in mount.unmount(code=3).stderr
     assert load("disk/out") == tensors
 
