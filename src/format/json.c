@@ -268,10 +268,13 @@ void tm_json_quote(GString *out, const char *text)
             g_string_append_c(out, *text);
         } else {
             const char *known = strchr(escaped_bytes, *text);
+            /* With printf, a long run of these takes seconds. */
             if (known)
-                g_string_append_printf(out, "\\%c", escape_letters[known - escaped_bytes]);
+                g_string_append_len(out, (char[]){'\\', escape_letters[known - escaped_bytes]}, 2);
             else
-                g_string_append_printf(out, "\\u%04x", (unsigned)*text);
+                g_string_append_len(
+                    out,
+                    (char[]){'\\', 'u', '0', '0', *text < 16 ? '0' : '1', "0123456789abcdef"[*text & 15]}, 6);
         }
     }
     g_string_append_c(out, '"');
