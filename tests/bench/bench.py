@@ -13,7 +13,9 @@ from pathlib import Path
 import chart
 from data import MIB
 from rows import Row, all_rows
-from runs import Sample, run
+from runs import Contender, Sample, run
+
+SHORT_SECONDS, STOLEN_SHARE, TRIES = 2, 0.05, 5
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,16 @@ class Figures:
         return f"{self.warm_up.client_peak / MIB:,.0f}{daemon}{wrote}"
 
 
+def run_undisturbed(contender: Contender) -> Sample:
+    """A host that limits a virtual machine stops it for part of every tenth of a second, in spells that can
+    cover a whole short run. Such a run is repeated. A long one gets its share of them either way."""
+    for _ in range(TRIES):
+        sample = run(contender, watch_memory=False)
+        if sample.seconds > SHORT_SECONDS or sample.stolen <= STOLEN_SHARE * sample.seconds:
+            break
+    return sample
+
+
 def measure(row: Row, rounds: int, baselines: dict[str, list[Figures]]) -> list[Figures]:
     known = baselines.get(row.baseline, [])
     contenders = row.contenders()[: 1 if known else None]
@@ -46,7 +58,7 @@ def measure(row: Row, rounds: int, baselines: dict[str, list[Figures]]) -> list[
         sys.exit(f"the values differ in '{row.work}'")
     for _ in range(rounds):
         for contender, each in zip(contenders, figures, strict=True):
-            each.seconds.append(run(contender, watch_memory=False).seconds)
+            each.seconds.append(run_undisturbed(contender).seconds)
     if row.baseline:
         baselines.setdefault(row.baseline, figures[1:])
     return figures + known

@@ -32,6 +32,7 @@ class Contender:
 @dataclass(frozen=True)
 class Sample:
     seconds: float
+    stolen: float
     client_peak: int
     daemon_peak: int
     written: int
@@ -117,4 +118,11 @@ def run(contender: Contender, watch_memory: bool) -> Sample:
         subprocess.run(["rm", "-rf", "out", "disk/out", IN_MEMORY], check=True)
         if contender.disk:
             subprocess.run(["umount", "disk"], check=True)
-    return Sample(result["seconds"], int(result["peak"]), max(peaks), int(result["written"]), result["value"])
+    return Sample(
+        result["seconds"],
+        result["stolen"],
+        int(result["peak"]),
+        max(peaks),
+        int(result["written"]),
+        result["value"],
+    )

@@ -26,12 +26,20 @@ def dirtied_bytes() -> int:
     return int(Path("/proc/vmstat").read_text().split("nr_dirtied")[1].split()[0]) * 4096
 
 
+def stolen_seconds() -> float:
+    """For how long the host of a virtual machine has withheld each core, on average."""
+    ticks = int(Path("/proc/stat").read_text().split()[8])
+    return ticks / os.sysconf("SC_CLK_TCK") / os.sysconf("SC_NPROCESSORS_ONLN")
+
+
 @contextmanager
 def timed() -> Iterator[None]:
     touch_free_memory()
+    stolen = stolen_seconds()
     start, dirtied = time.perf_counter(), dirtied_bytes()
     yield
     result["seconds"] = time.perf_counter() - start
+    result["stolen"] = stolen_seconds() - stolen
     result["written"] = dirtied_bytes() - dirtied
     result["peak"] = int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024
 
