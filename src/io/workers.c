@@ -59,14 +59,17 @@ static void *labour(void *data)
     return NULL;
 }
 
-static size_t count_threads(const TmWork *work)
+size_t tm_count_cores(void)
 {
     cpu_set_t cores;
+    return sched_getaffinity(0, sizeof cores, &cores) == 0 ? (size_t)CPU_COUNT(&cores) : MAX_THREADS;
+}
+
+static size_t count_threads(const TmWork *work)
+{
     if (work->alone || work->pieces < 2)
         return 1;
-    size_t count = limit                                             ? limit
-                   : sched_getaffinity(0, sizeof cores, &cores) == 0 ? (size_t)CPU_COUNT(&cores)
-                                                                     : MAX_THREADS;
+    size_t count = limit ? limit : tm_count_cores();
     return MIN(MIN(count, work->pieces), MIN(ALL_ROOM / work->room, MAX_THREADS));
 }
 

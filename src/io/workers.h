@@ -20,5 +20,8 @@ typedef struct {
 /* Its threads end with it, and have at most 32 MiB of room together. */
 bool tm_work(const TmWork *work, GError **error);
 
+/* Those that this process may use. */
+size_t tm_count_cores(void);
+
 /* Call it before any work. 0, as at first, means as many as the process has cores. */
 void tm_limit_threads(unsigned most);
