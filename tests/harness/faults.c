@@ -1,10 +1,10 @@
 /* Stands between our code and its I/O calls, by way of the linker's --wrap.
  *
- *   TM_FAULT=KIND:N   at the Nth call: ENOSPC, EIO, short (half a write, then ENOSPC) or kill
- *   TM_DENY=a,b       these calls always fail as unsupported
- *   TM_CLOSE=NAME     closing a file of this name after writing it fails, once
- *   TM_PAUSE=FILE     copy_file_range waits while FILE exists
- *   TM_TRACE=FILE     append a line for each call: its name and its paths
+ *   TM_FAULT=KIND:N     at the Nth call: ENOSPC, EIO, short (half a write, then ENOSPC) or kill
+ *   TM_DENY=a,b         these calls always fail as unsupported
+ *   TM_CLOSE=NAME       closing a file of this name after writing it fails, once
+ *   TM_PAUSE=CALL:FILE  each such call waits while FILE exists
+ *   TM_TRACE=FILE       append a line for each call: its name and its paths
  */
 #include <errno.h>
 #include <fcntl.h>
@@ -53,8 +53,8 @@ static void trace(const char *call, int fd, const char *path, const char *other)
 static bool fails(const char *call, int fd, const char *path, const char *other, size_t *size)
 {
     trace(call, fd, path, other);
-    const char *pause = strcmp(call, "copy_file_range") == 0 ? getenv("TM_PAUSE") : NULL;
-    while (pause && access(pause, F_OK) == 0)
+    const char *pause = getenv("TM_PAUSE");
+    while (pause && g_str_has_prefix(pause, call) && access(strchr(pause, ':') + 1, F_OK) == 0)
         g_usleep(1000);
     if (is_denied(call))
         return true;

@@ -58,6 +58,12 @@ def end_process(pid, number=signal.SIGKILL):
     os.close(descriptor)
 
 
+def paused(call="copy_file_range"):
+    """Keywords for running FAULTY so that each such call waits while the file `pause` exists."""
+    Path("pause").touch()
+    return {"env": os.environ | {"TM_PAUSE": f"{call}:{os.path.abspath('pause')}"}}
+
+
 def mounts_below(folder):
     table = Path("/proc/self/mounts").read_bytes().splitlines()
     points = [os.fsdecode(line.split()[1].decode("unicode_escape").encode("latin-1")) for line in table]

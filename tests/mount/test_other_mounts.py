@@ -7,7 +7,19 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from harness import BINARY, FAULTY, Mount, end_process, mounts_below, needs_root, run, sh, tm, wait_until
+from harness import (
+    BINARY,
+    FAULTY,
+    Mount,
+    end_process,
+    mounts_below,
+    needs_root,
+    paused,
+    run,
+    sh,
+    tm,
+    wait_until,
+)
 from judges import all_stored, f32, load, save
 
 pytestmark = needs_root
@@ -51,8 +63,7 @@ def test_of_two_mounts_at_once_one_succeeds():
 
 def test_a_command_does_not_reach_an_old_daemon_with_the_same_device():
     save("m", {"a": f32(9)})
-    Path("pause").touch()
-    old = Mount("m", "-O", "out", binary=FAULTY, env=os.environ | {"TM_PAUSE": os.path.abspath("pause")})
+    old = Mount("m", "-O", "out", binary=FAULTY, **paused())
     device = os.stat("mnt").st_dev
     run("fusermount3", "-u", "mnt")
     wait_until(Path(".out.tensormount/output.tmp").exists)

@@ -9,7 +9,20 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from harness import BINARY, FAULTY, MIB, Mount, end_process, mounts_below, needs_root, run, sh, tm, wait_until
+from harness import (
+    BINARY,
+    FAULTY,
+    MIB,
+    Mount,
+    end_process,
+    mounts_below,
+    needs_root,
+    paused,
+    run,
+    sh,
+    tm,
+    wait_until,
+)
 from judges import all_stored, entry, f32, framed, load, metadata_of, npy, save
 
 # Long enough for an autosave that must not happen.
@@ -100,9 +113,7 @@ def test_autosave_over_an_existing_archive_only_adds():
 def paused_mount(*arguments):
     """A mount whose publishes stand still for as long as the file `pause` exists."""
     save("m", {"a": f32(9000)})
-    Path("pause").touch()
-    environment = os.environ | {"TM_PAUSE": os.path.abspath("pause")}
-    mount = Mount("m", "-O", "out", *arguments, binary=FAULTY, env=environment)
+    mount = Mount("m", "-O", "out", *arguments, binary=FAULTY, **paused())
     np.save(mount / "w.npy", f32(3))
     return mount
 

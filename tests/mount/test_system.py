@@ -6,12 +6,11 @@ import os
 import resource
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
 from driver import Plain
-from harness import BINARY, FAULTY, MIB, Mount, needs_root, run, wait_until
+from harness import BINARY, FAULTY, MIB, Mount, needs_root, paused, run, wait_until
 from judges import all_stored, f32, load, npy, save
 
 
@@ -51,8 +50,7 @@ def test_options_that_any_mount_takes(option):
 
 def test_ls_works_during_a_sync():
     save("m", {"a": f32(9000), "b": f32(1)})
-    Path("pause").touch()
-    mount = Mount("m", "-O", "out", binary=FAULTY, env=os.environ | {"TM_PAUSE": os.path.abspath("pause")})
+    mount = Mount("m", "-O", "out", binary=FAULTY, **paused())
     with subprocess.Popen(["sync", "mnt"]) as sync, ThreadPoolExecutor() as pool:
         wait_until(lambda: mount.status()["publishing"])
         try:

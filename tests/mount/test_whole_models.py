@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from harness import FAULTY, MIB, Mount, read_folder, run, tm, wait_until
+from harness import FAULTY, MIB, Mount, paused, read_folder, run, tm, wait_until
 from judges import all_stored, f32, load, metadata_of, save, save_sharded
 
 AB = {"a": f32(8, 8), "b": f32(8, 8, start=1)}
@@ -173,11 +173,10 @@ def test_a_large_companion_takes_no_memory():
 def test_an_interrupted_pack_leaves_no_model():
     large_companion(0)
     save("in/model.safetensors", {"w": np.zeros(8 * MIB, np.float32)})
-    Path("pause").touch()
     with subprocess.Popen(
         [FAULTY, "pack", "in", "-O", "out/"],
-        env=os.environ | {"TM_PAUSE": os.path.abspath("pause")},
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        **paused(),
     ) as pack:
         wait_until(lambda: list(Path().glob(".out.tensormount/**/*.safetensors")))
         pack.send_signal(signal.SIGINT)
