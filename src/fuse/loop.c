@@ -1,6 +1,7 @@
 #include "fuse/loop.h"
 
 #include "io/lock.h"
+#include "io/workers.h"
 
 #include <fcntl.h>
 #include <linux/fuse.h>
@@ -12,17 +13,20 @@ enum {
     MAX_WORKERS = 16, /* each may hold two buffers of a MiB */
     POLL_US = 500,
     PATIENCE_US = 1000,
+    STREAM_PATIENCE_US = 10 * 1000,
+    STREAM_LISTENERS = 2, /* a request wakes them all */
 };
 
 typedef struct {
     TmServer *server;
     size_t most; /* threads besides the first */
+    size_t cores;
     pthread_mutex_t lock;
     pthread_cond_t changed;
     pthread_t threads[MAX_WORKERS];
     size_t started;
     size_t waiting;
-    bool listening;
+    size_t listeners;
     gint64 reserved; /* until then the last listener is expected back */
     bool watched;    /* a waiting thread will notice if it is not */
     bool over;
@@ -35,14 +39,25 @@ static bool has_request(const Loop *loop)
     return poll(&device, 1, 0) > 0;
 }
 
+static bool is_streamed(const struct fuse_in_header *request)
+{
+    return request->opcode == FUSE_READ && tm_live_owns(request->nodeid);
+}
+
+static size_t count_awake(const Loop *loop)
+{
+    return loop->started + 1 - loop->waiting;
+}
+
 /* Returns false if the loop is over. `expected` is for the thread that made the reservation. */
-static bool begin_listening(Loop *loop, bool expected)
+static bool begin_listening(Loop *loop, bool expected, bool streaming)
 {
     TM_HOLDING(&loop->lock);
+    bool joins = streaming && loop->listeners < STREAM_LISTENERS && count_awake(loop) <= loop->cores;
     loop->waiting++;
-    while (!loop->over) {
+    while (!loop->over && !joins) {
         bool reserved = g_get_monotonic_time() < loop->reserved;
-        if (!loop->listening && (expected || !reserved))
+        if (loop->listeners == 0 && (expected || !reserved))
             break;
         expected = false;
         if (reserved && !loop->watched) {
@@ -56,37 +71,35 @@ static bool begin_listening(Loop *loop, bool expected)
         }
     }
     loop->waiting--;
-    loop->listening = true;
+    loop->listeners++;
     return !loop->over;
 }
 
 static void *work(void *data);
 
-static void end_listening(Loop *loop, bool more)
+/* Returns whether another thread was called at once. */
+static bool end_listening(Loop *loop, bool streaming)
 {
+    bool more = loop->most > 0 && has_request(loop);
     TM_HOLDING(&loop->lock);
-    loop->listening = false;
-    loop->reserved = more ? 0 : g_get_monotonic_time() + PATIENCE_US;
+    loop->listeners--;
+    more = more && (!streaming || count_awake(loop) < loop->cores);
+    loop->reserved = more ? 0 : g_get_monotonic_time() + (streaming ? STREAM_PATIENCE_US : PATIENCE_US);
     /* If none can be started, the requests wait for those that there are. */
     if (loop->waiting == 0 && loop->started < loop->most && !loop->over)
         loop->started += pthread_create(&loop->threads[loop->started], NULL, work, loop) == 0;
     else if (more || !loop->watched)
         pthread_cond_signal(&loop->changed);
+    return more;
 }
 
-/* The kernel reads the live model ahead of its loader, whose threads have better uses for the cores. */
-static bool is_worth_polling(const struct fuse_in_header *last)
-{
-    return last && !(last->opcode == FUSE_READ && tm_live_owns(last->nodeid));
-}
-
-/* `buffer` has the last request. Returns the size of a request, 0 at the end, or a negative errno. */
-static int receive(const Loop *loop, struct fuse_buf *buffer)
+/* Returns the size of a request, 0 at the end, or a negative errno. */
+static int receive(const Loop *loop, struct fuse_buf *buffer, bool polling)
 {
     TmServer *server = loop->server;
     struct pollfd both[] = {{.fd = fuse_session_fd(server->fuse), .events = POLLIN},
                             {.fd = server->stop, .events = POLLIN}};
-    gint64 sleepy = g_get_monotonic_time() + (is_worth_polling(buffer->mem) ? POLL_US : 0);
+    gint64 sleepy = g_get_monotonic_time() + (polling ? POLL_US : 0);
     while (!fuse_session_exited(server->fuse)) {
         int ready = poll(both, 2, g_get_monotonic_time() < sleepy ? 0 : -1);
         if (ready > 0 && both[1].revents)
@@ -96,7 +109,8 @@ static int receive(const Loop *loop, struct fuse_buf *buffer)
                                  : -EAGAIN;
         if (result != -EAGAIN && result != -EINTR)
             return result;
-        sched_yield();
+        if (ready == 0)
+            sched_yield();
     }
     return 0;
 }
@@ -106,9 +120,12 @@ static void *work(void *data)
     Loop *loop = data;
     struct fuse_buf buffer = {0}; // NOLINT(bugprone-invalid-enum-default-initialization): no flags
     int result = 0;
-    for (bool more = true; begin_listening(loop, !more) && (result = receive(loop, &buffer)) > 0;) {
-        more = loop->most > 0 && has_request(loop);
-        end_listening(loop, more);
+    bool more = true;
+    bool streaming = false;
+    while (begin_listening(loop, !more, streaming) &&
+           (result = receive(loop, &buffer, buffer.mem && !streaming)) > 0) {
+        streaming = is_streamed(buffer.mem);
+        more = end_listening(loop, streaming);
         fuse_session_process_buf(loop->server->fuse, &buffer);
         if (!more)
             tm_vfs_read_ahead(tm_session_vfs(loop->server->session));
@@ -126,7 +143,7 @@ int tm_loop_run(TmServer *server)
     /* A request that poll has announced may be withdrawn before it is read. */
     if (fcntl(fuse_session_fd(server->fuse), F_SETFL, O_NONBLOCK) != 0)
         return errno;
-    Loop loop = {server, server->config->single_thread ? 0 : MAX_WORKERS - 1,
+    Loop loop = {server, server->config->single_thread ? 0 : MAX_WORKERS - 1, tm_count_cores(),
                  .lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
     work(&loop);
     for (size_t i = 0; i < loop.started; i++)

@@ -3,7 +3,11 @@
  * A client that reads or writes a file mostly has one request under way, and waking a thread for each costs
  * more than serving it. So one thread at a time *listens*, and goes on doing so after it has served a
  * request, polling for a moment before it sleeps. Another takes over only if more requests wait, or one takes
- * long. */
+ * long.
+ *
+ * The kernel's read-ahead in the live model is a *stream*: short reads, several at a time, for a loader that
+ * wants every core itself. Polling or handing over would take time from it. So up to one thread for each core
+ * serves a stream, and each sleeps until the next request. */
 #pragma once
 
 #include "fuse/server.h"

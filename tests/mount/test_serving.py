@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from harness import MIB, Mount, sh, wait_until
+from harness import FAULTY, MIB, Mount, paused, sh, wait_until
 from judges import BF16, f32, npy, save
 
 
@@ -94,3 +94,35 @@ def test_a_large_file_is_not_cached_a_second_time():
     save("m", {"a": f32(MIB)})
     np.load(Mount("m") / "a.npy")
     assert sh("fincore --bytes --noheadings --output RES mnt/a.npy").stdout.strip() == "0"
+
+
+@pytest.mark.threads
+def test_streams_of_the_live_model_among_other_reads():
+    save("m", {"a": f32(4 * MIB), "b": f32(9)})
+    mount, data = Mount("m"), Path("m").read_bytes()
+    with open(mount / ".model/model.safetensors", "rb") as file, ThreadPoolExecutor(4) as pool:
+        parts = [pool.submit(os.pread, file.fileno(), MIB, start) for start in range(0, len(data), MIB)]
+        assert (mount / "a.npy").read_bytes() == npy(f32(4 * MIB))
+        assert b"".join(part.result() for part in parts) == data
+
+
+def test_slow_reads_of_the_live_model_hold_up_nothing_else():
+    save("m", {"a": f32(2 * MIB)})
+    data = Path("m").read_bytes()
+    environment = paused("pread64")["env"] | {"TM_TRACE": os.path.abspath("log")}
+    os.unlink("pause")
+    one_core = [min(os.sched_getaffinity(0))]
+    mount = Mount("m", binary=FAULTY, env=environment, preexec_fn=lambda: os.sched_setaffinity(0, one_core))
+    starts = range(MIB, 7 * MIB, MIB)
+    with open(mount / ".model/model.safetensors", "rb") as file, ThreadPoolExecutor(8) as pool:
+        os.truncate("log", 0)
+        Path("pause").touch()
+        try:
+            reads = [pool.submit(os.pread, file.fileno(), 100, start) for start in starts]
+            wait_until(lambda: Path("log").read_text().count("pread") == len(starts), 10)
+            assert "a.npy" in pool.submit(mount.names).result(10)
+            assert not any(read.done() for read in reads)
+        finally:
+            os.unlink("pause")
+        assert [read.result() for read in reads] == [data[start : start + 100] for start in starts]
+    wait_until(lambda: stays_asleep(mount.pid), 10)
