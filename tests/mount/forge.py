@@ -94,3 +94,15 @@ def gguf(tensors=(), keys=(), data=b"", version=3):
         for name, dims, kind, offset in tensors
     )
     return header + bytes(-len(header) % 32) + data
+
+
+def gguf_of(arrays):
+    """Vectors of float32 or bfloat16. Those that Q8_0 holds exactly, with a scale of 1, are stored so."""
+    tensors, data = [], b""
+    for name, array in arrays.items():
+        kind, payload = 0 if array.itemsize == 4 else 30, array.tobytes()
+        if array.size == 32 and (array.astype("i1") == array).all():
+            kind, payload = 8, struct.pack("<e", 1) + array.astype("i1").tobytes()
+        tensors.append((name, array.shape, kind, len(data)))
+        data += payload + bytes(-len(payload) % 32)
+    return gguf(tensors, data=data)

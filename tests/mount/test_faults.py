@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from driver import Died, Driver, Plain
-from forge import zipped
+from forge import gguf_of, zipped
 from harness import SANITIZED, read_folder, sh
 from judges import BF16, f32, load, npy, save, save_sharded
 
@@ -39,6 +39,7 @@ SETUPS = {
     "chosen": ("out", "more", 0, "--exclude=junk --rename=^x.= --cast=*=F16"),
     "dequantized": ("out", "q", 0, "--dequantize"),
     "npz": ("out", "z", 0),
+    "gguf": ("out", "g", 0),
     "raw tree": ("out/", "src", 0, "--raw --tree"),
 }
 
@@ -58,6 +59,7 @@ class Scenario:
         save(
             "template/q", SOURCE[0] | SOURCE[1] | {"a": f32(3, 4).astype("float8_e5m2"), "a_scale": f32(3, 1)}
         )
+        Path("template/g").write_bytes(gguf_of(SOURCE[0] | SOURCE[1] | {"a": f32(32)}))
         self.learn()
 
     def reset(self):
@@ -162,10 +164,10 @@ class Scenario:
 
 
 def stride(setup):
-    """Where only options differ, the kinds of fault take turns."""
+    """Where only options or the source's format differ, the kinds of fault take turns."""
     if os.environ.get("TM_ALL_FAULTS"):
         return 1
-    return (3 if SETUPS[setup][3:] or setup == "npz" else 1) * (8 if SANITIZED else 1)
+    return (3 if SETUPS[setup][3:] or setup in ("npz", "gguf") else 1) * (8 if SANITIZED else 1)
 
 
 @pytest.mark.parametrize("kind", KINDS)

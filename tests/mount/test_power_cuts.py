@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from disks import Disk, fsync
-from forge import state_dict
+from forge import gguf_of, state_dict
 from harness import FAULTY, SANITIZED, Mount, needs_root, run, sh
 from judges import all_stored, f32, load, npy, save, save_sharded, stored
 
@@ -29,6 +29,7 @@ SETUPS = {
     "reflink folder": ("many", "out/", "--reflink"),
     "dequantized": ("fp8", "out", "--dequantize"),
     "torch": ("pt", "out"),
+    "gguf": ("gguf", "out"),
     "chosen": ("more", "out", "--exclude=junk", "--rename=^x.=", "--cast=*=F32"),
 }
 NAMES = "abcd"
@@ -53,11 +54,14 @@ class Life:
         if source == "fp8":
             self.now["a"] = f32(8) * 3
             save("disk/run/fp8", self.now | {"a": f32(8).astype("float8_e5m2"), "a_scale": f32(start=3)})
+        if source == "gguf":
+            self.now["a"] = f32(32)
         save("disk/run/one", self.now)
         save_sharded("disk/run/many", [{name: array} for name, array in self.now.items()])
         save("disk/run/more", {f"x.{name}": array for name, array in self.now.items()} | {"junk": f32(1)})
         Path("disk/run/many/config.json").write_text("0")
         Path("disk/run/pt").write_bytes(state_dict(self.now))
+        Path("disk/run/gguf").write_bytes(gguf_of(self.now))
         self.configs = ["0"]
         run("sync", "-f", "disk")
         self.output = f"disk/run/{output}"
@@ -202,7 +206,7 @@ class Life:
 @pytest.mark.parametrize(
     ("kind", "setup"),
     [("xfs", setup) for setup in SETUPS]
-    + [("ext4", s) for s in SETUPS if not re.match("reflink|torch|deq", s)],
+    + [("ext4", s) for s in SETUPS if not re.match("reflink|torch|gguf|deq", s)],
 )
 def test_random_edits_and_cuts(kind, setup):
     disk = Disk(kind)
