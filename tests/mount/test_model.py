@@ -1,17 +1,20 @@
 """Random operations, compared with a plain folder and, after each publish, with the library."""
 
+import contextlib
 import functools
 import io
 import os
 import random
 import shutil
 from pathlib import Path
+from zipfile import ZIP_DEFLATED
 
 import numpy as np
 import pytest
 from driver import Driver, Mounted, Plain
+from forge import gguf_of, state_dict, zipped
 from harness import SANITIZED
-from judges import BF16, f32, load, npy, reference, save, stored, values
+from judges import BF16, all_stored, f32, load, npy, reference, save, stored, values
 
 FOLDERS = ["d", "e", "d/e"]
 FILES = [
@@ -19,6 +22,13 @@ FILES = [
 ]
 HEADER = 128
 RAW = np.dtype([("bfloat16", "V2")])
+VECTORS = {"a": f32(32), "b": f32(5) * 3, "d/b": f32(4), "e/c": f32(7, start=2)}
+FOREIGN = {
+    "torch": lambda: state_dict(VECTORS),
+    "npz": lambda: zipped({f"{name}.npy": npy(array) for name, array in VECTORS.items()}, ZIP_DEFLATED),
+    "gguf": lambda: gguf_of(VECTORS),
+    "fp8": lambda: reference(VECTORS | {"b": f32(5).astype("float8_e5m2"), "b_scale": f32(start=3)}),
+}
 
 
 def tensor_in(data):
@@ -55,8 +65,11 @@ class Model:
         self.handles = []
         os.mkdir("plain")
         self.plain = Plain("plain")
-        if source:
+        if source == ["out"]:
             self.refill(save("out", {"a": f32(3), self.name_of("d/b.npy"): f32(2, 2)}))
+        elif source:
+            Path(*source).write_bytes(FOREIGN[source[0]]())
+            self.refill(all_stored(VECTORS))
         self.ours = make("out", *source, options=options)
 
     def name_of(self, path):
@@ -203,6 +216,8 @@ class Model:
         else:
             self.refill(self.check_publish(self.ours.finish()))
             shutil.rmtree("out.left-out", ignore_errors=True)
+            if self.source != ["out"] and self.source:
+                self.source, self.options = ["out"], ""
         self.ours = self.make("out", *self.source, options=self.options)
         assert self.ours.snapshot() == self.plain.snapshot()
 
@@ -238,3 +253,15 @@ def test_100_000_operations_without_fuse(seed, options, in_memory):
 )
 def test_6_000_operations_on_a_mount(seed, options):
     Model(Mounted, seed, ["out"] * (seed % 2), options).run(500 if SANITIZED else 1_500)
+
+
+@pytest.mark.parametrize("source", FOREIGN)
+def test_short_lives_on_other_formats(source, in_memory):
+    """Short, as the source's tensors are soon all replaced."""
+    for seed in range(3 if SANITIZED else 15):
+        os.mkdir(f"life{seed}")
+        with contextlib.chdir(f"life{seed}"):
+            model = Model(Driver, seed, [source], "--dequantize" * (source == "fp8"))
+            if source == "torch":
+                model.ours.unlink("__metadata__.json")
+            model.run(60)
