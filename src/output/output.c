@@ -19,7 +19,6 @@ struct TmOutput {
     TmLayoutOptions options;
     TmLayout *layout;
     TmModelFolder *folder; /* NULL for a single file */
-    bool force;
     bool published;
 };
 
@@ -67,7 +66,7 @@ TmOutput *tm_output_open(const char *path, TmLayoutOptions options, bool force, 
     if (!output || !tm_workdir_open(&output->target.work, output->target.path, error) ||
         !tm_output_settle(output, error))
         return NULL;
-    output->force = force;
+    output->target.force = force;
     return g_steal_pointer(&output);
 }
 
@@ -246,7 +245,7 @@ GPtrArray *tm_output_advice(const TmOutput *output, const TmCheckpoint *source, 
 
 static bool check_file(const TmOutput *output, GError **error)
 {
-    return output->force || tm_claims_check(output->target.claims, "", error);
+    return output->target.force || tm_claims_check(output->target.claims, "", error);
 }
 
 static bool prepare_file(TmOutput *output, const TmNewFile *file, TmProgress *progress, uint64_t *stamp,
@@ -328,7 +327,8 @@ bool tm_output_claim(TmOutput *output, bool all, GError **error)
     if (output->folder)
         return tm_model_folder_claim(output->folder, all, error);
     /* --force needs no claim, and may be meant for a file that cannot be read. */
-    return tm_claims_take(output->target.claims, "", output->force ? NULL : error) || output->force;
+    return tm_claims_take(output->target.claims, "", output->target.force ? NULL : error) ||
+           output->target.force;
 }
 
 void tm_output_resume(TmOutput *output)

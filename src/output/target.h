@@ -8,5 +8,6 @@ typedef struct {
     char *path; /* absolute */
     TmWorkdir work;
     TmClaims *claims;
+    bool force;
     bool updating; /* a folder stood there when the output was last settled */
 } TmTarget;

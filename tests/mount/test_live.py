@@ -8,6 +8,7 @@ import os
 import random
 import subprocess
 import threading
+import time
 from pathlib import Path
 
 import numpy as np
@@ -312,3 +313,60 @@ def test_a_folder_of_that_name_from_version_2_keeps_its_tensors():
     journal.write_text("".join(f"{line} {hashlib.md5(line.encode()).hexdigest()[:8]}\n" for line in lines))
     Mount("-O", "out").unmount()
     assert load("out") == all_stored({".model/w": f32(2)})
+
+
+@pytest.mark.parametrize(
+    ("output", "steps"),
+    [
+        ("m", "theirs ours"),
+        ("m", "ours theirs"),
+        ("m", "ours theirs resume"),
+        ("m", "ours resume theirs"),
+        ("m", "ours commit theirs ours"),
+        ("out", "theirs ours"),
+        ("out", "commit theirs ours"),
+        ("out", "ours commit theirs resume ours"),
+    ],
+)
+@pytest.mark.parametrize("name", ["config.json", "notes"])
+def test_a_companion_that_another_wrote_in_the_output_is_not_overwritten(model, output, steps, name):
+    command, texts = ["m", "-O", f"{output}/"], {"ours": "[1]", "theirs": "[22]"}
+    os.makedirs(output, exist_ok=True)
+    mount = Mount(*command)
+    for step in steps.split():
+        time.sleep(0.02)  # File times are coarse.
+        if step == "commit":
+            mount.commit()
+        elif step == "resume":
+            mount.kill()
+            mount = Mount(*command)
+        else:
+            Path("mnt/.model" if step == "ours" else output, name).write_text(texts[step])
+    assert f"another program has written {Path(output, name).absolute()}" in mount.commit(code=1).stderr
+    assert Path(output, name).rename("moved").read_text() == texts["theirs"]
+    mount.unmount()
+    assert Path(output, name).read_text() == texts["ours"] and load(output) == model
+
+
+@pytest.mark.parametrize("output", ["out", "m"])
+def test_the_same_edit_on_both_sides_is_no_conflict(model, output):
+    mount = Mount("m", "-O", f"{output}/")
+    mount.commit()
+    sh(f"echo [] > {output}/config.json; cp {output}/config.json mnt/")
+    mount.unmount()
+    assert Path(output, "config.json").read_text() == "[]\n"
+
+
+def test_force_replaces_a_companion_that_the_source_lacks(model):
+    sh("mkdir out; echo 1 > out/notes")
+    mount = Mount("m", "-O", "out/", "--force")
+    (mount / ".model/notes").write_text("2")
+    mount.unmount()
+    assert Path("out/notes").read_text() == "2"
+
+
+def test_a_removal_in_place_spares_what_another_wrote(model):
+    mount = Mount("m", "-O", "m/")
+    sh("rm mnt/.model/README.md; echo more >> m/README.md")
+    mount.unmount()
+    assert Path("m/README.md").read_text() == "read me\nmore\n"

@@ -218,8 +218,49 @@ static bool recast_config(const Job *job, const TmNewFile *file, GError **error)
     return write_fresh(job, &(TmNewFile){TM_NEW_EDIT, file->path, .text = text}, error);
 }
 
-/* After the first publish the companions there are the user's to edit, so only one that is written in the
- * mount replaces them, or its removal there. */
+static bool is_later(struct timespec a, struct timespec b)
+{
+    return a.tv_sec != b.tv_sec ? a.tv_sec > b.tv_sec : a.tv_nsec > b.tv_nsec;
+}
+
+/* Whether the output has the source's own file there, as it was before the user's edit or removal. A resume
+ * reads the source anew, so the staged file's time must tell too. Unpacking can give a file a modification
+ * time in the future, and moving it a new change time, but only writing gives both. */
+static bool is_original(const TmModelFolder *folder, const TmNewFile *file, const char *path)
+{
+    const TmCompanion *original = g_hash_table_lookup(tm_layout_model(folder->layout)->by_path, file->path);
+    struct stat there;
+    struct stat staged;
+    if (!folder->in_place || !original || stat(path, &there) != 0 ||
+        tm_stamp(&there) != tm_file_stamp(original->file))
+        return false;
+    return !file->range.file ||
+           (stat(tm_file_path(file->range.file), &staged) == 0 &&
+            !(is_later(there.st_mtim, staged.st_mtim) && is_later(there.st_ctim, staged.st_mtim)));
+}
+
+static bool holds_the_same(const TmNewFile *file, const char *path)
+{
+    TmRange range = file->range;
+    g_autoptr(GBytes) there = range.file && range.size <= TM_MAX_CONFIG
+                                  ? tm_read_whole(path, range.size, "another text", NULL)
+                                  : NULL;
+    g_autoptr(GBytes) ours = there ? tm_file_read_bytes(range.file, range.size, range.offset, NULL) : NULL;
+    return ours && g_bytes_equal(ours, there);
+}
+
+/* Claims the file that the user has replaced or removed in the mount, unless that loses another's work. */
+static bool claim_superseded(const Job *job, const TmNewFile *file, GError **error)
+{
+    const TmModelFolder *folder = job->folder;
+    g_autofree char *path = g_build_filename(folder->target->path, file->path, NULL);
+    bool forced = folder->target->force && file->range.file && !job->again;
+    return !(forced || is_original(folder, file, path) || holds_the_same(file, path)) ||
+           tm_claims_take(folder->target->claims, file->path, error);
+}
+
+/* After the first publish the companions there are the user's to edit, and stay unless the mount has another
+ * version of them. If both have changed, the publish is refused. */
 static bool prepare_companion(const Job *job, const TmNewFile *file, GError **error)
 {
     TmModelFolder *folder = job->folder;
@@ -234,8 +275,8 @@ static bool prepare_companion(const Job *job, const TmNewFile *file, GError **er
         if (file->dtype && !before)
             return recast_config(job, file, error);
     }
-    return (!file->id || tm_claims_take(target->claims, file->path, error)) &&
-           check_ours(job, file->path, error) && write_fresh(job, file, error);
+    return (!file->id || claim_superseded(job, file, error)) && check_ours(job, file->path, error) &&
+           write_fresh(job, file, error);
 }
 
 static bool drop_if_ours(const Job *job, const char *path, GError **error)
@@ -271,14 +312,14 @@ static bool survey_folder(const Job *job, GError **error)
 }
 
 /* In place, the user's removal makes the source's own file ours to delete, once. */
-static bool prepare_removal(const Job *job, const char *path, GError **error)
+static bool prepare_removal(const Job *job, const TmNewFile *file, GError **error)
 {
+    const char *path = file->path;
     TmModelFolder *folder = job->folder;
     bool known = g_strcmp0(g_hash_table_lookup(folder->installed, path), REMOVED) == 0;
     g_hash_table_replace(folder->prepared, g_strdup(path), g_strdup(REMOVED));
     return !folder->target->updating || known ||
-           ((!folder->in_place || tm_claims_take(folder->target->claims, path, error)) &&
-            drop_if_ours(job, path, error));
+           (claim_superseded(job, file, error) && drop_if_ours(job, path, error));
 }
 
 /* Lists the companions that the user has removed: the source's, and those that we had added. */
@@ -291,7 +332,7 @@ static bool survey_companions(const Job *job, const GArray *files, GError **erro
     for (guint i = 0; i < files->len; i++) {
         const TmNewFile *file = &g_array_index(files, TmNewFile, i);
         g_hash_table_add(settled, g_strdup(file->path));
-        if (file->kind == TM_NEW_REMOVAL && !prepare_removal(job, file->path, error))
+        if (file->kind == TM_NEW_REMOVAL && !prepare_removal(job, file, error))
             return false;
     }
     g_autoptr(GList) claimed = folder->target->updating ? tm_claims_names(folder->target->claims) : NULL;
