@@ -67,6 +67,7 @@ static void reply_entry(fuse_req_t req, fuse_ino_t parent, int failure, const st
 {
     TmLive *live = live_of(req);
     struct fuse_entry_param entry = entry_for(parent, st);
+    entry.attr.st_ino = tm_live_number(live, st->st_ino);
     if (failure)
         fuse_reply_err(req, failure);
     else if (fuse_reply_entry(req, &entry) != 0)
@@ -128,18 +129,19 @@ static void op_forget(fuse_req_t req, fuse_ino_t ino, uint64_t count)
     fuse_reply_none(req);
 }
 
-static void reply_attr(fuse_req_t req, int failure, const struct stat *st)
+static void reply_attr(fuse_req_t req, fuse_ino_t ino, int failure, struct stat *st)
 {
+    st->st_ino = tm_live_number(live_of(req), ino);
     if (failure)
         fuse_reply_err(req, failure);
     else
-        fuse_reply_attr(req, st, lifetime(st->st_ino));
+        fuse_reply_attr(req, st, lifetime(ino));
 }
 
 static void op_getattr(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *info)
 {
     struct stat st;
-    reply_attr(req, tm_live_getattr(live_of(req), ino, &st), &st);
+    reply_attr(req, ino, tm_live_getattr(live_of(req), ino, &st), &st);
 }
 
 static void op_setattr(fuse_req_t req, fuse_ino_t ino, struct stat *st, int given,
@@ -160,7 +162,7 @@ static void op_setattr(fuse_req_t req, fuse_ino_t ino, struct stat *st, int give
         st->st_atim.tv_nsec = UTIME_NOW;
     if (given & FUSE_SET_ATTR_MTIME_NOW)
         st->st_mtim.tv_nsec = UTIME_NOW;
-    reply_attr(req, tm_live_setattr(live_of(req), ino, handle_of(info), fields, st), st);
+    reply_attr(req, ino, tm_live_setattr(live_of(req), ino, handle_of(info), fields, st), st);
 }
 
 static int make(fuse_req_t req, fuse_ino_t parent, const char *name, mode_t mode, struct stat *st)

@@ -54,8 +54,11 @@ static int cover(const TmLive *live, const TmPlace *place)
 static int raise_file(const TmLive *live, const TmPlace *place, TmIno *folder)
 {
     int failure = make_way(live, place, folder);
-    if (!failure && place->kind == TM_PLACE_IMAGE)
+    if (!failure && place->kind == TM_PLACE_IMAGE) {
         failure = tm_vfs_copy_in(live->vfs, *folder, name_of(place), place->shown->image);
+        if (!failure)
+            tm_inodes_hand_over(live->inodes, place->path, tm_vfs_written(live->vfs, place->path).node);
+    }
     return failure ? failure : cover(live, place);
 }
 

@@ -24,6 +24,7 @@ struct TmInodes {
     pthread_mutex_t lock;
     GHashTable *all;     /* by number */
     GHashTable *present; /* by path */
+    GHashTable *heirs;   /* a node -> a TmIno, the number that it goes by */
     TmIno next;
 };
 
@@ -49,6 +50,7 @@ TmInodes *tm_inodes_new(void)
     inodes->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     inodes->all = g_hash_table_new_full(g_int64_hash, g_int64_equal, NULL, inode_free);
     inodes->present = g_hash_table_new(g_str_hash, g_str_equal);
+    inodes->heirs = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, g_free);
     inodes->next = TM_LIVE_ROOT;
     tm_inodes_enter(inodes, "", NULL, false, &(struct stat){0});
     return inodes;
@@ -56,6 +58,7 @@ TmInodes *tm_inodes_new(void)
 
 void tm_inodes_free(TmInodes *inodes)
 {
+    g_hash_table_unref(inodes->heirs);
     g_hash_table_unref(inodes->present);
     g_hash_table_unref(inodes->all);
     g_free(inodes);
@@ -123,6 +126,22 @@ void tm_inodes_forget(TmInodes *inodes, TmIno ino, uint64_t count)
         inode->lookups -= MIN(count, inode->lookups);
         free_if_unused(inodes, inode);
     }
+}
+
+void tm_inodes_hand_over(TmInodes *inodes, const char *path, TmIno node)
+{
+    TM_HOLDING(&inodes->lock);
+    const Inode *inode = g_hash_table_lookup(inodes->present, path);
+    if (inode)
+        g_hash_table_insert(inodes->heirs, g_memdup2(&node, sizeof node),
+                            g_memdup2(&inode->ino, sizeof node));
+}
+
+TmIno tm_inodes_number(TmInodes *inodes, TmIno ino)
+{
+    TM_HOLDING(&inodes->lock);
+    const TmIno *number = g_hash_table_lookup(inodes->heirs, &ino);
+    return number ? *number : ino;
 }
 
 char *tm_inodes_get(TmInodes *inodes, TmIno ino, struct stat *st)

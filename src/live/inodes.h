@@ -27,6 +27,10 @@ void tm_inodes_free(TmInodes *inodes);
 void tm_inodes_enter(TmInodes *inodes, const char *path, const TmShown *shown, bool look_up, struct stat *st);
 void tm_inodes_forget(TmInodes *inodes, TmIno ino, uint64_t count);
 
+/* A node of the tree has taken over from the present inode of `path`, and goes by its number. */
+void tm_inodes_hand_over(TmInodes *inodes, const char *path, TmIno node);
+TmIno tm_inodes_number(TmInodes *inodes, TmIno ino);
+
 /* Returns its path and fills in `st`; or NULL if there is no such inode. */
 char *tm_inodes_get(TmInodes *inodes, TmIno ino, struct stat *st);
 

@@ -23,6 +23,10 @@ static inline bool tm_live_owns(TmIno ino)
     return ino >= TM_LIVE_ROOT;
 }
 
+/* The number that users see. A companion keeps its own when it becomes a node, or editors would take it for
+ * another file. */
+TmIno tm_live_number(TmLive *live, TmIno ino);
+
 int tm_live_lookup(TmLive *live, TmIno parent, const char *name, struct stat *st);
 void tm_live_forget(TmLive *live, TmIno ino, uint64_t count);
 int tm_live_list(TmLive *live, TmHandle *handle, uint64_t offset, bool look_up, TmFiller *filler, void *data);

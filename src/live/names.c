@@ -3,6 +3,11 @@
 
 #include <string.h>
 
+TmIno tm_live_number(TmLive *live, TmIno ino)
+{
+    return tm_inodes_number(live->inodes, ino);
+}
+
 int tm_live_lookup(TmLive *live, TmIno parent, const char *name, struct stat *st)
 {
     if (parent == TM_ROOT && strcmp(name, TM_LIVE_NAME) == 0)
@@ -58,8 +63,9 @@ static int read_folder(TmLive *live, TmLiveHandle *handle)
             continue;
         if (failure)
             return failure;
-        g_array_append_vals(handle->listing,
-                            &(Entry){g_strdup(names->pdata[i]), st.st_ino, st.st_mode & S_IFMT}, 1);
+        g_array_append_vals(
+            handle->listing,
+            &(Entry){g_strdup(names->pdata[i]), tm_live_number(live, st.st_ino), st.st_mode & S_IFMT}, 1);
         tm_live_forget(live, st.st_ino, 1);
     }
     return 0;

@@ -216,6 +216,20 @@ def test_an_edit_of_the_config_survives_a_kill(model, edit, output):
     assert read_folder(output).keys() == names
 
 
+def test_a_companion_keeps_its_inode_number_when_first_changed(model):
+    """vim gives up on a file whose number changes as it opens it."""
+    Mount("m", "-O", "out/")
+    os.chdir("mnt/.model")
+    numbers = {name: os.stat(name).st_ino for name in ("config.json", "README.md")}
+    with open("config.json", "ab") as file:
+        assert os.fstat(file.fileno()).st_ino == numbers["config.json"]
+        file.write(b" ")
+    os.rename("README.md", "moved")
+    numbers["moved"] = numbers.pop("README.md")
+    assert {name: os.stat(name).st_ino for name in numbers} == numbers
+    assert {entry.name: entry.inode() for entry in os.scandir()}.items() >= numbers.items()
+
+
 @pytest.mark.parametrize("edit", ["echo { > config.json", "mv config.json b; echo { > config.json; rm b"])
 def test_a_broken_config_is_left_out_for_the_last_good_one(model, edit):
     mount = Mount("m", "-O", "out/")
