@@ -250,6 +250,20 @@ static bool add_companion(const Job *job, const TmCompanion *companion, GError *
     return true;
 }
 
+/* Loaders would convert the weights once more. If it cannot be read, writing it will say so. */
+static void note_other_dtype(const Job *job, const TmWrittenFile *file)
+{
+    const TmDtype *dtype = g_hash_table_lookup(job->configs, file->path);
+    TmRange range = file->range;
+    if (!dtype || !range.file || range.size > TM_MAX_CONFIG)
+        return;
+    g_autoptr(GBytes) text = tm_file_read_bytes(range.file, range.size, range.offset, NULL);
+    g_autoptr(GString) edited = text ? tm_config_set_dtype(text, dtype) : NULL;
+    if (edited)
+        NOTE(job, "%s: as you wrote it, so its dtype is not %s like the weights", file->path,
+             dtype->numpy_name);
+}
+
 static bool add_companions(const Job *job, GHashTable *taken, GError **error)
 {
     const TmModel *model = job->layout->model;
@@ -260,6 +274,7 @@ static bool add_companions(const Job *job, GHashTable *taken, GError **error)
                                          g_strdup(file->path), .range = file->range, .id = file->id},
                             1);
         g_hash_table_add(taken, file->path);
+        note_other_dtype(job, file);
     }
     for (guint i = 0; i < model->companions->len; i++) {
         const TmCompanion *companion = model->companions->pdata[i];

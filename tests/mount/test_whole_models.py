@@ -121,8 +121,10 @@ def test_a_written_config_replaces_the_sources(output, killed):
     if killed:
         mount.kill()
         mount = Mount(*command)
-    mount.unmount()
+    assert "config.json: as you wrote it, so its dtype is not float16" in mount.commit().stdout
     assert Path(output, "config.json").read_text() == '{"dtype": "float32"}'
+    (mount / "config.json").write_text('{"dtype": "float16"}')
+    assert "dtype" not in mount.unmount().stdout
 
 
 def test_a_broken_config_is_left_out():
