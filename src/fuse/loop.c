@@ -8,6 +8,7 @@
 #include <poll.h>
 #include <sched.h>
 #include <stdlib.h>
+#include <sys/eventfd.h>
 
 enum {
     MAX_WORKERS = 16, /* each may hold two buffers of a MiB */
@@ -131,6 +132,9 @@ static void *work(void *data)
             tm_vfs_read_ahead(tm_session_vfs(loop->server->session));
     }
     free(buffer.mem);
+    /* It ends the sleep of any other listener. Adding to a counter that is nearly empty cannot fail. */
+    if (result < 0)
+        (void)eventfd_write(loop->server->stop, 1);
     TM_HOLDING(&loop->lock);
     loop->over = true;
     loop->failure = result < 0 ? -result : loop->failure;
