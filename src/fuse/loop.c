@@ -42,7 +42,7 @@ static bool has_request(const Loop *loop)
 
 static bool is_streamed(const struct fuse_in_header *request)
 {
-    return request->opcode == FUSE_READ && tm_live_owns(request->nodeid);
+    return request && request->opcode == FUSE_READ && tm_live_owns(request->nodeid);
 }
 
 static size_t count_awake(const Loop *loop)
