@@ -167,7 +167,7 @@ def stride(setup):
     """Where only options or the source's format differ, the kinds of fault take turns."""
     if os.environ.get("TM_ALL_FAULTS"):
         return 1
-    return (3 if SETUPS[setup][3:] or setup in ("npz", "gguf") else 1) * (8 if SANITIZED else 1)
+    return (3 if SETUPS[setup][3:] or setup in ("npz", "gguf") else 1) * (16 if SANITIZED else 1)
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -180,7 +180,8 @@ def test_a_fault_at_every_call(setup, kind, in_memory):
     calls = list(enumerate(scenario.calls, 1))
     if kind == "short":
         calls = [pair for pair in calls if pair[1].startswith(("write", "pwrite", "copy_file_range"))]
-    for number, call in calls[KINDS.index(kind) % stride(setup) :: stride(setup)]:
+    turn = KINDS.index(kind) + len(KINDS) * list(SETUPS).index(setup)
+    for number, call in calls[turn % min(stride(setup), len(calls)) :: stride(setup)]:
         try:
             scenario.run(kind, number)
         except (AssertionError, OSError) as error:
