@@ -240,6 +240,11 @@ uint64_t tm_identity(const struct stat *st)
     return mix_time(tm_mix(tm_stamp(st), st->st_ino), st->st_ctim);
 }
 
+bool tm_is_later(struct timespec a, struct timespec b)
+{
+    return a.tv_sec != b.tv_sec ? a.tv_sec > b.tv_sec : a.tv_nsec > b.tv_nsec;
+}
+
 struct timespec tm_now(void)
 {
     int64_t now = g_get_real_time();

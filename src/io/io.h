@@ -67,3 +67,4 @@ uint64_t tm_identity(const struct stat *st);
 uint64_t tm_mix(uint64_t hash, uint64_t value);
 
 struct timespec tm_now(void);
+bool tm_is_later(struct timespec a, struct timespec b);

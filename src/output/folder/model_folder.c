@@ -218,11 +218,6 @@ static bool recast_config(const Job *job, const TmNewFile *file, GError **error)
     return write_fresh(job, &(TmNewFile){TM_NEW_EDIT, file->path, .text = text}, error);
 }
 
-static bool is_later(struct timespec a, struct timespec b)
-{
-    return a.tv_sec != b.tv_sec ? a.tv_sec > b.tv_sec : a.tv_nsec > b.tv_nsec;
-}
-
 /* Whether the output has the source's own file there, as it was before the user's edit or removal. A resume
  * reads the source anew, so the staged file's time must tell too. Unpacking can give a file a modification
  * time in the future, and moving it a new change time, but only writing gives both. */
@@ -236,7 +231,7 @@ static bool is_original(const TmModelFolder *folder, const TmNewFile *file, cons
         return false;
     return !file->range.file ||
            (stat(tm_file_path(file->range.file), &staged) == 0 &&
-            !(is_later(there.st_mtim, staged.st_mtim) && is_later(there.st_ctim, staged.st_mtim)));
+            !(tm_is_later(there.st_mtim, staged.st_mtim) && tm_is_later(there.st_ctim, staged.st_mtim)));
 }
 
 static bool holds_the_same(const TmNewFile *file, const char *path)

@@ -124,8 +124,7 @@ static bool restore_file(TmVfs *vfs, TmNode *node, bool *lost, GError **error)
                                : tm_fail_errno(error, "%s", tm_file_path(blob->file));
     /* Writes leave no record. */
     TmAttrs *attrs = &node->detail->attrs;
-    if (st.st_mtim.tv_sec > attrs->ctime.tv_sec ||
-        (st.st_mtim.tv_sec == attrs->ctime.tv_sec && st.st_mtim.tv_nsec > attrs->ctime.tv_nsec))
+    if (tm_is_later(st.st_mtim, attrs->ctime))
         attrs->mtime = attrs->ctime = st.st_mtim;
     /* The output may hold it, and then a failed edit must not cost it. */
     if (blob->sealed || tm_judge(content, tm_role_of(vfs, node), NULL) == TM_VERDICT_GOOD)
