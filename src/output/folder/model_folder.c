@@ -183,13 +183,13 @@ static bool prepare_shard(Job *job, const TmNewFile *shard, GError **error)
     return true;
 }
 
-static bool holds_text(const Job *job, const TmNewFile *file)
+static bool holds_text(const Job *job, const char *name, GBytes *text)
 {
     const TmTarget *target = job->folder->target;
-    g_autofree char *path = g_build_filename(target->path, file->path, NULL);
+    g_autofree char *path = g_build_filename(target->path, name, NULL);
     g_autoptr(GBytes) present =
-        target->updating ? tm_read_whole(path, g_bytes_get_size(file->text), "another text", NULL) : NULL;
-    return present && g_bytes_equal(present, file->text);
+        target->updating ? tm_read_whole(path, g_bytes_get_size(text), "another text", NULL) : NULL;
+    return present && g_bytes_equal(present, text);
 }
 
 /* An index that would be the same stays if its shards do, or if only one shard changes in all. Then the
@@ -198,7 +198,7 @@ static bool prepare_index(const Job *job, const TmNewFile *index, GError **error
 {
     bool may_stay = !g_hash_table_contains(job->changed, index->component) ||
                     (job->changes == 1 && job->folder->stale->len == 0);
-    return (may_stay && holds_text(job, index)) || write_fresh(job, index, error);
+    return (may_stay && holds_text(job, index->path, index->text)) || write_fresh(job, index, error);
 }
 
 /* The one there may have been edited since we read or wrote it, and keeps that. */
@@ -234,14 +234,13 @@ static bool is_original(const TmModelFolder *folder, const TmNewFile *file, cons
             !(tm_is_later(there.st_mtim, staged.st_mtim) && tm_is_later(there.st_ctim, staged.st_mtim)));
 }
 
-static bool holds_the_same(const TmNewFile *file, const char *path)
+static bool holds_the_same(const Job *job, const TmNewFile *file)
 {
     TmRange range = file->range;
-    g_autoptr(GBytes) there = range.file && range.size <= TM_MAX_CONFIG
-                                  ? tm_read_whole(path, range.size, "another text", NULL)
-                                  : NULL;
-    g_autoptr(GBytes) ours = there ? tm_file_read_bytes(range.file, range.size, range.offset, NULL) : NULL;
-    return ours && g_bytes_equal(ours, there);
+    if (!range.file || range.size > TM_MAX_CONFIG)
+        return false;
+    g_autoptr(GBytes) text = tm_file_read_bytes(range.file, range.size, range.offset, NULL);
+    return text && holds_text(job, file->path, text);
 }
 
 /* Claims the file that the user has replaced or removed in the mount, unless that loses another's work. */
@@ -250,7 +249,7 @@ static bool claim_superseded(const Job *job, const TmNewFile *file, GError **err
     const TmModelFolder *folder = job->folder;
     g_autofree char *path = g_build_filename(folder->target->path, file->path, NULL);
     bool forced = folder->target->force && file->range.file && !job->again;
-    return !(forced || is_original(folder, file, path) || holds_the_same(file, path)) ||
+    return !(forced || is_original(folder, file, path) || holds_the_same(job, file)) ||
            tm_claims_take(folder->target->claims, file->path, error);
 }
 
