@@ -1,5 +1,6 @@
 /* A mark is a file's sample mixed with its stamp or its inode number; or its identity, which saves reading;
- * or its size mixed with its inode number, which counts only while it cannot be read. */
+ * or its size mixed with its inode number, which counts only while it cannot be read. A stamp alone is no
+ * claim, but tells how the file was when we saw it. */
 #include "output/claims.h"
 
 #include "source/table.h"
@@ -29,7 +30,7 @@ void tm_claims_free(TmClaims *claims)
 
 static void add(TmClaims *claims, const char *name, uint64_t mark)
 {
-    if (!tm_claims_know(claims, name))
+    if (!g_hash_table_contains(claims->marks, name))
         g_hash_table_insert(claims->marks, g_strdup(name), g_array_new(FALSE, FALSE, sizeof mark));
     g_array_append_val(g_hash_table_lookup(claims->marks, name), mark);
 }
@@ -71,6 +72,18 @@ bool tm_claims_take(TmClaims *claims, const char *name, GError **error)
     return true;
 }
 
+void tm_claims_see(TmClaims *claims, const char *name, uint64_t stamp)
+{
+    add(claims, name, stamp);
+}
+
+bool tm_claims_as_seen(const TmClaims *claims, const char *name)
+{
+    g_autofree char *path = g_build_filename(claims->output, name, NULL);
+    struct stat st;
+    return stat(path, &st) == 0 && has(claims, name, tm_stamp(&st));
+}
+
 /* A cloud drive gives a file a new number and a new time when it has uploaded it. */
 static uint64_t lasting_number(const char *path, const struct stat *st)
 {
@@ -105,11 +118,6 @@ void tm_claims_arrived(TmClaims *claims, const char *name)
     add(claims, name, tm_mix((uint64_t)st.st_size, st.st_ino));
 }
 
-bool tm_claims_know(const TmClaims *claims, const char *name)
-{
-    return g_hash_table_contains(claims->marks, name);
-}
-
 GList *tm_claims_names(const TmClaims *claims)
 {
     return g_hash_table_get_keys(claims->marks);
@@ -123,7 +131,7 @@ bool tm_claims_owner(const TmClaims *claims, const char *name, TmOwner *owner, G
     if (stat(path, &st) != 0)
         return errno == ENOENT || tm_fail_errno(error, "%s", path);
     bool ours = has(claims, name, tm_identity(&st));
-    if (!ours && S_ISREG(st.st_mode) && tm_claims_know(claims, name)) {
+    if (!ours && S_ISREG(st.st_mode) && g_hash_table_contains(claims->marks, name)) {
         uint64_t sample = 0;
         /* rclone cannot open a file in a renamed folder until it is uploaded. Its number and size must do. */
         bool as_arrived = has(claims, name, tm_mix((uint64_t)st.st_size, st.st_ino));

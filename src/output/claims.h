@@ -5,6 +5,8 @@
 
 #include "format/error.h"
 
+#include <stdint.h>
+
 #define TM_NOT_OURS "another program has written %s; move it away and try again"
 
 typedef struct TmClaims TmClaims;
@@ -18,16 +20,17 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(TmClaims, tm_claims_free)
 /* Claims the file that is there, if any, for as long as it keeps its stamp too. */
 bool tm_claims_take(TmClaims *claims, const char *name, GError **error);
 
+/* Notes the stamp of a file that stays the user's, so that it can be taken later if it is still as seen. */
+void tm_claims_see(TmClaims *claims, const char *name, uint64_t stamp);
+bool tm_claims_as_seen(const TmClaims *claims, const char *name);
+
 /* Claims what we have written at `path`, which is to get this name. A new stamp will not undo that. */
 bool tm_claims_expect(TmClaims *claims, const char *name, const char *path, GError **error);
 
 /* That file has arrived, so the earlier claims on its name end. */
 void tm_claims_arrived(TmClaims *claims, const char *name);
 
-/* Whether there is any claim on the name. */
-bool tm_claims_know(const TmClaims *claims, const char *name);
-
-/* All such names, which stay the claims' own. */
+/* The names that have a mark, which stay the claims' own. */
 GList *tm_claims_names(const TmClaims *claims);
 
 typedef enum { TM_OWNER_NOBODY, TM_OWNER_US, TM_OWNER_OTHER } TmOwner;

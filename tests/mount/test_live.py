@@ -335,6 +335,10 @@ def test_a_folder_of_that_name_from_version_2_keeps_its_tensors():
         ("m", "theirs ours"),
         ("m", "ours theirs"),
         ("m", "ours theirs resume"),
+        ("m", "theirs ours resume"),
+        ("m", "theirs ours commit-refused resume"),
+        ("m", "ours theirs ours resume resume"),
+        ("m", "commit theirs ours resume"),
         ("m", "ours resume theirs"),
         ("m", "ours commit theirs ours"),
         ("out", "theirs ours"),
@@ -349,8 +353,8 @@ def test_a_companion_that_another_wrote_in_the_output_is_not_overwritten(model, 
     mount = Mount(*command)
     for step in steps.split():
         time.sleep(0.02)  # File times are coarse.
-        if step == "commit":
-            mount.commit()
+        if step.startswith("commit"):
+            mount.commit(code=int(step != "commit"))
         elif step == "resume":
             mount.kill()
             mount = Mount(*command)
@@ -379,8 +383,23 @@ def test_force_replaces_a_companion_that_the_source_lacks(model):
     assert Path("out/notes").read_text() == "2"
 
 
-def test_a_removal_in_place_spares_what_another_wrote(model):
+def test_a_resume_in_place_replaces_and_removes_the_companions_that_nobody_else_changed(model):
+    mount = Mount("m", "-O", "m/")
+    os.unlink(mount / f"{min(model)}.npy")
+    mount.commit()
+    sh("rm mnt/.model/README.md; echo [] > mnt/.model/config.json")
+    mount.kill()
+    sh("chmod 600 m/README.md m/config.json")
+    Mount("m", "-O", "m/").unmount()
+    assert Path("m/config.json").read_text() == "[]\n" and not Path("m/README.md").exists()
+
+
+@pytest.mark.parametrize("resume", [False, True])
+def test_a_removal_in_place_spares_what_another_wrote(model, resume):
     mount = Mount("m", "-O", "m/")
     sh("rm mnt/.model/README.md; echo more >> m/README.md")
+    if resume:
+        mount.kill()
+        mount = Mount("m", "-O", "m/")
     mount.unmount()
     assert Path("m/README.md").read_text() == "read me\nmore\n"

@@ -52,7 +52,7 @@ def test_the_same_command_resumes(command, commits):
         ("", ["m", "--tree"], "without --tree"),
         ("echo theirs > out", ["m"], "another program"),
         (
-            "echo 'tensormount-work 4 '$(printf 'tensormount-work 4' | md5sum | cut -c-8) > .out.*/journal",
+            "echo 'tensormount-work 99 '$(printf 'tensormount-work 99' | md5sum | cut -c-8) > .out.*/journal",
             ["m"],
             "newer",
         ),

@@ -116,8 +116,13 @@ bool tm_model_folder_claim(TmModelFolder *folder, bool all, GError **error)
             g_hash_table_add(wanted, g_strconcat(shard->component->folder, shard->component->lead, NULL));
     }
     const GPtrArray *companions = tm_layout_model(folder->layout)->companions;
-    for (guint i = 0; !folder->in_place && i < companions->len; i++)
-        g_hash_table_add(wanted, g_strdup(((const TmCompanion *)companions->pdata[i])->path));
+    for (guint i = 0; i < companions->len; i++) {
+        const TmCompanion *companion = companions->pdata[i];
+        if (folder->in_place)
+            tm_claims_see(claims, companion->path, tm_file_stamp(companion->file));
+        else
+            g_hash_table_add(wanted, g_strdup(companion->path));
+    }
     g_autoptr(GPtrArray) present = tm_folder_checkpoint_files(folder->target->path, error);
     for (guint i = 0; present && i < present->len; i++)
         if (any_names(folder, all ? tm_shard_names_cover : tm_shard_names_lead, present->pdata[i]))
@@ -218,22 +223,6 @@ static bool recast_config(const Job *job, const TmNewFile *file, GError **error)
     return write_fresh(job, &(TmNewFile){TM_NEW_EDIT, file->path, .text = text}, error);
 }
 
-/* Whether the output has the source's own file there, as it was before the user's edit or removal. A resume
- * reads the source anew, so the staged file's time must tell too. Unpacking can give a file a modification
- * time in the future, and moving it a new change time, but only writing gives both. */
-static bool is_original(const TmModelFolder *folder, const TmNewFile *file, const char *path)
-{
-    const TmCompanion *original = g_hash_table_lookup(tm_layout_model(folder->layout)->by_path, file->path);
-    struct stat there;
-    struct stat staged;
-    if (!folder->in_place || !original || stat(path, &there) != 0 ||
-        tm_stamp(&there) != tm_file_stamp(original->file))
-        return false;
-    return !file->range.file ||
-           (stat(tm_file_path(file->range.file), &staged) == 0 &&
-            !(tm_is_later(there.st_mtim, staged.st_mtim) && tm_is_later(there.st_ctim, staged.st_mtim)));
-}
-
 static bool holds_the_same(const Job *job, const TmNewFile *file)
 {
     TmRange range = file->range;
@@ -246,11 +235,10 @@ static bool holds_the_same(const Job *job, const TmNewFile *file)
 /* Claims the file that the user has replaced or removed in the mount, unless that loses another's work. */
 static bool claim_superseded(const Job *job, const TmNewFile *file, GError **error)
 {
-    const TmModelFolder *folder = job->folder;
-    g_autofree char *path = g_build_filename(folder->target->path, file->path, NULL);
-    bool forced = folder->target->force && file->range.file && !job->again;
-    return !(forced || is_original(folder, file, path) || holds_the_same(job, file)) ||
-           tm_claims_take(folder->target->claims, file->path, error);
+    const TmTarget *target = job->folder->target;
+    bool forced = target->force && file->range.file && !job->again;
+    return !(forced || tm_claims_as_seen(target->claims, file->path) || holds_the_same(job, file)) ||
+           tm_claims_take(target->claims, file->path, error);
 }
 
 /* After the first publish the companions there are the user's to edit, and stay unless the mount has another
