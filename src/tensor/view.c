@@ -10,6 +10,7 @@ enum {
     /* Below this, copying is cheaper than mapping. */
     MIN_MAPPED = 64 * 1024,
     WRITE_BUFFER = 1 << 20,
+    PAGE = 4096,
 };
 
 /* What the file is made of. */
@@ -78,12 +79,15 @@ ssize_t tm_view_read(const TmTensor *tensor, const TmNpyStyle *style, void *data
     return (ssize_t)(span.in_header + span.in_payload);
 }
 
+/* On AMD processors the kernel copies faster into a buffer that starts a page. aligned_alloc would map new
+ * memory for each one. */
 void *tm_slice_allocate(TmSlice *slice, size_t size)
 {
-    slice->buffer = g_realloc(slice->buffer, size + 1);
-    slice->pieces[0] = (struct iovec){slice->buffer, size};
+    size_t alignment = size < PAGE ? 1 : PAGE;
+    slice->buffer = g_realloc(slice->buffer, size + alignment);
+    slice->pieces[0] = (struct iovec){(char *)slice->buffer + -(uintptr_t)slice->buffer % alignment, size};
     slice->count = 1;
-    return slice->buffer;
+    return slice->pieces[0].iov_base;
 }
 
 /* Adds a mapped piece. Returns false where a plain read is faster or must take over, which also names any
