@@ -22,6 +22,7 @@ typedef struct {
     TmServer *server;
     size_t most; /* threads besides the first */
     size_t cores;
+    bool own_policy; /* the user has chosen none for scheduling */
     pthread_mutex_t lock;
     pthread_cond_t changed;
     pthread_t threads[MAX_WORKERS];
@@ -43,6 +44,13 @@ static bool has_request(const Loop *loop)
 static bool is_streamed(const struct fuse_in_header *request)
 {
     return request && request->opcode == FUSE_READ && tm_live_owns(request->nodeid);
+}
+
+/* A batch thread that wakes does not take its core from another. A refusal costs only speed. */
+static void give_way(const Loop *loop, bool streaming)
+{
+    if (loop->own_policy)
+        (void)sched_setscheduler(0, streaming ? SCHED_BATCH : SCHED_OTHER, &(struct sched_param){0});
 }
 
 static size_t count_awake(const Loop *loop)
@@ -123,9 +131,13 @@ static void *work(void *data)
     int result = 0;
     bool more = true;
     bool streaming = false;
+    give_way(loop, streaming); /* It has the policy of the thread that started it. */
     while (begin_listening(loop, !more, streaming) &&
            (result = receive(loop, &buffer, buffer.mem && !streaming)) > 0) {
-        streaming = is_streamed(buffer.mem);
+        if (streaming != is_streamed(buffer.mem)) {
+            streaming = !streaming;
+            give_way(loop, streaming);
+        }
         more = end_listening(loop, streaming);
         fuse_session_process_buf(loop->server->fuse, &buffer);
         if (!more)
@@ -147,8 +159,12 @@ int tm_loop_run(TmServer *server)
     /* A request that poll has announced may be withdrawn before it is read. */
     if (fcntl(fuse_session_fd(server->fuse), F_SETFL, O_NONBLOCK) != 0)
         return errno;
-    Loop loop = {server, server->config->single_thread ? 0 : MAX_WORKERS - 1, tm_count_cores(),
-                 .lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
+    Loop loop = {server,
+                 server->config->single_thread ? 0 : MAX_WORKERS - 1,
+                 tm_count_cores(),
+                 .own_policy = sched_getscheduler(0) == SCHED_OTHER,
+                 .lock = PTHREAD_MUTEX_INITIALIZER,
+                 .changed = PTHREAD_COND_INITIALIZER};
     work(&loop);
     for (size_t i = 0; i < loop.started; i++)
         pthread_join(loop.threads[i], NULL);

@@ -7,7 +7,7 @@
  *
  * The kernel's read-ahead in the live model is a *stream*: short reads, several at a time, for a loader that
  * wants every core itself. Polling or handing over would take time from it. So up to one thread for each core
- * serves a stream, and each sleeps until the next request. */
+ * serves a stream. Each sleeps until the next request, and then waits its turn for a core. */
 #pragma once
 
 #include "fuse/server.h"

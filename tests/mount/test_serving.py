@@ -1,6 +1,7 @@
 """What the tricks for speed must not cost: polling, reading ahead, and reads past the kernel's cache."""
 
 import errno
+import mmap
 import os
 import random
 import time
@@ -126,3 +127,14 @@ def test_slow_reads_of_the_live_model_hold_up_nothing_else():
             os.unlink("pause")
         assert [read.result() for read in reads] == [data[start : start + 100] for start in starts]
     wait_until(lambda: stays_asleep(mount.pid), 10)
+
+
+@pytest.mark.parametrize("policy", [os.SCHED_OTHER, os.SCHED_IDLE])
+def test_only_a_stream_gives_way_to_its_reader_and_a_chosen_policy_stays(policy):
+    save("m", {"a": f32(MIB)})
+    mount = Mount("m", "-s", preexec_fn=lambda: os.sched_setscheduler(0, policy, os.sched_param(0)))
+    with open(mount / ".model/model.safetensors", "rb") as file:
+        assert mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)[:] == Path("m").read_bytes()
+        assert os.sched_getscheduler(mount.pid) == (policy or os.SCHED_BATCH)
+    assert (mount / "a.npy").read_bytes() == npy(f32(MIB))
+    assert os.sched_getscheduler(mount.pid) == policy
