@@ -277,9 +277,10 @@ bool tm_output_prepare(TmOutput *output, const TmContents *contents, GPtrArray *
         return false;
     for (guint i = 0; i < contents->items->len; i++)
         progress->total += tm_item_size(&g_array_index(contents->items, TmItem, i));
-    bool ok = output->folder
-                  ? tm_model_folder_prepare(output->folder, files, output->published, progress, stamp, error)
-                  : prepare_file(output, &g_array_index(files, TmNewFile, 0), progress, stamp, error);
+    bool ok =
+        output->folder
+            ? tm_model_folder_prepare(output->folder, files, output->published, notes, progress, stamp, error)
+            : prepare_file(output, &g_array_index(files, TmNewFile, 0), progress, stamp, error);
     if (ok && output->options.reflink)
         g_ptr_array_add(notes, cloning_note(progress));
     return ok;

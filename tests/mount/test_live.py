@@ -403,3 +403,9 @@ def test_a_removal_in_place_spares_what_another_wrote(model, resume):
         mount = Mount("m", "-O", "m/")
     mount.unmount()
     assert Path("m/README.md").read_text() == "read me\nmore\n"
+
+
+def test_the_summary_names_a_file_that_a_removal_spared(model):
+    mount = Mount("m", "-O", "m/")
+    sh("rm mnt/.model/README.md; echo more >> m/README.md")
+    assert "README.md: stays, as another program has written it" in mount.unmount().stdout

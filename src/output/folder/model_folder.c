@@ -140,6 +140,7 @@ typedef struct {
     TmModelFolder *folder;
     char *next;
     bool again;
+    GPtrArray *notes;
     TmProgress *progress;
     GHashTable *changed; /* the components of which a shard is written or deleted */
     guint changes;       /* how many such shards there are */
@@ -261,13 +262,15 @@ static bool prepare_companion(const Job *job, const TmNewFile *file, GError **er
            write_fresh(job, file, error);
 }
 
-static bool drop_if_ours(const Job *job, const char *path, GError **error)
+static bool drop_if_ours(const Job *job, const char *path, bool asked, GError **error)
 {
     TmOwner owner = TM_OWNER_NOBODY;
     if (!tm_claims_owner(job->folder->target->claims, path, &owner, error))
         return false;
     if (owner == TM_OWNER_US)
         g_ptr_array_add(job->folder->stale, g_strdup(path));
+    else if (asked && owner != TM_OWNER_NOBODY)
+        g_ptr_array_add(job->notes, g_strdup_printf("%s: stays, as another program has written it", path));
     return true;
 }
 
@@ -287,7 +290,7 @@ static bool survey_folder(const Job *job, GError **error)
             continue;
         if ((needed || any_names(folder, tm_shard_names_lead, path)) && !check_ours(job, path, error))
             return false;
-        if (!needed && !drop_if_ours(job, path, error))
+        if (!needed && !drop_if_ours(job, path, false, error))
             return false;
     }
     return paths != NULL;
@@ -301,7 +304,7 @@ static bool prepare_removal(const Job *job, const TmNewFile *file, GError **erro
     bool known = g_strcmp0(g_hash_table_lookup(folder->installed, path), REMOVED) == 0;
     g_hash_table_replace(folder->prepared, g_strdup(path), g_strdup(REMOVED));
     return !folder->target->updating || known ||
-           (claim_superseded(job, file, error) && drop_if_ours(job, path, error));
+           (claim_superseded(job, file, error) && drop_if_ours(job, path, true, error));
 }
 
 /* Lists the companions that the user has removed: the source's, and those that we had added. */
@@ -321,7 +324,7 @@ static bool survey_companions(const Job *job, const GArray *files, GError **erro
     for (const GList *path = claimed; path; path = path->next)
         if (!tm_is_checkpoint_name(path->data) && !g_hash_table_contains(settled, path->data) &&
             !g_hash_table_contains(tm_layout_model(folder->layout)->by_path, path->data) &&
-            !drop_if_ours(job, path->data, error))
+            !drop_if_ours(job, path->data, false, error))
             return false;
     return true;
 }
@@ -343,14 +346,14 @@ static bool predict_stamp(const Job *job, uint64_t *stamp, GError **error)
     return true;
 }
 
-bool tm_model_folder_prepare(TmModelFolder *folder, const GArray *files, bool again, TmProgress *progress,
-                             uint64_t *stamp, GError **error)
+bool tm_model_folder_prepare(TmModelFolder *folder, const GArray *files, bool again, GPtrArray *notes,
+                             TmProgress *progress, uint64_t *stamp, GError **error)
 {
     g_autofree char *next = tm_workdir_path(&folder->target->work, TM_SWAP_NEXT);
     if (mkdir(next, 0777) != 0)
         return tm_fail_errno(error, "cannot make %s", next);
     g_autoptr(GHashTable) changed = g_hash_table_new(NULL, NULL);
-    Job job = {folder, next, again, progress, changed, 0};
+    Job job = {folder, next, again, notes, progress, changed, 0};
     g_hash_table_remove_all(folder->prepared);
     g_ptr_array_set_size(folder->fresh, 0);
     g_ptr_array_set_size(folder->stale, 0);

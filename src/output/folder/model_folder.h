@@ -14,8 +14,8 @@ void tm_model_folder_free(TmModelFolder *folder);
 bool tm_model_folder_claim(TmModelFolder *folder, bool all, GError **error);
 
 /* `files` is from tm_layout_files. `again`: we have published it before. */
-bool tm_model_folder_prepare(TmModelFolder *folder, const GArray *files, bool again, TmProgress *progress,
-                             uint64_t *stamp, GError **error);
+bool tm_model_folder_prepare(TmModelFolder *folder, const GArray *files, bool again, GPtrArray *notes,
+                             TmProgress *progress, uint64_t *stamp, GError **error);
 
 /* As tm_output_install. */
 bool tm_model_folder_install(TmModelFolder *folder, bool *installed, GError **error);
