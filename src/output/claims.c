@@ -1,6 +1,7 @@
 /* A mark is a file's sample mixed with its stamp or its inode number; or its identity, which saves reading;
  * or its size mixed with its inode number, which counts only while it cannot be read. A stamp alone is no
- * claim, but tells how the file was when we saw it. */
+ * claim, but tells how the file was when we saw it. Mixed with SHARED, it says that the file is not ours
+ * alone. */
 #include "output/claims.h"
 
 #include "source/table.h"
@@ -8,6 +9,8 @@
 #include <inttypes.h>
 #include <linux/magic.h>
 #include <sys/vfs.h>
+
+enum { SHARED = 1 };
 
 struct TmClaims {
     const char *output;
@@ -105,14 +108,30 @@ bool tm_claims_expect(TmClaims *claims, const char *name, const char *path, GErr
     return true;
 }
 
+static uint64_t shared_mark(const struct stat *st)
+{
+    return tm_mix(tm_stamp(st), SHARED);
+}
+
+bool tm_claims_share(TmClaims *claims, const char *name, const char *path, GError **error)
+{
+    struct stat st;
+    if (stat(path, &st) != 0)
+        return tm_fail_errno(error, "%s", path);
+    add(claims, name, shared_mark(&st));
+    return true;
+}
+
 void tm_claims_arrived(TmClaims *claims, const char *name)
 {
-    GArray *marks = g_hash_table_lookup(claims->marks, name);
-    g_array_remove_range(marks, 0, marks->len - MIN(marks->len, 2));
     g_autofree char *path = g_build_filename(claims->output, name, NULL);
     struct stat st;
     /* Reading it so soon after its folder was renamed upsets the cache of an rclone mount. */
-    if (stat(path, &st) != 0)
+    bool found = stat(path, &st) == 0;
+    guint kept = found && has(claims, name, shared_mark(&st)) ? 3 : 2;
+    GArray *marks = g_hash_table_lookup(claims->marks, name);
+    g_array_remove_range(marks, 0, marks->len - MIN(marks->len, kept));
+    if (!found)
         return;
     add(claims, name, tm_identity(&st));
     add(claims, name, tm_mix((uint64_t)st.st_size, st.st_ino));
@@ -142,6 +161,8 @@ bool tm_claims_owner(const TmClaims *claims, const char *name, TmOwner *owner, G
                has(claims, name, tm_mix(sample, tm_stamp(&st)));
     }
     *owner = ours ? TM_OWNER_US : TM_OWNER_OTHER;
+    if (ours && has(claims, name, shared_mark(&st)))
+        *owner = TM_OWNER_BOTH;
     return true;
 }
 

@@ -27,18 +27,21 @@ bool tm_claims_as_seen(const TmClaims *claims, const char *name);
 /* Claims what we have written at `path`, which is to get this name. A new stamp will not undo that. */
 bool tm_claims_expect(TmClaims *claims, const char *name, const char *path, GError **error);
 
+/* Notes that the claimed file at `path`, which has or is to get this name, holds another's edits too. */
+bool tm_claims_share(TmClaims *claims, const char *name, const char *path, GError **error);
+
 /* That file has arrived, so the earlier claims on its name end. */
 void tm_claims_arrived(TmClaims *claims, const char *name);
 
 /* The names that have a mark, which stay the claims' own. */
 GList *tm_claims_names(const TmClaims *claims);
 
-typedef enum { TM_OWNER_NOBODY, TM_OWNER_US, TM_OWNER_OTHER } TmOwner;
+typedef enum { TM_OWNER_NOBODY, TM_OWNER_US, TM_OWNER_BOTH, TM_OWNER_OTHER } TmOwner;
 
 /* Whose the file is that has this name now. */
 bool tm_claims_owner(const TmClaims *claims, const char *name, TmOwner *owner, GError **error);
 
-/* Fails if that is another's. */
+/* Fails if that is another's alone. */
 bool tm_claims_check(const TmClaims *claims, const char *name, GError **error);
 
 /* Each claim as a text that tm_claims_restore takes. */

@@ -409,3 +409,32 @@ def test_the_summary_names_a_file_that_a_removal_spared(model):
     mount = Mount("m", "-O", "m/")
     sh("rm mnt/.model/README.md; echo more >> m/README.md")
     assert "README.md: stays, as another program has written it" in mount.unmount().stdout
+
+
+@pytest.mark.parametrize("resume", [False, True])
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize("output", ["out", "m"])
+def test_a_cast_does_not_make_anothers_config_ours(model, output, dtype, resume):
+    if output == "out":
+        mount = Mount("m", "-O", "out/")
+        os.unlink(mount / "d.npy")
+        mount.commit()
+        mount.kill()
+    command = ["m", "-O", f"{output}/", "--cast=F16"]
+    mount = Mount(*command)
+    config, theirs = Path(output, "config.json"), '{"dtype": "float16", "theirs": 1}'
+    Path("new").write_text(theirs.replace("float16", dtype))
+    Path("new").rename(config)
+    mount.commit()
+    (mount / ".model/config.json").write_text("[1]")
+    if resume:
+        mount.kill()
+        mount = Mount(*command)
+    assert "another program has written" in mount.commit(code=1).stderr
+    os.unlink(mount / ".model/config.json")
+    mount.commit()
+    assert config.rename("moved").read_text() == theirs
+    for text in ["[2]", "[3]"]:
+        (mount / ".model/config.json").write_text(text)
+        mount.commit()
+        assert config.read_text() == text

@@ -207,21 +207,36 @@ static bool prepare_index(const Job *job, const TmNewFile *index, GError **error
     return (may_stay && holds_text(job, index->path, index->text)) || write_fresh(job, index, error);
 }
 
-/* The one there may have been edited since we read or wrote it, and keeps that. */
+/* Like tm_claims_owner, but the source's own file is ours while it is as we saw it. */
+static bool find_owner(const Job *job, const char *path, TmOwner *owner, GError **error)
+{
+    TmClaims *claims = job->folder->target->claims;
+    return (!tm_claims_as_seen(claims, path) || tm_claims_take(claims, path, error)) &&
+           tm_claims_owner(claims, path, owner, error);
+}
+
+/* The one there may have been edited since we read or wrote it. It keeps that, and is then not ours alone. */
 static bool recast_config(const Job *job, const TmNewFile *file, GError **error)
 {
-    const TmTarget *target = job->folder->target;
-    g_autofree char *path = g_build_filename(target->path, file->path, NULL);
-    if (!g_file_test(path, G_FILE_TEST_EXISTS))
+    TmClaims *claims = job->folder->target->claims;
+    const char *name = file->path;
+    g_autofree char *path = g_build_filename(job->folder->target->path, name, NULL);
+    g_autofree char *next = g_build_filename(job->next, name, NULL);
+    TmOwner owner = TM_OWNER_NOBODY;
+    if (!find_owner(job, name, &owner, error))
+        return false;
+    if (owner == TM_OWNER_NOBODY)
         return true;
-    g_autoptr(GBytes) present = tm_claims_take(target->claims, file->path, error)
-                                    ? tm_read_whole(path, TM_MAX_CONFIG, "too large for a config", error)
-                                    : NULL;
+    bool shared = owner != TM_OWNER_US;
+    if (shared && !(tm_claims_share(claims, name, path, error) && tm_claims_take(claims, name, error)))
+        return false;
+    g_autoptr(GBytes) present = tm_read_whole(path, TM_MAX_CONFIG, "too large for a config", error);
     GString *edited = present ? tm_config_set_dtype(present, file->dtype) : NULL;
     if (!edited)
         return present != NULL;
     g_autoptr(GBytes) text = g_string_free_to_bytes(edited);
-    return write_fresh(job, &(TmNewFile){TM_NEW_EDIT, file->path, .text = text}, error);
+    return write_fresh(job, &(TmNewFile){TM_NEW_EDIT, file->path, .text = text}, error) &&
+           (!shared || tm_claims_share(claims, name, next, error));
 }
 
 static bool holds_the_same(const Job *job, const TmNewFile *file)
@@ -233,13 +248,17 @@ static bool holds_the_same(const Job *job, const TmNewFile *file)
     return text && holds_text(job, file->path, text);
 }
 
-/* Claims the file that the user has replaced or removed in the mount, unless that loses another's work. */
+/* Claims the file that a companion replaces, and fails if that would lose another's work. */
 static bool claim_superseded(const Job *job, const TmNewFile *file, GError **error)
 {
     const TmTarget *target = job->folder->target;
-    bool forced = target->force && file->range.file && !job->again;
-    return !(forced || tm_claims_as_seen(target->claims, file->path) || holds_the_same(job, file)) ||
-           tm_claims_take(target->claims, file->path, error);
+    if (file->id && ((target->force && !job->again) || holds_the_same(job, file)))
+        return tm_claims_take(target->claims, file->path, error);
+    TmOwner owner = TM_OWNER_NOBODY;
+    g_autofree char *path = g_build_filename(target->path, file->path, NULL);
+    return !target->updating ||
+           (find_owner(job, file->path, &owner, error) &&
+            (owner == TM_OWNER_NOBODY || owner == TM_OWNER_US || tm_fail(error, EEXIST, TM_NOT_OURS, path)));
 }
 
 /* After the first publish the companions there are the user's to edit, and stay unless the mount has another
@@ -258,14 +277,14 @@ static bool prepare_companion(const Job *job, const TmNewFile *file, GError **er
         if (file->dtype && !before)
             return recast_config(job, file, error);
     }
-    return (!file->id || claim_superseded(job, file, error)) && check_ours(job, file->path, error) &&
-           write_fresh(job, file, error);
+    return claim_superseded(job, file, error) && write_fresh(job, file, error);
 }
 
 static bool drop_if_ours(const Job *job, const char *path, bool asked, GError **error)
 {
     TmOwner owner = TM_OWNER_NOBODY;
-    if (!tm_claims_owner(job->folder->target->claims, path, &owner, error))
+    if (!(asked ? find_owner(job, path, &owner, error)
+                : tm_claims_owner(job->folder->target->claims, path, &owner, error)))
         return false;
     if (owner == TM_OWNER_US)
         g_ptr_array_add(job->folder->stale, g_strdup(path));
@@ -303,8 +322,7 @@ static bool prepare_removal(const Job *job, const TmNewFile *file, GError **erro
     TmModelFolder *folder = job->folder;
     bool known = g_strcmp0(g_hash_table_lookup(folder->installed, path), REMOVED) == 0;
     g_hash_table_replace(folder->prepared, g_strdup(path), g_strdup(REMOVED));
-    return !folder->target->updating || known ||
-           (claim_superseded(job, file, error) && drop_if_ours(job, path, true, error));
+    return !folder->target->updating || known || drop_if_ours(job, path, true, error);
 }
 
 /* Lists the companions that the user has removed: the source's, and those that we had added. */
