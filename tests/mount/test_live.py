@@ -438,3 +438,22 @@ def test_a_cast_does_not_make_anothers_config_ours(model, output, dtype, resume)
         (mount / ".model/config.json").write_text(text)
         mount.commit()
         assert config.read_text() == text
+
+
+@pytest.mark.parametrize(
+    ("options", "before", "after"),
+    [
+        (["--cast=F16"], ":", ":"),
+        ([], "echo [] > mnt/config.json", "rm mnt/config.json"),
+        ([], "echo [] > mnt/.model/config.json", "cp m/config.json mnt/; rm mnt/config.json"),
+        ([], "rm mnt/.model/config.json", "cp m/config.json mnt/; rm mnt/config.json"),
+    ],
+)
+def test_a_resume_publishes_the_companions_that_it_shows(model, options, before, after):
+    mount = Mount("m", "-O", "out/", *options)
+    sh(f"rm mnt/d.npy; {before}; tensormount commit mnt; {after}; echo theirs > out/README.md")
+    mount.kill()
+    mount = Mount("m", "-O", "out/")
+    shown = read_folder("mnt/.model")
+    mount.unmount()
+    assert read_folder("out") == shown | {"README.md": b"theirs\n"}

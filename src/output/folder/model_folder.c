@@ -242,6 +242,8 @@ static bool recast_config(const Job *job, const TmNewFile *file, GError **error)
 static bool holds_the_same(const Job *job, const TmNewFile *file)
 {
     TmRange range = file->range;
+    if (file->text)
+        return holds_text(job, file->path, file->text);
     if (!range.file || range.size > TM_MAX_CONFIG)
         return false;
     g_autoptr(GBytes) text = tm_file_read_bytes(range.file, range.size, range.offset, NULL);
@@ -272,6 +274,13 @@ static bool prepare_companion(const Job *job, const TmNewFile *file, GError **er
         file->id ? g_strdup_printf("%" PRIu64, file->id) : g_strdup(file->dtype ? file->dtype->name : NULL);
     g_hash_table_replace(folder->prepared, g_strdup(file->path), mark);
     if (target->updating && (job->again || folder->in_place)) {
+        /* A resume does not know which version the earlier mount published. */
+        TmOwner owner = TM_OWNER_OTHER;
+        if (!folder->in_place && !g_hash_table_contains(folder->installed, file->path) &&
+            !find_owner(job, file->path, &owner, error))
+            return false;
+        if (owner == TM_OWNER_NOBODY || owner == TM_OWNER_US)
+            return holds_the_same(job, file) || write_fresh(job, file, error);
         if (g_strcmp0(mark, before) == 0)
             return true;
         if (file->dtype && !before)
