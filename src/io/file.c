@@ -12,7 +12,8 @@ struct TmFile {
     char *path;
     int fd; /* -1: opened by path for each use */
     bool watched;
-    bool second; /* it has another's descriptor, and goes by its stamp alone */
+    bool second;   /* it has another's descriptor */
+    bool by_stamp; /* alone */
     atomic_bool changed;
     uint64_t size;
     uint64_t stamp;
@@ -101,7 +102,17 @@ TmFile *tm_file_as_now(const TmFile *file, GError **error)
         return NULL;
     }
     TmFile *now = watch(file->path, file->fd, &st);
-    now->second = true;
+    now->second = now->by_stamp = true;
+    return now;
+}
+
+TmFile *tm_file_reopen(const TmFile *file, GError **error)
+{
+    TmFile *now = tm_file_open(file->path, error);
+    if (now) {
+        now->by_stamp = true;
+        tm_file_hold_sparingly(now);
+    }
     return now;
 }
 
@@ -161,7 +172,7 @@ bool tm_loan_check(const TmLoan *loan, GError **error)
     if (fstat(loan->fd, &st) != 0)
         return tm_fail_errno(error, "%s", file->path);
     if (!file->changed &&
-        (file->second ? tm_stamp(&st) != file->stamp : tm_identity(&st) != file->identity)) {
+        (file->by_stamp ? tm_stamp(&st) != file->stamp : tm_identity(&st) != file->identity)) {
         uint64_t sample = 0;
         bool comparable = tm_stamp(&st) == file->stamp && file->sampling.blocks;
         if (comparable && !tm_sample(loan->fd, file->size, file->sampling, &sample))

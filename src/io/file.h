@@ -35,6 +35,9 @@ bool tm_file_sample(TmFile *file, TmSampling sampling, uint64_t *sample, GError 
 /* The same file as it is now, edits included. `file` must outlive it. */
 TmFile *tm_file_as_now(const TmFile *file, GError **error);
 
+/* The file that has its path now. Like the above, it outlasts being renamed or deleted. */
+TmFile *tm_file_reopen(const TmFile *file, GError **error);
+
 /* The descriptor that it holds, or -1. */
 int tm_file_descriptor(const TmFile *file);
 

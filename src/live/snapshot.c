@@ -8,6 +8,7 @@
 
 struct TmSnapshot {
     TmVfs *vfs;
+    const TmLayout *layout;
     TmPlan *plan;
     GArray *files;     /* of TmNewFile */
     GHashTable *shown; /* by path */
@@ -88,8 +89,8 @@ TmSnapshot *tm_snapshot_take(TmVfs *vfs, const TmLayout *layout, const TmCasts *
     if (!plan)
         return NULL;
     g_autoptr(TmSnapshot) snapshot = g_new(TmSnapshot, 1);
-    *snapshot =
-        (TmSnapshot){vfs, plan, NULL, g_hash_table_new_full(g_str_hash, g_str_equal, g_free, shown_free), 1};
+    *snapshot = (TmSnapshot){
+        vfs, layout, plan, NULL, g_hash_table_new_full(g_str_hash, g_str_equal, g_free, shown_free), 1};
     if (!tm_casts_apply(casts, &plan->contents, NULL, error) ||
         !(snapshot->files = tm_layout_files(layout, &plan->contents, true, plan->notes, error)))
         return NULL;
@@ -135,8 +136,8 @@ static bool has_damaged_blob(const TmSnapshot *snapshot)
 bool tm_snapshot_is_spoiled(const TmSnapshot *snapshot, const char *path)
 {
     const TmShown *shown = tm_snapshot_find(snapshot, path);
-    TmFile *original = shown && shown->file ? shown->file->original : NULL;
-    return (original && !tm_file_check(original, NULL)) || has_damaged_blob(snapshot);
+    return (shown && shown->file && !tm_layout_is_current(snapshot->layout, shown->file)) ||
+           has_damaged_blob(snapshot);
 }
 
 const TmShown *tm_snapshot_find(const TmSnapshot *snapshot, const char *path)

@@ -5,6 +5,7 @@
 #include "format/safetensors/header.h"
 #include "format/text.h"
 #include "output/cast.h"
+#include "output/replace.h"
 
 #include <string.h>
 
@@ -230,17 +231,37 @@ static bool edit_config(const Job *job, const char *path, TmFile *file, GBytes *
     return original != NULL;
 }
 
+/* An edit since mounting is welcome. In place, what counts is the file that has the name now, if any. */
+static bool open_companion(const TmLayout *layout, const TmCompanion *companion, TmFile **file,
+                           GError **error)
+{
+    bool in_place = layout->kind == TM_LAYOUT_IN_PLACE;
+    if (in_place && !g_file_test(tm_file_path(companion->file), G_FILE_TEST_IS_REGULAR))
+        return true;
+    *file = (in_place ? tm_file_reopen : tm_file_as_now)(companion->file, error);
+    return *file != NULL;
+}
+
+bool tm_layout_is_current(const TmLayout *layout, const TmNewFile *file)
+{
+    TmFile *original = file->original;
+    uint64_t stamp = 0;
+    if (!original || layout->kind != TM_LAYOUT_IN_PLACE)
+        return !original || tm_file_check(original, NULL);
+    return tm_stamp_path(tm_file_path(original), &stamp, NULL) && stamp == tm_file_stamp(original);
+}
+
 static bool add_companion(const Job *job, const TmCompanion *companion, GError **error)
 {
     const TmDtype *dtype = g_hash_table_lookup(job->configs, companion->path);
     if (!job->copies && !dtype)
         return true;
-    /* An edit since mounting is welcome here. */
-    g_autoptr(TmFile) file = tm_file_as_now(companion->file, error);
+    g_autoptr(TmFile) file = NULL;
     GBytes *edited = NULL;
-    if (!file || !edit_config(job, companion->path, file, &edited, error))
+    if (!open_companion(job->layout, companion, &file, error) ||
+        (file && !edit_config(job, companion->path, file, &edited, error)))
         return false;
-    if (!edited && !job->copies)
+    if (!file || (!edited && !job->copies))
         return true;
     TmNewFile new = {TM_NEW_COPY, g_strdup(companion->path), .range = {file, 0, tm_file_size(file)}};
     if (edited)

@@ -56,4 +56,7 @@ typedef struct {
 GArray *tm_layout_files(const TmLayout *layout, const TmContents *contents, bool all, GPtrArray *notes,
                         GError **error);
 
+/* Whether the companion that it is made from, if any, is still as it was. */
+bool tm_layout_is_current(const TmLayout *layout, const TmNewFile *file);
+
 TmImage *tm_layout_image(const TmLayout *layout, const TmNewFile *file, GError **error);

@@ -457,3 +457,25 @@ def test_a_resume_publishes_the_companions_that_it_shows(model, options, before,
     shown = read_folder("mnt/.model")
     mount.unmount()
     assert read_folder("out") == shown | {"README.md": b"theirs\n"}
+
+
+@pytest.mark.parametrize("options", [[], ["--cast=F16"]])
+@pytest.mark.parametrize(
+    "steps",
+    [
+        "sed -i s/2}/3}/ m/config.json",
+        "tensormount commit mnt; sed -i s/2}/3}/ m/config.json",
+        "rm m/config.json",
+        "echo [] > mnt/config.json; tensormount commit mnt; rm mnt/config.json",
+        "rm mnt/.model/config.json; tensormount commit mnt; echo [] > mnt/config.json; rm mnt/config.json",
+    ],
+)
+def test_in_place_it_shows_the_companions_that_the_folder_will_have(model, options, steps):
+    mount = Mount("m", "-O", "m/", *options)
+    with open(mount / ".model/config.json", "rb") as early:
+        sh(f"rm mnt/d.npy; ls mnt/.model; {steps}")
+        assert json.load(early)["layers"] == 2
+    shown = read_folder("mnt/.model")
+    summary = mount.unmount().stdout
+    assert read_folder("m") == shown
+    assert ("config.json: stays as it was committed" in summary) == steps.endswith("rm mnt/config.json")

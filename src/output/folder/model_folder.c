@@ -263,6 +263,12 @@ static bool claim_superseded(const Job *job, const TmNewFile *file, GError **err
             (owner == TM_OWNER_NOBODY || owner == TM_OWNER_US || tm_fail(error, EEXIST, TM_NOT_OURS, path)));
 }
 
+/* The signature of a companion is the number of what the user wrote, REMOVED, the type of a cast, or NULL. */
+static bool is_from_user(const char *mark)
+{
+    return mark && (g_ascii_isdigit(*mark) || strcmp(mark, REMOVED) == 0);
+}
+
 /* After the first publish the companions there are the user's to edit, and stay unless the mount has another
  * version of them. If both have changed, the publish is refused. */
 static bool prepare_companion(const Job *job, const TmNewFile *file, GError **error)
@@ -356,6 +362,19 @@ static bool survey_companions(const Job *job, const GArray *files, GError **erro
     return true;
 }
 
+/* In place, a commit has replaced the source's own file for good, so taking the change back does nothing. */
+static void note_withdrawals(const Job *job)
+{
+    const TmModelFolder *folder = job->folder;
+    const GPtrArray *companions = tm_layout_model(folder->layout)->companions;
+    for (guint i = 0; folder->in_place && i < companions->len; i++) {
+        const char *path = ((const TmCompanion *)companions->pdata[i])->path;
+        if (is_from_user(g_hash_table_lookup(folder->installed, path)) &&
+            !is_from_user(g_hash_table_lookup(folder->prepared, path)))
+            g_ptr_array_add(job->notes, g_strdup_printf("%s: stays as it was committed", path));
+    }
+}
+
 static bool predict_stamp(const Job *job, uint64_t *stamp, GError **error)
 {
     const TmModelFolder *folder = job->folder;
@@ -397,6 +416,7 @@ bool tm_model_folder_prepare(TmModelFolder *folder, const GArray *files, bool ag
             ok = file->kind == TM_NEW_INDEX ? prepare_index(&job, file, error)
                                             : prepare_companion(&job, file, error);
     }
+    note_withdrawals(&job);
     return ok && tm_sync_parents(next, folder->fresh, error) && predict_stamp(&job, stamp, error);
 }
 
