@@ -7,6 +7,7 @@
 
 #include <inttypes.h>
 #include <string.h>
+#include <unistd.h>
 
 typedef struct {
     char *path;
@@ -112,6 +113,11 @@ int tm_run_unmount(TmOptions *options, GError **error)
     g_autoptr(GError) cause = NULL;
     if (!find(options, &remote, error))
         return TM_EXIT_FAILED;
+    /* Our own working folder may be in the mount. */
+    if (chdir("/") != 0) {
+        tm_set_errno(error, "cannot leave the working folder");
+        return TM_EXIT_FAILED;
+    }
     if (!reach(&remote, &cause)) {
         if (tm_mount_is_dead(remote.path))
             return clear_dead(&remote, options->discard, error) ? TM_EXIT_OK : TM_EXIT_FAILED;

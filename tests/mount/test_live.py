@@ -479,3 +479,9 @@ def test_in_place_it_shows_the_companions_that_the_folder_will_have(model, optio
     summary = mount.unmount().stdout
     assert read_folder("m") == shown
     assert ("config.json: stays as it was committed" in summary) == steps.endswith("rm mnt/config.json")
+
+
+def test_unmount_does_not_hold_the_mount_itself(model):
+    mount = Mount("m")
+    tm("unmount", "..", cwd=mount / ".model")
+    assert not mount.path.is_mount()
