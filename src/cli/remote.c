@@ -148,6 +148,9 @@ static void print_pending(const cJSON *pending)
     cJSON_ArrayForEach (kind, pending) {
         if (cJSON_IsTrue(kind))
             g_string_append_printf(line, ", %s", kind->string);
+        else if (strcmp(kind->string, "companions") == 0)
+            g_string_append_printf(line, ", %d companion%s", kind->valueint,
+                                   tm_plural((uint64_t)kind->valueint));
         else if (kind->valueint)
             g_string_append_printf(line, ", %d %s", kind->valueint, kind->string);
     }

@@ -485,3 +485,10 @@ def test_unmount_does_not_hold_the_mount_itself(model):
     mount = Mount("m")
     tm("unmount", "..", cwd=mount / ".model")
     assert not mount.path.is_mount()
+
+
+def test_status_counts_pending_companions(model):
+    Mount("m", "-O", "out/")
+    for name, count in [("a", "1 companion"), ("b", "2 companions")]:
+        Path("mnt/.model", name).touch()
+        assert f" {count}\n" in tm("status", "mnt").stdout
