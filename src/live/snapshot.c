@@ -13,6 +13,7 @@ struct TmSnapshot {
     GArray *files;     /* of TmNewFile */
     GHashTable *shown; /* by path */
     atomic_uint refs;  /* ThreadSanitizer cannot see GLib's counts */
+    GSList *removals;  /* those of the files */
 };
 
 static void shown_free(gpointer data)
@@ -38,6 +39,7 @@ static TmPlan *hold_plan(TmVfs *vfs, GError **error)
 static void snapshot_free(TmSnapshot *snapshot)
 {
     g_hash_table_unref(snapshot->shown);
+    g_slist_free(snapshot->removals);
     g_clear_pointer(&snapshot->files, g_array_unref);
     tm_lock(snapshot->vfs);
     for (guint i = 0; i < snapshot->plan->blobs->len; i++)
@@ -90,14 +92,17 @@ TmSnapshot *tm_snapshot_take(TmVfs *vfs, const TmLayout *layout, const TmCasts *
         return NULL;
     g_autoptr(TmSnapshot) snapshot = g_new(TmSnapshot, 1);
     *snapshot = (TmSnapshot){
-        vfs, layout, plan, NULL, g_hash_table_new_full(g_str_hash, g_str_equal, g_free, shown_free), 1};
+        vfs,      layout, plan, NULL, g_hash_table_new_full(g_str_hash, g_str_equal, g_free, shown_free),
+        .refs = 1};
     if (!tm_casts_apply(casts, &plan->contents, NULL, error) ||
         !(snapshot->files = tm_layout_files(layout, &plan->contents, true, plan->notes, error)))
         return NULL;
     for (guint i = 0; i < snapshot->files->len; i++) {
         const TmNewFile *file = &g_array_index(snapshot->files, TmNewFile, i);
-        if (file->kind == TM_NEW_REMOVAL)
+        if (file->kind == TM_NEW_REMOVAL) {
+            snapshot->removals = g_slist_prepend(snapshot->removals, (gpointer)file);
             continue;
+        }
         TmShown *shown = enter(snapshot, file->path, false, error);
         if (!shown || !(shown->image = tm_layout_image(layout, file, error)))
             return NULL;
@@ -135,6 +140,9 @@ static bool has_damaged_blob(const TmSnapshot *snapshot)
 
 bool tm_snapshot_is_spoiled(const TmSnapshot *snapshot, const char *path)
 {
+    for (const GSList *removal = snapshot->removals; removal; removal = removal->next)
+        if (!tm_layout_is_current(snapshot->layout, removal->data))
+            return true;
     const TmShown *shown = tm_snapshot_find(snapshot, path);
     return (shown && shown->file && !tm_layout_is_current(snapshot->layout, shown->file)) ||
            has_damaged_blob(snapshot);

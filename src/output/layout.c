@@ -231,12 +231,17 @@ static bool edit_config(const Job *job, const char *path, TmFile *file, GBytes *
     return original != NULL;
 }
 
+static bool is_there(const TmFile *file)
+{
+    return g_file_test(tm_file_path(file), G_FILE_TEST_IS_REGULAR);
+}
+
 /* An edit since mounting is welcome. In place, what counts is the file that has the name now, if any. */
 static bool open_companion(const TmLayout *layout, const TmCompanion *companion, TmFile **file,
                            GError **error)
 {
     bool in_place = layout->kind == TM_LAYOUT_IN_PLACE;
-    if (in_place && !g_file_test(tm_file_path(companion->file), G_FILE_TEST_IS_REGULAR))
+    if (in_place && !is_there(companion->file))
         return true;
     *file = (in_place ? tm_file_reopen : tm_file_as_now)(companion->file, error);
     return *file != NULL;
@@ -246,6 +251,8 @@ bool tm_layout_is_current(const TmLayout *layout, const TmNewFile *file)
 {
     TmFile *original = file->original;
     uint64_t stamp = 0;
+    if (file->missed)
+        return !is_there(file->missed);
     if (!original || layout->kind != TM_LAYOUT_IN_PLACE)
         return !original || tm_file_check(original, NULL);
     return tm_stamp_path(tm_file_path(original), &stamp, NULL) && stamp == tm_file_stamp(original);
@@ -261,9 +268,12 @@ static bool add_companion(const Job *job, const TmCompanion *companion, GError *
     if (!open_companion(job->layout, companion, &file, error) ||
         (file && !edit_config(job, companion->path, file, &edited, error)))
         return false;
-    if (!file || (!edited && !job->copies))
+    if (!edited && !job->copies)
         return true;
-    TmNewFile new = {TM_NEW_COPY, g_strdup(companion->path), .range = {file, 0, tm_file_size(file)}};
+    TmNewFile new = {TM_NEW_COPY, g_strdup(companion->path),
+                     .range = {file, 0, file ? tm_file_size(file) : 0}};
+    if (!file)
+        new = (TmNewFile){TM_NEW_REMOVAL, new.path, .missed = companion->file};
     if (edited)
         new = (TmNewFile){TM_NEW_EDIT, new.path, .text = edited, .dtype = dtype};
     new.original = g_steal_pointer(&file);

@@ -47,6 +47,7 @@ typedef struct {
     GBytes *text; /* or else the range, for any other */
     TmRange range;
     TmFile *original;     /* the source's companion that it is made from, or NULL */
+    const TmFile *missed; /* of a removal in place: the companion that is gone from the folder, or NULL */
     const TmDtype *dtype; /* that a config was set to, or NULL */
     uint64_t id;          /* of what the user wrote, or 0 */
 } TmNewFile;
@@ -56,7 +57,7 @@ typedef struct {
 GArray *tm_layout_files(const TmLayout *layout, const TmContents *contents, bool all, GPtrArray *notes,
                         GError **error);
 
-/* Whether the companion that it is made from, if any, is still as it was. */
+/* Whether the companion that it is made from or misses, if any, is still as it was. */
 bool tm_layout_is_current(const TmLayout *layout, const TmNewFile *file);
 
 TmImage *tm_layout_image(const TmLayout *layout, const TmNewFile *file, GError **error);

@@ -492,3 +492,11 @@ def test_status_counts_pending_companions(model):
     for name, count in [("a", "1 companion"), ("b", "2 companions")]:
         Path("mnt/.model", name).touch()
         assert f" {count}\n" in tm("status", "mnt").stdout
+
+
+def test_in_place_a_companion_that_returns_shows_again(model):
+    mount = Mount("m", "-O", "m/")
+    os.rename("m/config.json", "away")
+    assert "config.json" not in os.listdir(mount / ".model")
+    os.rename("away", "m/config.json")
+    assert "config.json" in os.listdir(mount / ".model")
