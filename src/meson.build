@@ -98,6 +98,8 @@ sources = {
     'output/claims.c',
     'output/contents.c',
     'output/copy.c',
+    'output/folder/companions.c',
+    'output/folder/job.c',
     'output/folder/model_folder.c',
     'output/folder/survey.c',
     'output/folder/swap.c',

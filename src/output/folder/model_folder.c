@@ -1,7 +1,7 @@
 #include "output/folder/model_folder.h"
 
-#include "format/config.h"
 #include "format/metadata.h"
+#include "output/folder/companions.h"
 #include "output/folder/survey.h"
 #include "output/folder/swap.h"
 #include "output/replace.h"
@@ -9,20 +9,6 @@
 
 #include <inttypes.h>
 #include <string.h>
-
-#define REMOVED "removed"
-
-struct TmModelFolder {
-    const TmTarget *target;
-    const TmLayout *layout;
-    const TmCheckpoint *source;
-    bool in_place;
-    /* Path -> a signature of a shard or an edit, in the output and as prepared. */
-    GHashTable *installed;
-    GHashTable *prepared;
-    GPtrArray *fresh; /* the paths of the files that were written for it */
-    GPtrArray *stale; /* and of those to delete */
-};
 
 static GHashTable *new_table(void)
 {
@@ -136,36 +122,13 @@ bool tm_model_folder_claim(TmModelFolder *folder, bool all, GError **error)
     return present != NULL;
 }
 
-typedef struct {
-    TmModelFolder *folder;
-    char *next;
-    bool again;
-    GPtrArray *notes;
-    TmProgress *progress;
-    GHashTable *changed; /* the components of which a shard is written or deleted */
-    guint changes;       /* how many such shards there are */
-} Job;
-
-static bool check_ours(const Job *job, const char *path, GError **error)
+static bool check_ours(const TmFolderJob *job, const char *path, GError **error)
 {
     const TmTarget *target = job->folder->target;
     return !target->updating || tm_claims_check(target->claims, path, error);
 }
 
-static bool write_fresh(const Job *job, const TmNewFile *file, GError **error)
-{
-    const TmTarget *target = job->folder->target;
-    g_autofree char *present = g_build_filename(target->path, file->path, NULL);
-    g_autofree char *path = g_build_filename(job->next, file->path, NULL);
-    g_autoptr(TmImage) image = tm_layout_image(job->folder->layout, file, error);
-    g_ptr_array_add(job->folder->fresh, g_strdup(file->path));
-    job->progress->total += file->range.size;
-    return image && tm_make_parents(job->next, file->path, error) &&
-           tm_write_replacement(path, present, image, job->progress, error) &&
-           tm_claims_expect(target->claims, file->path, path, error);
-}
-
-static bool prepare_shard(Job *job, const TmNewFile *shard, GError **error)
+static bool prepare_shard(TmFolderJob *job, const TmNewFile *shard, GError **error)
 {
     TmModelFolder *folder = job->folder;
     g_autofree char *present = g_build_filename(folder->target->path, shard->path, NULL);
@@ -178,7 +141,7 @@ static bool prepare_shard(Job *job, const TmNewFile *shard, GError **error)
             job->progress->total -= tm_item_size(shard->items->pdata[i]);
     } else {
         g_autofree char *path = g_build_filename(job->next, shard->path, NULL);
-        if (!write_fresh(job, shard, error) || !tm_stamp_path(path, &stamp, error))
+        if (!tm_job_write(job, shard, error) || !tm_stamp_path(path, &stamp, error))
             return false;
         g_hash_table_add(job->changed, (gpointer)shard->component);
         job->changes++;
@@ -189,128 +152,18 @@ static bool prepare_shard(Job *job, const TmNewFile *shard, GError **error)
     return true;
 }
 
-static bool holds_text(const Job *job, const char *name, GBytes *text)
-{
-    const TmTarget *target = job->folder->target;
-    g_autofree char *path = g_build_filename(target->path, name, NULL);
-    g_autoptr(GBytes) present =
-        target->updating ? tm_read_whole(path, g_bytes_get_size(text), "another text", NULL) : NULL;
-    return present && g_bytes_equal(present, text);
-}
-
 /* An index that would be the same stays if its shards do, or if only one shard changes in all. Then the
  * model loads at every moment. */
-static bool prepare_index(const Job *job, const TmNewFile *index, GError **error)
+static bool prepare_index(const TmFolderJob *job, const TmNewFile *index, GError **error)
 {
     bool may_stay = !g_hash_table_contains(job->changed, index->component) ||
                     (job->changes == 1 && job->folder->stale->len == 0);
-    return (may_stay && holds_text(job, index->path, index->text)) || write_fresh(job, index, error);
-}
-
-/* Like tm_claims_owner, but the source's own file is ours while it is as we saw it. */
-static bool find_owner(const Job *job, const char *path, TmOwner *owner, GError **error)
-{
-    TmClaims *claims = job->folder->target->claims;
-    return (!tm_claims_as_seen(claims, path) || tm_claims_take(claims, path, error)) &&
-           tm_claims_owner(claims, path, owner, error);
-}
-
-/* The one there may have been edited since we read or wrote it. It keeps that, and is then not ours alone. */
-static bool recast_config(const Job *job, const TmNewFile *file, GError **error)
-{
-    TmClaims *claims = job->folder->target->claims;
-    const char *name = file->path;
-    g_autofree char *path = g_build_filename(job->folder->target->path, name, NULL);
-    g_autofree char *next = g_build_filename(job->next, name, NULL);
-    TmOwner owner = TM_OWNER_NOBODY;
-    if (!find_owner(job, name, &owner, error))
-        return false;
-    if (owner == TM_OWNER_NOBODY)
-        return true;
-    bool shared = owner != TM_OWNER_US;
-    if (shared && !(tm_claims_share(claims, name, path, error) && tm_claims_take(claims, name, error)))
-        return false;
-    g_autoptr(GBytes) present = tm_read_whole(path, TM_MAX_CONFIG, "too large for a config", error);
-    GString *edited = present ? tm_config_set_dtype(present, file->dtype) : NULL;
-    if (!edited)
-        return present != NULL;
-    g_autoptr(GBytes) text = g_string_free_to_bytes(edited);
-    return write_fresh(job, &(TmNewFile){TM_NEW_EDIT, file->path, .text = text}, error) &&
-           (!shared || tm_claims_share(claims, name, next, error));
-}
-
-static bool holds_the_same(const Job *job, const TmNewFile *file)
-{
-    TmRange range = file->range;
-    if (file->text)
-        return holds_text(job, file->path, file->text);
-    if (!range.file || range.size > TM_MAX_CONFIG)
-        return false;
-    g_autoptr(GBytes) text = tm_file_read_bytes(range.file, range.size, range.offset, NULL);
-    return text && holds_text(job, file->path, text);
-}
-
-/* Claims the file that a companion replaces, and fails if that would lose another's work. */
-static bool claim_superseded(const Job *job, const TmNewFile *file, GError **error)
-{
-    const TmTarget *target = job->folder->target;
-    if (file->id && ((target->force && !job->again) || holds_the_same(job, file)))
-        return tm_claims_take(target->claims, file->path, error);
-    TmOwner owner = TM_OWNER_NOBODY;
-    g_autofree char *path = g_build_filename(target->path, file->path, NULL);
-    return !target->updating ||
-           (find_owner(job, file->path, &owner, error) &&
-            (owner == TM_OWNER_NOBODY || owner == TM_OWNER_US || tm_fail(error, EEXIST, TM_NOT_OURS, path)));
-}
-
-/* The signature of a companion is the number of what the user wrote, REMOVED, the type of a cast, or NULL. */
-static bool is_from_user(const char *mark)
-{
-    return mark && (g_ascii_isdigit(*mark) || strcmp(mark, REMOVED) == 0);
-}
-
-/* After the first publish the companions there are the user's to edit, and stay unless the mount has another
- * version of them. If both have changed, the publish is refused. */
-static bool prepare_companion(const Job *job, const TmNewFile *file, GError **error)
-{
-    TmModelFolder *folder = job->folder;
-    const TmTarget *target = folder->target;
-    const char *before = g_hash_table_lookup(folder->installed, file->path);
-    char *mark =
-        file->id ? g_strdup_printf("%" PRIu64, file->id) : g_strdup(file->dtype ? file->dtype->name : NULL);
-    g_hash_table_replace(folder->prepared, g_strdup(file->path), mark);
-    if (target->updating && (job->again || folder->in_place)) {
-        /* A resume does not know which version the earlier mount published. */
-        TmOwner owner = TM_OWNER_OTHER;
-        if (!folder->in_place && !g_hash_table_contains(folder->installed, file->path) &&
-            !find_owner(job, file->path, &owner, error))
-            return false;
-        if (owner == TM_OWNER_NOBODY || owner == TM_OWNER_US)
-            return holds_the_same(job, file) || write_fresh(job, file, error);
-        if (g_strcmp0(mark, before) == 0)
-            return true;
-        if (file->dtype && !before)
-            return recast_config(job, file, error);
-    }
-    return claim_superseded(job, file, error) && write_fresh(job, file, error);
-}
-
-static bool drop_if_ours(const Job *job, const char *path, bool asked, GError **error)
-{
-    TmOwner owner = TM_OWNER_NOBODY;
-    if (!(asked ? find_owner(job, path, &owner, error)
-                : tm_claims_owner(job->folder->target->claims, path, &owner, error)))
-        return false;
-    if (owner == TM_OWNER_US)
-        g_ptr_array_add(job->folder->stale, g_strdup(path));
-    else if (asked && owner != TM_OWNER_NOBODY)
-        g_ptr_array_add(job->notes, g_strdup_printf("%s: stays, as another program has written it", path));
-    return true;
+    return (may_stay && tm_job_holds_text(job, index->path, index->text)) || tm_job_write(job, index, error);
 }
 
 /* Lists our files that the new model has no use for. Another's file stays, and is refused if it has a
  * name that we need, or one that loaders would take for our model. */
-static bool survey_folder(const Job *job, GError **error)
+static bool survey_folder(const TmFolderJob *job, GError **error)
 {
     TmModelFolder *folder = job->folder;
     const TmTarget *target = folder->target;
@@ -324,58 +177,13 @@ static bool survey_folder(const Job *job, GError **error)
             continue;
         if ((needed || any_names(folder, tm_shard_names_lead, path)) && !check_ours(job, path, error))
             return false;
-        if (!needed && !drop_if_ours(job, path, false, error))
+        if (!needed && !tm_job_drop_if_ours(job, path, error))
             return false;
     }
     return paths != NULL;
 }
 
-/* In place, the user's removal makes the source's own file ours to delete, once. */
-static bool prepare_removal(const Job *job, const TmNewFile *file, GError **error)
-{
-    const char *path = file->path;
-    TmModelFolder *folder = job->folder;
-    bool known = g_strcmp0(g_hash_table_lookup(folder->installed, path), REMOVED) == 0;
-    g_hash_table_replace(folder->prepared, g_strdup(path), g_strdup(REMOVED));
-    return !folder->target->updating || known || drop_if_ours(job, path, true, error);
-}
-
-/* Lists the companions that the user has removed: the source's, and those that we had added. */
-static bool survey_companions(const Job *job, const GArray *files, GError **error)
-{
-    const TmModelFolder *folder = job->folder;
-    g_autoptr(GHashTable) settled = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-    for (guint i = 0; i < folder->source->shards->len; i++)
-        g_hash_table_add(settled, tm_shard_path(tm_checkpoint_shard(folder->source, i)));
-    for (guint i = 0; i < files->len; i++) {
-        const TmNewFile *file = &g_array_index(files, TmNewFile, i);
-        g_hash_table_add(settled, g_strdup(file->path));
-        if (file->kind == TM_NEW_REMOVAL && !prepare_removal(job, file, error))
-            return false;
-    }
-    g_autoptr(GList) claimed = folder->target->updating ? tm_claims_names(folder->target->claims) : NULL;
-    for (const GList *path = claimed; path; path = path->next)
-        if (!tm_is_checkpoint_name(path->data) && !g_hash_table_contains(settled, path->data) &&
-            !g_hash_table_contains(tm_layout_model(folder->layout)->by_path, path->data) &&
-            !drop_if_ours(job, path->data, false, error))
-            return false;
-    return true;
-}
-
-/* In place, a commit has replaced the source's own file for good, so taking the change back does nothing. */
-static void note_withdrawals(const Job *job)
-{
-    const TmModelFolder *folder = job->folder;
-    const GPtrArray *companions = tm_layout_model(folder->layout)->companions;
-    for (guint i = 0; folder->in_place && i < companions->len; i++) {
-        const char *path = ((const TmCompanion *)companions->pdata[i])->path;
-        if (is_from_user(g_hash_table_lookup(folder->installed, path)) &&
-            !is_from_user(g_hash_table_lookup(folder->prepared, path)))
-            g_ptr_array_add(job->notes, g_strdup_printf("%s: stays as it was committed", path));
-    }
-}
-
-static bool predict_stamp(const Job *job, uint64_t *stamp, GError **error)
+static bool predict_stamp(const TmFolderJob *job, uint64_t *stamp, GError **error)
 {
     const TmModelFolder *folder = job->folder;
     g_autoptr(GHashTable) superseded = g_hash_table_new(g_str_hash, g_str_equal);
@@ -399,7 +207,7 @@ bool tm_model_folder_prepare(TmModelFolder *folder, const GArray *files, bool ag
     if (mkdir(next, 0777) != 0)
         return tm_fail_errno(error, "cannot make %s", next);
     g_autoptr(GHashTable) changed = g_hash_table_new(NULL, NULL);
-    Job job = {folder, next, again, notes, progress, changed, 0};
+    TmFolderJob job = {folder, next, again, notes, progress, changed, 0};
     g_hash_table_remove_all(folder->prepared);
     g_ptr_array_set_size(folder->fresh, 0);
     g_ptr_array_set_size(folder->stale, 0);
@@ -407,16 +215,16 @@ bool tm_model_folder_prepare(TmModelFolder *folder, const GArray *files, bool ag
         if (g_array_index(files, TmNewFile, i).component)
             g_hash_table_insert(folder->prepared, g_strdup(g_array_index(files, TmNewFile, i).path), NULL);
 
-    bool ok = survey_folder(&job, error) && survey_companions(&job, files, error);
+    bool ok = survey_folder(&job, error) && tm_companions_survey(&job, files, error);
     for (guint i = 0; ok && i < files->len; i++) {
         const TmNewFile *file = &g_array_index(files, TmNewFile, i);
         if (file->kind == TM_NEW_SHARD)
             ok = prepare_shard(&job, file, error);
         else if (file->kind != TM_NEW_REMOVAL)
             ok = file->kind == TM_NEW_INDEX ? prepare_index(&job, file, error)
-                                            : prepare_companion(&job, file, error);
+                                            : tm_companion_prepare(&job, file, error);
     }
-    note_withdrawals(&job);
+    tm_companions_note_withdrawals(&job);
     return ok && tm_sync_parents(next, folder->fresh, error) && predict_stamp(&job, stamp, error);
 }
 

@@ -1,0 +1,35 @@
+#include "output/folder/job.h"
+
+#include "output/replace.h"
+
+bool tm_job_write(const TmFolderJob *job, const TmNewFile *file, GError **error)
+{
+    const TmTarget *target = job->folder->target;
+    g_autofree char *present = g_build_filename(target->path, file->path, NULL);
+    g_autofree char *path = g_build_filename(job->next, file->path, NULL);
+    g_autoptr(TmImage) image = tm_layout_image(job->folder->layout, file, error);
+    g_ptr_array_add(job->folder->fresh, g_strdup(file->path));
+    job->progress->total += file->range.size;
+    return image && tm_make_parents(job->next, file->path, error) &&
+           tm_write_replacement(path, present, image, job->progress, error) &&
+           tm_claims_expect(target->claims, file->path, path, error);
+}
+
+bool tm_job_holds_text(const TmFolderJob *job, const char *name, GBytes *text)
+{
+    const TmTarget *target = job->folder->target;
+    g_autofree char *path = g_build_filename(target->path, name, NULL);
+    g_autoptr(GBytes) present =
+        target->updating ? tm_read_whole(path, g_bytes_get_size(text), "another text", NULL) : NULL;
+    return present && g_bytes_equal(present, text);
+}
+
+bool tm_job_drop_if_ours(const TmFolderJob *job, const char *path, GError **error)
+{
+    TmOwner owner = TM_OWNER_NOBODY;
+    if (!tm_claims_owner(job->folder->target->claims, path, &owner, error))
+        return false;
+    if (owner == TM_OWNER_US)
+        g_ptr_array_add(job->folder->stale, g_strdup(path));
+    return true;
+}
