@@ -1,7 +1,6 @@
 /* A mark is a file's sample mixed with its stamp or its inode number; or its identity, which saves reading;
  * or its size mixed with its inode number, which counts only while it cannot be read. A stamp alone is no
- * claim, but tells how the file was when we saw it. Mixed with SHARED, it says that the file is not ours
- * alone. */
+ * claim, but tells how the file was when we saw it. Nor is a sample that is mixed with a label. */
 #include "output/claims.h"
 
 #include "source/table.h"
@@ -10,7 +9,7 @@
 #include <linux/magic.h>
 #include <sys/vfs.h>
 
-enum { SHARED = 1 };
+enum { EXPECTED_MARKS = 3 };
 
 struct TmClaims {
     const char *output;
@@ -94,8 +93,14 @@ static uint64_t lasting_number(const char *path, const struct stat *st)
     return statfs(path, &fs) == 0 && fs.f_type == FUSE_SUPER_MAGIC ? 0 : st->st_ino;
 }
 
+/* No inode has such a number. */
+static uint64_t label_mark(uint64_t sample, TmLabel label)
+{
+    return tm_mix(sample, UINT64_MAX - label);
+}
+
 /* Either outlasts a touch, or a filesystem that renumbers. A file that is put in its place has neither. */
-bool tm_claims_expect(TmClaims *claims, const char *name, const char *path, GError **error)
+bool tm_claims_expect(TmClaims *claims, const char *name, const char *path, TmLabel label, GError **error)
 {
     struct stat st;
     uint64_t sample = 0;
@@ -105,33 +110,39 @@ bool tm_claims_expect(TmClaims *claims, const char *name, const char *path, GErr
         return false;
     add(claims, name, tm_mix(sample, tm_stamp(&st)));
     add(claims, name, tm_mix(sample, lasting_number(path, &st)));
+    add(claims, name, label_mark(sample, label));
     return true;
 }
 
-static uint64_t shared_mark(const struct stat *st)
+bool tm_claims_share(TmClaims *claims, const char *name, GError **error)
 {
-    return tm_mix(tm_stamp(st), SHARED);
+    g_autofree char *path = g_build_filename(claims->output, name, NULL);
+    uint64_t sample = 0;
+    if (!sample_path(path, &sample, error))
+        return false;
+    add(claims, name, label_mark(sample, TM_LABEL_SHARED));
+    return tm_claims_take(claims, name, error);
 }
 
-bool tm_claims_share(TmClaims *claims, const char *name, const char *path, GError **error)
+/* A file that cannot be read must do without, as in tm_claims_owner. */
+TmLabel tm_claims_label(const TmClaims *claims, const char *name)
 {
-    struct stat st;
-    if (stat(path, &st) != 0)
-        return tm_fail_errno(error, "%s", path);
-    add(claims, name, shared_mark(&st));
-    return true;
+    g_autofree char *path = g_build_filename(claims->output, name, NULL);
+    uint64_t sample = 0;
+    TmLabel label = sample_path(path, &sample, NULL) ? TM_LABEL_SHARED : TM_LABEL_MOUNT;
+    while (label != TM_LABEL_MOUNT && !has(claims, name, label_mark(sample, label)))
+        label--;
+    return label;
 }
 
 void tm_claims_arrived(TmClaims *claims, const char *name)
 {
+    GArray *marks = g_hash_table_lookup(claims->marks, name);
+    g_array_remove_range(marks, 0, marks->len - MIN(marks->len, EXPECTED_MARKS));
     g_autofree char *path = g_build_filename(claims->output, name, NULL);
     struct stat st;
     /* Reading it so soon after its folder was renamed upsets the cache of an rclone mount. */
-    bool found = stat(path, &st) == 0;
-    guint kept = found && has(claims, name, shared_mark(&st)) ? 3 : 2;
-    GArray *marks = g_hash_table_lookup(claims->marks, name);
-    g_array_remove_range(marks, 0, marks->len - MIN(marks->len, kept));
-    if (!found)
+    if (stat(path, &st) != 0)
         return;
     add(claims, name, tm_identity(&st));
     add(claims, name, tm_mix((uint64_t)st.st_size, st.st_ino));
@@ -161,8 +172,6 @@ bool tm_claims_owner(const TmClaims *claims, const char *name, TmOwner *owner, G
                has(claims, name, tm_mix(sample, tm_stamp(&st)));
     }
     *owner = ours ? TM_OWNER_US : TM_OWNER_OTHER;
-    if (ours && has(claims, name, shared_mark(&st)))
-        *owner = TM_OWNER_BOTH;
     return true;
 }
 

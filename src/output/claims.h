@@ -24,11 +24,22 @@ bool tm_claims_take(TmClaims *claims, const char *name, GError **error);
 void tm_claims_see(TmClaims *claims, const char *name, uint64_t stamp);
 bool tm_claims_as_seen(const TmClaims *claims, const char *name);
 
-/* Claims what we have written at `path`, which is to get this name. A new stamp will not undo that. */
-bool tm_claims_expect(TmClaims *claims, const char *name, const char *path, GError **error);
+/* Where the content of a claimed file came from. */
+typedef enum {
+    TM_LABEL_MOUNT,
+    TM_LABEL_COPY,   /* the source's companion */
+    TM_LABEL_CAST,   /* that with the dtype of a cast */
+    TM_LABEL_SHARED, /* another program's config, in which we set the dtype */
+} TmLabel;
 
-/* Notes that the claimed file at `path`, which has or is to get this name, holds another's edits too. */
-bool tm_claims_share(TmClaims *claims, const char *name, const char *path, GError **error);
+/* Claims what we have written at `path`, which is to get this name. A new stamp will not undo that. */
+bool tm_claims_expect(TmClaims *claims, const char *name, const char *path, TmLabel label, GError **error);
+
+/* As tm_claims_take, with TM_LABEL_SHARED. */
+bool tm_claims_share(TmClaims *claims, const char *name, GError **error);
+
+/* Of the file that has this name now. TM_LABEL_MOUNT if it has none. */
+TmLabel tm_claims_label(const TmClaims *claims, const char *name);
 
 /* That file has arrived, so the earlier claims on its name end. */
 void tm_claims_arrived(TmClaims *claims, const char *name);
@@ -36,12 +47,12 @@ void tm_claims_arrived(TmClaims *claims, const char *name);
 /* The names that have a mark, which stay the claims' own. */
 GList *tm_claims_names(const TmClaims *claims);
 
-typedef enum { TM_OWNER_NOBODY, TM_OWNER_US, TM_OWNER_BOTH, TM_OWNER_OTHER } TmOwner;
+typedef enum { TM_OWNER_NOBODY, TM_OWNER_US, TM_OWNER_OTHER } TmOwner;
 
 /* Whose the file is that has this name now. */
 bool tm_claims_owner(const TmClaims *claims, const char *name, TmOwner *owner, GError **error);
 
-/* Fails if that is another's alone. */
+/* Fails if that is another's. */
 bool tm_claims_check(const TmClaims *claims, const char *name, GError **error);
 
 /* Each claim as a text that tm_claims_restore takes. */

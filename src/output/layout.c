@@ -275,7 +275,8 @@ static bool add_companion(const Job *job, const TmCompanion *companion, GError *
     if (!file)
         new = (TmNewFile){TM_NEW_REMOVAL, new.path, .missed = companion->file};
     if (edited)
-        new = (TmNewFile){TM_NEW_EDIT, new.path, .text = edited, .dtype = dtype};
+        new = (TmNewFile){TM_NEW_EDIT, new.path, .text = edited};
+    new.dtype = file && tm_file_size(file) <= TM_MAX_CONFIG ? dtype : NULL;
     new.original = g_steal_pointer(&file);
     g_array_append_val(job->files, new);
     return true;

@@ -48,7 +48,7 @@ typedef struct {
     TmRange range;
     TmFile *original;     /* the source's companion that it is made from, or NULL */
     const TmFile *missed; /* of a removal in place: the companion that is gone from the folder, or NULL */
-    const TmDtype *dtype; /* that a config was set to, or NULL */
+    const TmDtype *dtype; /* that a config is to name, or NULL */
     uint64_t id;          /* of what the user wrote, or 0 */
 } TmNewFile;
 

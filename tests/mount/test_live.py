@@ -500,3 +500,32 @@ def test_in_place_a_companion_that_returns_shows_again(model):
     assert "config.json" not in os.listdir(mount / ".model")
     os.rename("away", "m/config.json")
     assert "config.json" in os.listdir(mount / ".model")
+
+
+@pytest.mark.parametrize("output", ["out", "m"])
+def test_each_publish_gives_the_config_the_type_of_the_cast(model, output):
+    mount = Mount("m", "-O", f"{output}/", "--cast=F16")
+    mount.commit()
+    Path(output, "config.json").write_text(CONFIG.replace("2}", "3}"))
+    os.unlink(mount / "d.npy")
+    mount.unmount()
+    assert json.loads(Path(output, "config.json").read_text()) == {"dtype": "float16", "layers": 3}
+
+
+@pytest.mark.parametrize("options", [[], ["--cast=F16"]])
+@pytest.mark.parametrize(
+    "steps",
+    [
+        "rm m/config.json m/README.md",
+        "echo {} | tee m/config.json m/README.md",
+        "cd out; sed s/2}/3}/ ../m/config.json > config.json; rm ../mnt/c.npy; tensormount commit ../mnt; "
+        "touch config.json",
+    ],
+)
+def test_a_resume_keeps_the_companions_that_were_committed(model, options, steps):
+    mount = Mount("m", "-O", "out/", *options)
+    sh(f"rm mnt/d.npy; tensormount commit mnt; {steps}")
+    companions = {name: Path("out", name).read_bytes() for name in ("config.json", "README.md")}
+    mount.kill()
+    Mount("m", "-O", "out/", *options).unmount()
+    assert read_folder("out").items() >= companions.items()

@@ -8,36 +8,33 @@
 
 #define REMOVED "removed"
 
-/* Like tm_claims_owner, but the source's own file is ours while it is as we saw it. */
+/* Whose a companion in the output is. The source's own is ours while it is as we saw it, and one that holds
+ * another's edits never is. */
 static bool find_owner(const TmFolderJob *job, const char *path, TmOwner *owner, GError **error)
 {
     TmClaims *claims = job->folder->target->claims;
-    return (!tm_claims_as_seen(claims, path) || tm_claims_take(claims, path, error)) &&
-           tm_claims_owner(claims, path, owner, error);
+    if ((tm_claims_as_seen(claims, path) && !tm_claims_take(claims, path, error)) ||
+        !tm_claims_owner(claims, path, owner, error))
+        return false;
+    if (*owner == TM_OWNER_US && tm_claims_label(claims, path) == TM_LABEL_SHARED)
+        *owner = TM_OWNER_OTHER;
+    return true;
 }
 
-/* The one there may have been edited since we read or wrote it. It keeps that, and is then not ours alone. */
-static bool recast_config(const TmFolderJob *job, const TmNewFile *file, GError **error)
+/* Sets the dtype in the config that is there, which keeps any edits. */
+static bool recast_config(const TmFolderJob *job, const TmNewFile *file, bool ours, GError **error)
 {
-    TmClaims *claims = job->folder->target->claims;
-    const char *name = file->path;
-    g_autofree char *path = g_build_filename(job->folder->target->path, name, NULL);
-    g_autofree char *next = g_build_filename(job->next, name, NULL);
-    TmOwner owner = TM_OWNER_NOBODY;
-    if (!find_owner(job, name, &owner, error))
-        return false;
-    if (owner == TM_OWNER_NOBODY)
-        return true;
-    bool shared = owner != TM_OWNER_US;
-    if (shared && !(tm_claims_share(claims, name, path, error) && tm_claims_take(claims, name, error)))
-        return false;
-    g_autoptr(GBytes) present = tm_read_whole(path, TM_MAX_CONFIG, "too large for a config", error);
+    const TmTarget *target = job->folder->target;
+    g_autofree char *path = g_build_filename(target->path, file->path, NULL);
+    g_autoptr(GBytes) present = ours || tm_claims_share(target->claims, file->path, error)
+                                    ? tm_read_whole(path, TM_MAX_CONFIG, "too large for a config", error)
+                                    : NULL;
     GString *edited = present ? tm_config_set_dtype(present, file->dtype) : NULL;
     if (!edited)
         return present != NULL;
     g_autoptr(GBytes) text = g_string_free_to_bytes(edited);
-    return tm_job_write(job, &(TmNewFile){TM_NEW_EDIT, file->path, .text = text}, error) &&
-           (!shared || tm_claims_share(claims, name, next, error));
+    return tm_job_write(job, &(TmNewFile){TM_NEW_EDIT, file->path, .text = text},
+                        ours ? TM_LABEL_CAST : TM_LABEL_SHARED, error);
 }
 
 static bool holds_the_same(const TmFolderJob *job, const TmNewFile *file)
@@ -59,9 +56,8 @@ static bool claim_superseded(const TmFolderJob *job, const TmNewFile *file, GErr
         return tm_claims_take(target->claims, file->path, error);
     TmOwner owner = TM_OWNER_NOBODY;
     g_autofree char *path = g_build_filename(target->path, file->path, NULL);
-    return !target->updating ||
-           (find_owner(job, file->path, &owner, error) &&
-            (owner == TM_OWNER_NOBODY || owner == TM_OWNER_US || tm_fail(error, EEXIST, TM_NOT_OURS, path)));
+    return !target->updating || (find_owner(job, file->path, &owner, error) &&
+                                 (owner != TM_OWNER_OTHER || tm_fail(error, EEXIST, TM_NOT_OURS, path)));
 }
 
 /* The signature of a companion is the number of what the user wrote, REMOVED, the type of a cast, or NULL. */
@@ -70,28 +66,49 @@ static bool is_from_user(const char *mark)
     return mark && (g_ascii_isdigit(*mark) || strcmp(mark, REMOVED) == 0);
 }
 
+static bool write_companion(const TmFolderJob *job, const TmNewFile *file, GError **error)
+{
+    TmLabel from_source = file->dtype ? TM_LABEL_CAST : TM_LABEL_COPY;
+    return tm_job_write(job, file, file->id ? TM_LABEL_MOUNT : from_source, error);
+}
+
+/* The source's companion returns only where the output has a change of ours that no longer holds. After a
+ * resume, only its label tells what was published. */
+static bool revisit(const TmFolderJob *job, const TmNewFile *file, GError **error)
+{
+    const TmModelFolder *folder = job->folder;
+    gpointer before = NULL;
+    bool known = g_hash_table_lookup_extended(folder->installed, file->path, NULL, &before);
+    TmOwner owner = TM_OWNER_NOBODY;
+    if (!find_owner(job, file->path, &owner, error))
+        return false;
+    if (owner == TM_OWNER_NOBODY)
+        return (known && !is_from_user(before)) || write_companion(job, file, error);
+    if (owner == TM_OWNER_US && !folder->in_place) {
+        if (file->dtype && g_strcmp0(before, file->dtype->name) == 0)
+            return true;
+        TmLabel label = tm_claims_label(folder->target->claims, file->path);
+        if (label == TM_LABEL_MOUNT || (label == TM_LABEL_CAST && !file->dtype))
+            return holds_the_same(job, file) || write_companion(job, file, error);
+    }
+    return !file->dtype || recast_config(job, file, owner == TM_OWNER_US, error);
+}
+
 bool tm_companion_prepare(const TmFolderJob *job, const TmNewFile *file, GError **error)
 {
     TmModelFolder *folder = job->folder;
-    const TmTarget *target = folder->target;
-    const char *before = g_hash_table_lookup(folder->installed, file->path);
+    gpointer before = NULL;
+    bool known = g_hash_table_lookup_extended(folder->installed, file->path, NULL, &before);
     char *mark =
         file->id ? g_strdup_printf("%" PRIu64, file->id) : g_strdup(file->dtype ? file->dtype->name : NULL);
     g_hash_table_replace(folder->prepared, g_strdup(file->path), mark);
-    if (target->updating && (job->again || folder->in_place)) {
-        /* A resume does not know which version the earlier mount published. */
-        TmOwner owner = TM_OWNER_OTHER;
-        if (!folder->in_place && !g_hash_table_contains(folder->installed, file->path) &&
-            !find_owner(job, file->path, &owner, error))
-            return false;
-        if (owner == TM_OWNER_NOBODY || owner == TM_OWNER_US)
-            return holds_the_same(job, file) || tm_job_write(job, file, error);
-        if (g_strcmp0(mark, before) == 0)
+    if (folder->target->updating && (job->again || folder->in_place)) {
+        if (known && !file->dtype && g_strcmp0(mark, before) == 0)
             return true;
-        if (file->dtype && !before)
-            return recast_config(job, file, error);
+        if (!file->id)
+            return revisit(job, file, error);
     }
-    return claim_superseded(job, file, error) && tm_job_write(job, file, error);
+    return claim_superseded(job, file, error) && write_companion(job, file, error);
 }
 
 /* In place, the user's removal makes the source's own file ours to delete, once. */
@@ -106,7 +123,7 @@ static bool prepare_removal(const TmFolderJob *job, const TmNewFile *file, GErro
         return false;
     if (owner == TM_OWNER_US)
         g_ptr_array_add(folder->stale, g_strdup(path));
-    else if (owner != TM_OWNER_NOBODY)
+    else if (owner == TM_OWNER_OTHER)
         g_ptr_array_add(job->notes, g_strdup_printf("%s: stays, as another program has written it", path));
     return true;
 }
@@ -127,6 +144,7 @@ bool tm_companions_survey(const TmFolderJob *job, const GArray *files, GError **
     for (const GList *path = claimed; path; path = path->next)
         if (!tm_is_checkpoint_name(path->data) && !g_hash_table_contains(settled, path->data) &&
             !g_hash_table_contains(tm_layout_model(folder->layout)->by_path, path->data) &&
+            tm_claims_label(folder->target->claims, path->data) == TM_LABEL_MOUNT &&
             !tm_job_drop_if_ours(job, path->data, error))
             return false;
     return true;

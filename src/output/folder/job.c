@@ -2,7 +2,7 @@
 
 #include "output/replace.h"
 
-bool tm_job_write(const TmFolderJob *job, const TmNewFile *file, GError **error)
+bool tm_job_write(const TmFolderJob *job, const TmNewFile *file, TmLabel label, GError **error)
 {
     const TmTarget *target = job->folder->target;
     g_autofree char *present = g_build_filename(target->path, file->path, NULL);
@@ -12,7 +12,7 @@ bool tm_job_write(const TmFolderJob *job, const TmNewFile *file, GError **error)
     job->progress->total += file->range.size;
     return image && tm_make_parents(job->next, file->path, error) &&
            tm_write_replacement(path, present, image, job->progress, error) &&
-           tm_claims_expect(target->claims, file->path, path, error);
+           tm_claims_expect(target->claims, file->path, path, label, error);
 }
 
 bool tm_job_holds_text(const TmFolderJob *job, const char *name, GBytes *text)

@@ -29,7 +29,7 @@ typedef struct {
 } TmFolderJob;
 
 /* Writes a file into `next`, and claims it. */
-bool tm_job_write(const TmFolderJob *job, const TmNewFile *file, GError **error);
+bool tm_job_write(const TmFolderJob *job, const TmNewFile *file, TmLabel label, GError **error);
 
 /* Whether the output has a file of this name and text. */
 bool tm_job_holds_text(const TmFolderJob *job, const char *name, GBytes *text);

@@ -141,7 +141,7 @@ static bool prepare_shard(TmFolderJob *job, const TmNewFile *shard, GError **err
             job->progress->total -= tm_item_size(shard->items->pdata[i]);
     } else {
         g_autofree char *path = g_build_filename(job->next, shard->path, NULL);
-        if (!tm_job_write(job, shard, error) || !tm_stamp_path(path, &stamp, error))
+        if (!tm_job_write(job, shard, TM_LABEL_MOUNT, error) || !tm_stamp_path(path, &stamp, error))
             return false;
         g_hash_table_add(job->changed, (gpointer)shard->component);
         job->changes++;
@@ -158,7 +158,8 @@ static bool prepare_index(const TmFolderJob *job, const TmNewFile *index, GError
 {
     bool may_stay = !g_hash_table_contains(job->changed, index->component) ||
                     (job->changes == 1 && job->folder->stale->len == 0);
-    return (may_stay && tm_job_holds_text(job, index->path, index->text)) || tm_job_write(job, index, error);
+    return (may_stay && tm_job_holds_text(job, index->path, index->text)) ||
+           tm_job_write(job, index, TM_LABEL_MOUNT, error);
 }
 
 /* Lists our files that the new model has no use for. Another's file stays, and is refused if it has a
