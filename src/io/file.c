@@ -2,8 +2,10 @@
 
 #include <fcntl.h>
 #include <linux/fs.h>
+#include <linux/magic.h>
 #include <stdatomic.h>
 #include <sys/ioctl.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 enum { COPY_BUFFER = 1 << 20 };
@@ -256,6 +258,15 @@ bool tm_file_clone(TmFile *file, uint64_t offset, uint64_t size, int fd, uint64_
     return tm_loan_check(&loan, error);
 }
 
+/* btrfs tries to clone first, and for that sends all of the source to the disk even if the offsets rule it
+ * out. A staged file would then be written there twice. */
+static bool suits_kernel_copy(int fd, uint64_t offset, uint64_t to)
+{
+    struct statfs fs;
+    return fstatfs(fd, &fs) != 0 || fs.f_type != BTRFS_SUPER_MAGIC ||
+           (offset | to) % (uint64_t)fs.f_bsize == 0;
+}
+
 bool tm_file_copy(TmFile *file, uint64_t offset, uint64_t size, int fd, uint64_t to, GError **error)
 {
     g_auto(TmLoan) loan = {0};
@@ -263,7 +274,8 @@ bool tm_file_copy(TmFile *file, uint64_t offset, uint64_t size, int fd, uint64_t
         return false;
     uint64_t done = 0;
     /* Whatever stops the kernel's copy, the plain one below either works or tells which side failed. */
-    while (done < size) {
+    bool in_kernel = suits_kernel_copy(fd, offset, to);
+    while (in_kernel && done < size) {
         off_t in = (off_t)(offset + done);
         off_t out = (off_t)(to + done);
         ssize_t count = copy_file_range(loan.fd, &in, fd, &out, size - done, 0);

@@ -138,3 +138,26 @@ def test_any_edit_of_any_order_stays_valid_and_aligned(seed):
             np.save(mount / f"{name}.npy", values(tensors[name]))
         mount.commit()
         assert load("out") == tensors and is_aligned("out")
+
+
+@needs_root
+@pytest.mark.heavy
+@pytest.mark.parametrize("kind", ["xfs", "btrfs"])
+def test_a_replaced_tensor_reaches_the_disk_once(kind):
+    Disk(kind)
+    device = Path(run("findmnt", "-no", "SOURCE", "disk").stdout.strip()).name
+
+    def written():
+        return int(Path("/sys/block", device, "stat").read_text().split()[6]) * 512
+
+    array = f32(4 * MIB)
+    save("disk/m", {"a": array, "b": array})
+    costs = []
+    for _ in range(3):  # Another program's sync may send the staged file there too.
+        sh("rm -f disk/out; sync -f disk")
+        mount, before = Mount("disk/m", "-O", "disk/out", "--reflink", "--no-autosave"), written()
+        np.save(mount / "b.npy", -array)
+        mount.unmount()
+        costs.append(written() - before)
+    assert array.nbytes <= min(costs) < 1.5 * array.nbytes
+    assert load("disk/out") == all_stored({"a": array, "b": -array})
