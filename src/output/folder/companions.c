@@ -8,16 +8,22 @@
 
 #define REMOVED "removed"
 
+typedef struct {
+    TmOwner owner;
+    TmLabel label; /* if it is ours */
+} Present;
+
 /* Whose a companion in the output is. The source's own is ours while it is as we saw it, and one that holds
  * another's edits never is. */
-static bool find_owner(const TmFolderJob *job, const char *path, TmOwner *owner, GError **error)
+static bool find_owner(const TmFolderJob *job, const char *path, Present *present, GError **error)
 {
     TmClaims *claims = job->folder->target->claims;
     if ((tm_claims_as_seen(claims, path) && !tm_claims_take(claims, path, error)) ||
-        !tm_claims_owner(claims, path, owner, error))
+        !tm_claims_owner(claims, path, &present->owner, error))
         return false;
-    if (*owner == TM_OWNER_US && tm_claims_label(claims, path) == TM_LABEL_SHARED)
-        *owner = TM_OWNER_OTHER;
+    present->label = present->owner == TM_OWNER_US ? tm_claims_label(claims, path) : TM_LABEL_MOUNT;
+    if (present->label == TM_LABEL_SHARED)
+        present->owner = TM_OWNER_OTHER;
     return true;
 }
 
@@ -54,10 +60,11 @@ static bool claim_superseded(const TmFolderJob *job, const TmNewFile *file, GErr
     const TmTarget *target = job->folder->target;
     if (file->id && ((target->force && !job->again) || holds_the_same(job, file)))
         return tm_claims_take(target->claims, file->path, error);
-    TmOwner owner = TM_OWNER_NOBODY;
+    Present present = {0};
     g_autofree char *path = g_build_filename(target->path, file->path, NULL);
-    return !target->updating || (find_owner(job, file->path, &owner, error) &&
-                                 (owner != TM_OWNER_OTHER || tm_fail(error, EEXIST, TM_NOT_OURS, path)));
+    return !target->updating ||
+           (find_owner(job, file->path, &present, error) &&
+            (present.owner != TM_OWNER_OTHER || tm_fail(error, EEXIST, TM_NOT_OURS, path)));
 }
 
 /* The signature of a companion is the number of what the user wrote, REMOVED, the type of a cast, or NULL. */
@@ -79,19 +86,18 @@ static bool revisit(const TmFolderJob *job, const TmNewFile *file, GError **erro
     const TmModelFolder *folder = job->folder;
     gpointer before = NULL;
     bool known = g_hash_table_lookup_extended(folder->installed, file->path, NULL, &before);
-    TmOwner owner = TM_OWNER_NOBODY;
-    if (!find_owner(job, file->path, &owner, error))
+    Present present = {0};
+    if (!find_owner(job, file->path, &present, error))
         return false;
-    if (owner == TM_OWNER_NOBODY)
+    if (present.owner == TM_OWNER_NOBODY)
         return (known && !is_from_user(before)) || write_companion(job, file, error);
-    if (owner == TM_OWNER_US && !folder->in_place) {
+    if (present.owner == TM_OWNER_US && !folder->in_place) {
         if (file->dtype && g_strcmp0(before, file->dtype->name) == 0)
             return true;
-        TmLabel label = tm_claims_label(folder->target->claims, file->path);
-        if (label == TM_LABEL_MOUNT || (label == TM_LABEL_CAST && !file->dtype))
+        if (present.label == TM_LABEL_MOUNT || (present.label == TM_LABEL_CAST && !file->dtype))
             return holds_the_same(job, file) || write_companion(job, file, error);
     }
-    return !file->dtype || recast_config(job, file, owner == TM_OWNER_US, error);
+    return !file->dtype || recast_config(job, file, present.owner == TM_OWNER_US, error);
 }
 
 bool tm_companion_prepare(const TmFolderJob *job, const TmNewFile *file, GError **error)
@@ -118,12 +124,12 @@ static bool prepare_removal(const TmFolderJob *job, const TmNewFile *file, GErro
     TmModelFolder *folder = job->folder;
     bool known = g_strcmp0(g_hash_table_lookup(folder->installed, path), REMOVED) == 0;
     g_hash_table_replace(folder->prepared, g_strdup(path), g_strdup(REMOVED));
-    TmOwner owner = TM_OWNER_NOBODY;
-    if (folder->target->updating && !known && !find_owner(job, path, &owner, error))
+    Present present = {0};
+    if (folder->target->updating && !known && !find_owner(job, path, &present, error))
         return false;
-    if (owner == TM_OWNER_US)
+    if (present.owner == TM_OWNER_US)
         g_ptr_array_add(folder->stale, g_strdup(path));
-    else if (owner == TM_OWNER_OTHER)
+    else if (present.owner == TM_OWNER_OTHER)
         g_ptr_array_add(job->notes, g_strdup_printf("%s: stays, as another program has written it", path));
     return true;
 }
