@@ -236,17 +236,6 @@ static bool is_there(const TmFile *file)
     return g_file_test(tm_file_path(file), G_FILE_TEST_IS_REGULAR);
 }
 
-/* An edit since mounting is welcome. In place, what counts is the file that has the name now, if any. */
-static bool open_companion(const TmLayout *layout, const TmCompanion *companion, TmFile **file,
-                           GError **error)
-{
-    bool in_place = layout->kind == TM_LAYOUT_IN_PLACE;
-    if (in_place && !is_there(companion->file))
-        return true;
-    *file = (in_place ? tm_file_reopen : tm_file_as_now)(companion->file, error);
-    return *file != NULL;
-}
-
 bool tm_layout_is_current(const TmLayout *layout, const TmNewFile *file)
 {
     TmFile *original = file->original;
@@ -263,20 +252,25 @@ static bool add_companion(const Job *job, const TmCompanion *companion, GError *
     const TmDtype *dtype = g_hash_table_lookup(job->configs, companion->path);
     if (!job->copies && !dtype)
         return true;
-    g_autoptr(TmFile) file = NULL;
+    /* An edit since mounting is welcome. In place, what counts is the file that has the name now, if any. */
+    bool in_place = job->layout->kind == TM_LAYOUT_IN_PLACE;
+    if (in_place && !is_there(companion->file)) {
+        if (job->copies)
+            g_array_append_vals(
+                job->files,
+                &(TmNewFile){TM_NEW_REMOVAL, g_strdup(companion->path), .missed = companion->file}, 1);
+        return true;
+    }
+    g_autoptr(TmFile) file = (in_place ? tm_file_reopen : tm_file_as_now)(companion->file, error);
     GBytes *edited = NULL;
-    if (!open_companion(job->layout, companion, &file, error) ||
-        (file && !edit_config(job, companion->path, file, &edited, error)))
+    if (!file || !edit_config(job, companion->path, file, &edited, error))
         return false;
     if (!edited && !job->copies)
         return true;
-    TmNewFile new = {TM_NEW_COPY, g_strdup(companion->path),
-                     .range = {file, 0, file ? tm_file_size(file) : 0}};
-    if (!file)
-        new = (TmNewFile){TM_NEW_REMOVAL, new.path, .missed = companion->file};
+    TmNewFile new = {TM_NEW_COPY, g_strdup(companion->path), .range = {file, 0, tm_file_size(file)}};
     if (edited)
         new = (TmNewFile){TM_NEW_EDIT, new.path, .text = edited};
-    new.dtype = file && tm_file_size(file) <= TM_MAX_CONFIG ? dtype : NULL;
+    new.dtype = tm_file_size(file) <= TM_MAX_CONFIG ? dtype : NULL;
     new.original = g_steal_pointer(&file);
     g_array_append_val(job->files, new);
     return true;
