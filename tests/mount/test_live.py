@@ -8,7 +8,6 @@ import os
 import random
 import subprocess
 import threading
-import time
 from pathlib import Path
 
 import numpy as np
@@ -22,14 +21,18 @@ FIRST = "mnt/.model/model-00001-of-00002.safetensors"
 CONFIG = '{"dtype": "float32", "layers": 2}\n'
 
 
-@pytest.fixture
-def model():
+def save_model():
     tensors = save_sharded("m", SHARDS, {"format": "pt"})
     Path("m/config.json").write_text(CONFIG)
     Path("m/README.md").write_text("read me\n")
     os.mkdir("m/tokenizer")
     Path("m/tokenizer/vocab.txt").write_text("a\nb\n")
     return tensors
+
+
+@pytest.fixture
+def model():
+    return save_model()
 
 
 def fails_with(number, call, *arguments):
@@ -191,70 +194,6 @@ def test_loads_during_edits_never_fail_or_mix():
     mount.unmount()
 
 
-EDITS = {
-    "sed": "sed -i s/2}/3}/ config.json",
-    "in place": "printf 3 | dd of=config.json bs=1 seek=31 conv=notrunc",
-    "rewrite": 'text=$(sed s/2}/3}/ config.json); echo "$text" > config.json',
-    "backup": "mv config.json config.json~; sed s/2}/3}/ config.json~ > config.json; rm config.json~",
-    "from outside": "sed s/2}/3}/ config.json > ../../x; mv ../../x config.json",
-    "rsync": "mkdir ../../x; sed s/2}/3}/ config.json > ../../x/config.json; rsync -aI ../../x/ .",
-}
-
-
-@pytest.mark.parametrize("output", ["out", "m"])
-@pytest.mark.parametrize("edit", EDITS)
-def test_an_edit_of_the_config_survives_a_kill(model, edit, output):
-    names = read_folder("m").keys()
-    mount = Mount("m", "-O", f"{output}/")
-    sh(f"cd mnt/.model; {EDITS[edit]}")
-    assert Path("m/config.json").read_text() == CONFIG
-    mount.kill()
-    mount = Mount("m", "-O", f"{output}/")
-    assert (mount / ".model/config.json").read_text() == CONFIG.replace("2}", "3}")
-    assert "1 written beside the weights: config.json" in mount.unmount().stdout
-    assert Path(output, "config.json").read_text() == CONFIG.replace("2}", "3}")
-    assert read_folder(output).keys() == names
-
-
-def test_a_companion_keeps_its_inode_number_when_first_changed(model):
-    """vim gives up on a file whose number changes as it opens it."""
-    Mount("m", "-O", "out/")
-    os.chdir("mnt/.model")
-    numbers = {name: os.stat(name).st_ino for name in ("config.json", "README.md")}
-    with open("config.json", "ab") as file:
-        assert os.fstat(file.fileno()).st_ino == numbers["config.json"]
-        file.write(b" ")
-    os.rename("README.md", "moved")
-    numbers["moved"] = numbers.pop("README.md")
-    assert {name: os.stat(name).st_ino for name in numbers} == numbers
-    assert {entry.name: entry.inode() for entry in os.scandir()}.items() >= numbers.items()
-
-
-@pytest.mark.parametrize("edit", ["echo { > config.json", "mv config.json b; echo { > config.json; rm b"])
-def test_a_broken_config_is_left_out_for_the_last_good_one(model, edit):
-    mount = Mount("m", "-O", "out/")
-    sh("cd mnt/.model; echo [] > config.json; sync config.json")
-    sh(f"cd mnt/.model; {edit}")
-    assert ".model/config.json: invalid JSON" in mount.unmount(code=3).stderr
-    assert Path("out/config.json").read_text() == "[]\n"
-    assert read_folder("out.left-out") == {".model/config.json": b"{\n"}
-
-
-@pytest.mark.parametrize("output", ["out", "m"])
-def test_removed_companions_leave_the_output_but_other_files_stay(model, output):
-    mount = Mount("m", "-O", f"{output}/")
-    Path("mnt/.model/added").write_text("x")
-    mount.commit()
-    Path(output, "theirs").write_text("y")
-    sh("cd mnt/.model; rm -r tokenizer added README.md; touch theirs; rm theirs")
-    assert "2 removed beside the weights" in mount.unmount().stdout
-    assert sorted(name for name in os.listdir(output) if "safetensors" not in name) == [
-        "config.json",
-        "theirs",
-    ]
-    assert load(output) == model
-
-
 @pytest.mark.parametrize("options", [["-O", "out/"], ["-O", "out"], []])
 def test_what_cannot_be_changed(model, options):
     Mount("m", *options)
@@ -278,13 +217,6 @@ def test_a_changed_source_gives_eio(model, options):
             source.write(reference({"a": f32(70_000, start=1), "b": SHARDS[0]["b"]}, {"format": "pt"}))
         assert fails_with(errno.EIO, early.readall) and fails_with(errno.EIO, open, FIRST)
     assert load(FIRST.replace("00001", "00002")).keys() == {"c", "d"}
-
-
-def test_it_follows_an_edit_of_a_companion_in_the_source(model):
-    mount = Mount("m", "-O", "out/")
-    assert (mount / ".model/README.md").read_text() == "read me\n"
-    Path("m/README.md").write_text("read me again\n")
-    assert (mount / ".model/README.md").read_text() == "read me again\n"
 
 
 def test_unmount_names_who_holds_the_mount(model):
@@ -329,203 +261,7 @@ def test_a_folder_of_that_name_from_version_2_keeps_its_tensors():
     assert load("out") == all_stored({".model/w": f32(2)})
 
 
-@pytest.mark.parametrize(
-    ("output", "steps"),
-    [
-        ("m", "theirs ours"),
-        ("m", "ours theirs"),
-        ("m", "ours theirs resume"),
-        ("m", "theirs ours resume"),
-        ("m", "theirs ours commit-refused resume"),
-        ("m", "ours theirs ours resume resume"),
-        ("m", "commit theirs ours resume"),
-        ("m", "ours resume theirs"),
-        ("m", "ours commit theirs ours"),
-        ("out", "theirs ours"),
-        ("out", "commit theirs ours"),
-        ("out", "ours commit theirs resume ours"),
-    ],
-)
-@pytest.mark.parametrize("name", ["config.json", "notes"])
-def test_a_companion_that_another_wrote_in_the_output_is_not_overwritten(model, output, steps, name):
-    command, texts = ["m", "-O", f"{output}/"], {"ours": "[1]", "theirs": "[22]"}
-    os.makedirs(output, exist_ok=True)
-    mount = Mount(*command)
-    for step in steps.split():
-        time.sleep(0.02)  # File times are coarse.
-        if step.startswith("commit"):
-            mount.commit(code=int(step != "commit"))
-        elif step == "resume":
-            mount.kill()
-            mount = Mount(*command)
-        else:
-            Path("mnt/.model" if step == "ours" else output, name).write_text(texts[step])
-    assert f"another program has written {Path(output, name).absolute()}" in mount.commit(code=1).stderr
-    assert Path(output, name).rename("moved").read_text() == texts["theirs"]
-    mount.unmount()
-    assert Path(output, name).read_text() == texts["ours"] and load(output) == model
-
-
-@pytest.mark.parametrize("output", ["out", "m"])
-def test_the_same_edit_on_both_sides_is_no_conflict(model, output):
-    mount = Mount("m", "-O", f"{output}/")
-    mount.commit()
-    sh(f"echo [] > {output}/config.json; cp {output}/config.json mnt/")
-    mount.unmount()
-    assert Path(output, "config.json").read_text() == "[]\n"
-
-
-def test_force_replaces_a_companion_that_the_source_lacks(model):
-    sh("mkdir out; echo 1 > out/notes")
-    mount = Mount("m", "-O", "out/", "--force")
-    (mount / ".model/notes").write_text("2")
-    mount.unmount()
-    assert Path("out/notes").read_text() == "2"
-
-
-def test_a_resume_in_place_replaces_and_removes_the_companions_that_nobody_else_changed(model):
-    mount = Mount("m", "-O", "m/")
-    os.unlink(mount / f"{min(model)}.npy")
-    mount.commit()
-    sh("rm mnt/.model/README.md; echo [] > mnt/.model/config.json")
-    mount.kill()
-    sh("chmod 600 m/README.md m/config.json")
-    Mount("m", "-O", "m/").unmount()
-    assert Path("m/config.json").read_text() == "[]\n" and not Path("m/README.md").exists()
-
-
-@pytest.mark.parametrize("resume", [False, True])
-def test_a_removal_in_place_spares_what_another_wrote(model, resume):
-    mount = Mount("m", "-O", "m/")
-    sh("rm mnt/.model/README.md; echo more >> m/README.md")
-    if resume:
-        mount.kill()
-        mount = Mount("m", "-O", "m/")
-    mount.unmount()
-    assert Path("m/README.md").read_text() == "read me\nmore\n"
-
-
-def test_the_summary_names_a_file_that_a_removal_spared(model):
-    mount = Mount("m", "-O", "m/")
-    sh("rm mnt/.model/README.md; echo more >> m/README.md")
-    assert "README.md: stays, as another program has written it" in mount.unmount().stdout
-
-
-@pytest.mark.parametrize("resume", [False, True])
-@pytest.mark.parametrize("dtype", ["float32", "float16"])
-@pytest.mark.parametrize("output", ["out", "m"])
-def test_a_cast_does_not_make_anothers_config_ours(model, output, dtype, resume):
-    if output == "out":
-        mount = Mount("m", "-O", "out/")
-        os.unlink(mount / "d.npy")
-        mount.commit()
-        mount.kill()
-    command = ["m", "-O", f"{output}/", "--cast=F16"]
-    mount = Mount(*command)
-    config, theirs = Path(output, "config.json"), '{"dtype": "float16", "theirs": 1}'
-    Path("new").write_text(theirs.replace("float16", dtype))
-    Path("new").rename(config)
-    mount.commit()
-    (mount / ".model/config.json").write_text("[1]")
-    if resume:
-        mount.kill()
-        mount = Mount(*command)
-    assert "another program has written" in mount.commit(code=1).stderr
-    os.unlink(mount / ".model/config.json")
-    mount.commit()
-    assert config.rename("moved").read_text() == theirs
-    for text in ["[2]", "[3]"]:
-        (mount / ".model/config.json").write_text(text)
-        mount.commit()
-        assert config.read_text() == text
-
-
-@pytest.mark.parametrize(
-    ("options", "before", "after"),
-    [
-        (["--cast=F16"], ":", ":"),
-        ([], "echo [] > mnt/config.json", "rm mnt/config.json"),
-        ([], "echo [] > mnt/.model/config.json", "cp m/config.json mnt/; rm mnt/config.json"),
-        ([], "rm mnt/.model/config.json", "cp m/config.json mnt/; rm mnt/config.json"),
-    ],
-)
-def test_a_resume_publishes_the_companions_that_it_shows(model, options, before, after):
-    mount = Mount("m", "-O", "out/", *options)
-    sh(f"rm mnt/d.npy; {before}; tensormount commit mnt; {after}; echo theirs > out/README.md")
-    mount.kill()
-    mount = Mount("m", "-O", "out/")
-    shown = read_folder("mnt/.model")
-    mount.unmount()
-    assert read_folder("out") == shown | {"README.md": b"theirs\n"}
-
-
-@pytest.mark.parametrize("options", [[], ["--cast=F16"]])
-@pytest.mark.parametrize(
-    "steps",
-    [
-        "sed -i s/2}/3}/ m/config.json",
-        "tensormount commit mnt; sed -i s/2}/3}/ m/config.json",
-        "rm m/config.json",
-        "echo [] > mnt/config.json; tensormount commit mnt; rm mnt/config.json",
-        "rm mnt/.model/config.json; tensormount commit mnt; echo [] > mnt/config.json; rm mnt/config.json",
-    ],
-)
-def test_in_place_it_shows_the_companions_that_the_folder_will_have(model, options, steps):
-    mount = Mount("m", "-O", "m/", *options)
-    with open(mount / ".model/config.json", "rb") as early:
-        sh(f"rm mnt/d.npy; ls mnt/.model; {steps}")
-        assert json.load(early)["layers"] == 2
-    shown = read_folder("mnt/.model")
-    summary = mount.unmount().stdout
-    assert read_folder("m") == shown
-    assert ("config.json: stays as it was committed" in summary) == steps.endswith("rm mnt/config.json")
-
-
 def test_unmount_does_not_hold_the_mount_itself(model):
     mount = Mount("m")
     tm("unmount", "..", cwd=mount / ".model")
     assert not mount.path.is_mount()
-
-
-def test_status_counts_pending_companions(model):
-    Mount("m", "-O", "out/")
-    for name, count in [("a", "1 companion"), ("b", "2 companions")]:
-        Path("mnt/.model", name).touch()
-        assert f" {count}\n" in tm("status", "mnt").stdout
-
-
-def test_in_place_a_companion_that_returns_shows_again(model):
-    mount = Mount("m", "-O", "m/")
-    os.rename("m/config.json", "away")
-    assert "config.json" not in os.listdir(mount / ".model")
-    os.rename("away", "m/config.json")
-    assert "config.json" in os.listdir(mount / ".model")
-
-
-@pytest.mark.parametrize("output", ["out", "m"])
-def test_each_publish_gives_the_config_the_type_of_the_cast(model, output):
-    mount = Mount("m", "-O", f"{output}/", "--cast=F16")
-    mount.commit()
-    Path(output, "config.json").write_text(CONFIG.replace("2}", "3}"))
-    os.unlink(mount / "d.npy")
-    mount.unmount()
-    assert json.loads(Path(output, "config.json").read_text()) == {"dtype": "float16", "layers": 3}
-
-
-@pytest.mark.parametrize("options", [[], ["--cast=F16"]])
-@pytest.mark.parametrize(
-    "steps",
-    [
-        "rm m/config.json m/README.md",
-        "echo {} | tee m/config.json m/README.md",
-        "cd out; sed s/2}/3}/ ../m/config.json > config.json; rm ../mnt/c.npy; tensormount commit ../mnt; "
-        "touch config.json",
-    ],
-)
-def test_a_resume_keeps_the_companions_that_were_committed(model, options, steps):
-    mount = Mount("m", "-O", "out/", *options)
-    sh(f"rm mnt/d.npy; tensormount commit mnt; {steps}")
-    companions = {name: Path("out", name).read_bytes() for name in ("config.json", "README.md")}
-    mount.kill()
-    Mount("m", "-O", "out/", *options).unmount()
-    assert read_folder("out").items() >= companions.items()
