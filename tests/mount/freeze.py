@@ -51,6 +51,33 @@ def mid_exchange():
     return model_folder(TM_FAULT=f"kill:{moves[1]}")
 
 
+def with_companions(output):
+    """Companions of usual and of other names are written and removed, before a commit and after it."""
+    save("m/model.safetensors", {"a": f32(3), "eight": f32(4).astype("float8_e5m2")})
+    sh("""cd m; mkdir extra; echo {} > config.json
+        for name in README.md vocab.txt merges.txt voice.dat old.dat same.dat extra/table.csv; do
+            echo source > $name
+        done""")
+    mount = Mount("m", "-O", output)
+    sh("""cd mnt; echo '{"step": 1}' > config.json; echo early > voice.dat; echo more >> .model/README.md
+        echo added > .model/notes.dat; rm .model/merges.txt""")
+    mount.commit()
+    sh("""cd mnt; echo '{"step": 2}' > .model/config.json; rm .model/old.dat .model/vocab.txt
+        mkdir extra; echo late > extra/table.csv""")
+    return mount
+
+
+def with_odd_tensors():
+    """Arrays that later versions would not take as they are."""
+    save("m", {"eight": f32(4).astype("float8_e4m3fn")})
+    mount = Mount("m", "-O", "m", "--no-autosave")
+    np.save(mount / "eight.npy", f32(4, start=2).astype("float8_e4m3fn"))
+    np.save(mount / "._hidden.npy", f32(2))
+    np.lib.format.open_memmap(mount / "sparse.npy", "w+", "f4", (3000,))[0] = 1
+    mount.commit()
+    return mount
+
+
 def freeze(target, crash):
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
         crash().kill()
@@ -66,3 +93,6 @@ if __name__ == "__main__":
     freeze(root / "new-file", lambda: single_file("out"))
     freeze(root / "in-place", lambda: single_file("m"))
     freeze(root / "mid-exchange", mid_exchange)
+    freeze(root / "companions-new", lambda: with_companions("out/"))
+    freeze(root / "companions-in-place", lambda: with_companions("m/"))
+    freeze(root / "odd-tensors", with_odd_tensors)

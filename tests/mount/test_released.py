@@ -12,7 +12,9 @@ from judges import BF16, all_stored, f32, load, metadata_of, npy
 RELEASED = ROOT / "tests/mount/released"
 EDITED = {"d/a": f32(3), "b": f32(2, start=5).astype(BF16), "c": f32(5), "still": f32(6), "new": f32(2, 3).T}
 
-pytestmark = pytest.mark.parametrize("version", sorted(os.listdir(RELEASED)))
+
+def versions(name):
+    return pytest.mark.parametrize("version", sorted(path.parent.name for path in RELEASED.glob(f"*/{name}")))
 
 
 def thaw(version, name):
@@ -23,6 +25,7 @@ def thaw(version, name):
     os.unlink("times.json")
 
 
+@versions("in-place")
 @pytest.mark.parametrize("crashes", [0, 1])
 @pytest.mark.parametrize(("name", "output"), [("new-file", "out"), ("in-place", "m")])
 def test_a_single_file_resumes(version, name, output, crashes):
@@ -37,6 +40,7 @@ def test_a_single_file_resumes(version, name, output, crashes):
     assert not list(Path().glob(".*"))
 
 
+@versions("mid-exchange")
 @pytest.mark.parametrize("source", ["m", "m/model.safetensors.index.json"])
 def test_a_model_folder_in_mid_exchange_resumes(version, source):
     thaw(version, "mid-exchange")
@@ -45,3 +49,34 @@ def test_a_model_folder_in_mid_exchange_resumes(version, source):
     assert load("m") == all_stored(EDITED) and Path("m/config.json").read_text() == "{}\n"
     assert [metadata_of(shard) for shard in Path("m").glob("*.safetensors")] == [{"k": "w"}] * 3
     assert os.listdir() == ["m"]
+
+
+@versions("companions-new")
+@pytest.mark.parametrize("crashes", [0, 1])
+@pytest.mark.parametrize(("name", "output"), [("companions-new", "out/"), ("companions-in-place", "m/")])
+def test_companions_resume(version, name, output, crashes):
+    thaw(version, name)
+    weights = Path("m/model.safetensors").read_bytes()
+    for _ in range(crashes):
+        Mount("m", "-O", output).kill()
+    Mount("m", "-O", output).unmount()
+    assert read_folder(output) == {
+        "model.safetensors": weights,
+        "config.json": b'{"step": 2}\n',
+        "README.md": b"source\nmore\n",
+        "voice.dat": b"early\n",
+        "notes.dat": b"added\n",
+        "same.dat": b"source\n",
+        "extra/table.csv": b"late\n",
+    }
+
+
+@versions("odd-tensors")
+@pytest.mark.parametrize("crashes", [0, 1])
+def test_what_a_release_took_for_a_tensor_stays_one(version, crashes):
+    thaw(version, "odd-tensors")
+    for _ in range(crashes):
+        Mount("m", "-O", "m", "--no-autosave").kill()
+    Mount("m", "-O", "m").unmount()
+    eight, sparse = f32(4, start=2).astype("float8_e4m3fn"), (f32(3000) == 0).astype("f4")
+    assert load("m") == all_stored({"eight": eight, "._hidden": f32(2), "sparse": sparse})
