@@ -9,6 +9,7 @@
 #include "io/say.h"
 
 #include <malloc.h>
+#include <poll.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/eventfd.h>
@@ -50,7 +51,8 @@ static bool create_session(TmServer *server)
     return server->fuse != NULL;
 }
 
-/* Before any thread starts, so that all of them inherit the mask. */
+/* Before mounting, or one could leave a dead mount; and before any thread starts, so that all of them inherit
+ * the mask. */
 static bool catch_signals(TmServer *server, GError **error)
 {
     sigset_t set;
@@ -85,16 +87,25 @@ static void shrink_threads(void)
         (void)mallopt(M_ARENA_MAX, 1);
 }
 
+/* A daemon would not inherit a signal that waits. */
+static bool check_uninterrupted(const TmServer *server, GError **error)
+{
+    struct pollfd signals = {.fd = server->signals, .events = POLLIN};
+    int waiting = poll(&signals, 1, 0);
+    if (waiting < 0)
+        return tm_fail_errno(error, "cannot look for signals");
+    return !waiting || tm_fail(error, EINTR, "interrupted; nothing is mounted");
+}
+
 /* Everything between mounting and serving. */
 static bool start(TmServer *server, GError **error)
 {
     const TmMountConfig *config = server->config;
     g_autofree char *address = NULL;
     g_autofree char *work_address = NULL;
-    if (!catch_signals(server, error) ||
-        (server->listener = tm_channel_listen(server->mount.device, &address, error)) < 0 ||
+    if ((server->listener = tm_channel_listen(server->mount.device, &address, error)) < 0 ||
         (server->work_listener = tm_channel_listen(NULL, &work_address, error)) < 0 ||
-        !tm_session_announce(server->session, work_address, error))
+        !tm_session_announce(server->session, work_address, error) || !check_uninterrupted(server, error))
         return false;
     if (fuse_daemonize(config->foreground) != 0)
         return tm_fail_errno(error, "cannot start the daemon");
@@ -146,7 +157,7 @@ static bool mount_and_serve(TmServer *server, GError **error)
     if (server->config->hides_source)
         tm_live_prepare(server->live);
     bool made = false;
-    bool ok = tm_point_mount(server, &made, error);
+    bool ok = catch_signals(server, error) && tm_point_mount(server, &made, error);
     if (ok) {
         ok = start(server, error);
         if (ok)

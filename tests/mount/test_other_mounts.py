@@ -1,8 +1,10 @@
 """Other mounts at our mount point, and copies of ours."""
 
 import os
+import select
 import signal
 import subprocess
+import time
 from pathlib import Path
 
 import numpy as np
@@ -116,3 +118,25 @@ def test_an_older_mount_that_is_moved_on_top_is_not_ours():
         test -e mnt/theirs; umount -i "$PWD/mnt"; tensormount unmount mnt
     """
     assert "not a tensormount mount point" in run("unshare", "-m", "bash", "-ec", script).stderr
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+@pytest.mark.parametrize("options", [[], ["-f"], ["-O", "out"]])
+def test_a_signal_just_as_the_mount_appears_leaves_no_dead_mount(number, options):
+    save("m", {"a": f32(1)})
+    for attempt in range(6):
+        with open("/proc/self/mounts") as table:
+            change = select.poll()
+            change.register(table, select.POLLPRI)
+            command = subprocess.Popen([BINARY, "m", "mnt", *options], stderr=subprocess.DEVNULL)
+            while f"{os.getcwd()}/mnt " not in table.read():
+                assert command.poll() in (None, 0)
+                change.poll(100)
+                table.seek(0)
+        time.sleep(attempt**2 / 10_000)
+        command.send_signal(number)
+        command.wait()
+        if mounts_below(Path.cwd()):
+            assert command.returncode == 0 and os.listdir("mnt") == ["a.npy"]
+            tm("unmount", "--discard", "mnt")
+        assert not os.path.exists("mnt") and not list(Path().glob(".*"))
