@@ -69,12 +69,12 @@ static bool read_word(int fd, char *word)
     return false;
 }
 
-/* Keeps the connection for the final result. */
-static void park(TmServer *server, int *fd, bool discard)
+/* Keeps the connection for the final result. Of the endings that commands ask for, a discard wins. */
+static void park(TmServer *server, int *fd, TmEnding ending)
 {
     pthread_mutex_lock(&server->lock);
     g_array_append_val(server->waiting, *fd);
-    server->discard |= discard;
+    server->ending = MAX(server->ending, ending);
     pthread_mutex_unlock(&server->lock);
     *fd = -1;
 }
@@ -86,7 +86,7 @@ static bool publish(TmServer *server, int fd, bool last)
     g_autoptr(GError) error = NULL;
     TmProgress progress = {.report = send_progress, .data = &(Watcher){.fd = fd}};
     tm_server_flush_mappings(server);
-    if (!(last ? tm_session_prepare_finish(server->session, &progress, &error)
+    if (!(last ? tm_session_prepare_finish(server->session, TM_END_UNMOUNTED, &progress, &error)
                : tm_session_commit(server->session, &progress, &report, &error)))
         tm_log(tm_session_log(server->session), "%s", error->message);
     send_result(fd, &report, error);
@@ -122,7 +122,7 @@ static void serve_unmount(TmServer *server, int *fd, bool discard, uint64_t id)
     /* Unmounting a copy can propagate to our own. */
     if ((unmounted && (!copy || (had_own && !tm_mount_exists(&server->mount)))) ||
         tm_server_is_ending(server)) {
-        park(server, fd, discard);
+        park(server, fd, discard ? TM_END_DISCARDED : TM_END_UNMOUNTED);
         /* Any other copy would keep the loop alive. */
         tm_server_stop(server);
         return;
@@ -164,7 +164,7 @@ static void serve_request(TmServer *server, int *fd)
     if (strcmp(word, TM_ASK_SETTLE) == 0) {
         tm_session_wait_for_publish(server->session);
         if (tm_server_is_ending(server))
-            park(server, fd, false);
+            park(server, fd, TM_END_UNASKED);
         else
             send_result(*fd, NULL, NULL);
     } else if (tm_server_is_cut_off(server)) {
@@ -211,7 +211,7 @@ static void serve_signal(TmServer *server, void *unused)
 {
     (void)unused;
     tm_server_flush_mappings(server);
-    (void)tm_session_prepare_finish(server->session, NULL, NULL);
+    (void)tm_session_prepare_finish(server->session, TM_END_UNASKED, NULL, NULL);
     tm_server_stop(server);
 }
 

@@ -128,18 +128,21 @@ static void serve(TmServer *server)
     if (eventfd_write(server->ended, 1) != 0)
         tm_say("cannot stop the control thread: %s", g_strerror(errno));
     tm_server_wait_for_jobs(server);
+    if (!tm_point_is_deserted(server))
+        return;
     pthread_mutex_lock(&server->lock);
-    bool orderly = server->waiting->len > 0;
+    bool orderly = server->ending != TM_END_UNASKED;
+    /* Somebody has unmounted it, if not through us. */
+    server->ending = MAX(server->ending, TM_END_UNMOUNTED);
     pthread_mutex_unlock(&server->lock);
-    if (tm_point_is_deserted(server))
-        tm_vfs_release_writers(tm_session_vfs(server->session), orderly);
+    tm_vfs_release_writers(tm_session_vfs(server->session), orderly);
 }
 
 static int finish(TmServer *server)
 {
     g_auto(TmReport) report = {0};
     g_autoptr(GError) error = NULL;
-    tm_session_finish(server->session, server->discard, &report, &error);
+    tm_session_finish(server->session, server->ending, &report, &error);
     g_clear_pointer(&server->session, tm_session_free);
     if (report.summary) {
         tm_say_lines(report.summary->str);

@@ -36,7 +36,7 @@ static TmLive *live_of(fuse_req_t req)
 static TmHandle *handle_of(const struct fuse_file_info *info)
 {
     // NOLINTNEXTLINE(performance-no-int-to-ptr)
-    return info ? (TmHandle *)(uintptr_t)(info->fh & ~TM_FH_PUBLISHED) : NULL;
+    return info ? (TmHandle *)(uintptr_t)info->fh : NULL;
 }
 
 static void op_init(void *data, struct fuse_conn_info *connection)
@@ -327,10 +327,7 @@ static void open_folder(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *i
     int failure = tm_live_open(live_of(req), ino, O_RDONLY, 0, &opened);
     info->fh = (uintptr_t)opened.handle;
     info->cache_readdir = info->keep_cache = !server_of(req)->config->session->output && !tm_live_owns(ino);
-    if (!failure && tm_sync_publishes(req, ino) && tm_sync_is_coming(req, info))
-        tm_sync_start(req, info);
-    else
-        reply_open(req, failure, info);
+    reply_open(req, failure, info);
 }
 
 static void op_opendir(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *info)
@@ -389,8 +386,8 @@ static void op_readdirplus(fuse_req_t req, fuse_ino_t ino, size_t size, off_t of
 
 static void op_fsyncdir(fuse_req_t req, fuse_ino_t ino, int data_only, struct fuse_file_info *info)
 {
-    if (tm_sync_publishes(req, ino) && !(info->fh & TM_FH_PUBLISHED))
-        tm_sync_start(req, NULL);
+    if (tm_sync_publishes(req, ino))
+        tm_sync_start(req);
     else
         op_fsync(req, ino, data_only, info);
 }

@@ -36,7 +36,7 @@ typedef struct {
     pthread_mutex_t lock;
     pthread_cond_t idle;
     unsigned jobs;
-    bool discard;
+    TmEnding ending;
     GArray *waiting; /* connections that get the final result */
 } TmServer;
 

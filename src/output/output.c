@@ -115,6 +115,13 @@ bool tm_output_exists(const TmOutput *output)
     return !names || names->len > 0;
 }
 
+bool tm_output_lacks(const TmOutput *output, const char *path)
+{
+    g_autofree char *whole = g_build_filename(output->target.path, path, NULL);
+    struct stat st;
+    return lstat(whole, &st) != 0 && errno == ENOENT;
+}
+
 bool tm_output_stamp(const TmOutput *output, uint64_t *stamp, GError **error)
 {
     return output->is_folder ? tm_folder_stamp(output->target.path, NULL, false, stamp, error)

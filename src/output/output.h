@@ -36,6 +36,9 @@ bool tm_output_is_folder(const TmOutput *output);
 /* Whether there is something to lose: a file, a link, or a folder that is not empty. */
 bool tm_output_exists(const TmOutput *output);
 
+/* Whether nothing has this path in it. */
+bool tm_output_lacks(const TmOutput *output, const char *path);
+
 /* The sum of the stamps of the checkpoint's files there; 0 if there are none. */
 bool tm_output_stamp(const TmOutput *output, uint64_t *stamp, GError **error);
 

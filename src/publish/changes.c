@@ -111,14 +111,13 @@ void tm_changes_clear(TmChanges *changes)
 bool tm_changes_beyond_adding(const TmChanges *changes)
 {
     const unsigned *counts = changes->counts;
-    return changes->metadata || counts[TM_FILE_WITHDRAWN] || counts[TM_FILE_REMOVED] ||
-           counts[TM_FILE_WRITTEN] || counts[TM_REPLACED] || counts[TM_RENAMED] || counts[TM_REMOVED] ||
-           counts[TM_RETYPED];
+    return changes->metadata || counts[TM_FILE_WITHDRAWN] || counts[TM_FILE_REMOVED] || counts[TM_REPLACED] ||
+           counts[TM_RENAMED] || counts[TM_REMOVED] || counts[TM_RETYPED];
 }
 
 bool tm_changes_any(const TmChanges *changes)
 {
-    return changes->counts[TM_ADDED] || tm_changes_beyond_adding(changes);
+    return changes->counts[TM_ADDED] || changes->counts[TM_FILE_WRITTEN] || tm_changes_beyond_adding(changes);
 }
 
 void tm_changes_line(const TmChanges *changes, TmChangeKind kind, GString *out)

@@ -31,7 +31,7 @@ void tm_changes_clear(TmChanges *changes);
 
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(TmChanges, tm_changes_clear)
 
-/* Whether there is any change, or any but an addition. */
+/* Whether there is any change, or any but an added tensor or a written companion. */
 bool tm_changes_any(const TmChanges *changes);
 bool tm_changes_beyond_adding(const TmChanges *changes);
 

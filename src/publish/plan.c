@@ -75,7 +75,8 @@ typedef struct {
 
 static void leave_out(const Planner *planner, const TmNode *node, char *reason, bool stored)
 {
-    TmLeftOut entry = {tm_node_path(node, NULL), reason, node->ino, stored};
+    TmLeftOut entry = {tm_node_path(node, NULL), reason, node->ino,
+                       tm_role_of(planner->vfs, node) == TM_ROLE_SCRATCH, stored};
     g_array_append_val(planner->plan->left_out, entry);
 }
 

@@ -8,6 +8,7 @@ typedef struct {
     char *path;
     char *reason;
     TmIno ino;
+    bool scratch;
     bool stored; /* only a failed attempt is reported: the file itself is in the archive */
 } TmLeftOut;
 
@@ -19,6 +20,7 @@ typedef struct {
     GPtrArray *open_ended; /* paths of the files that it took though they are still being written */
     GStringChunk *names;
     uint64_t changes; /* how many the mount had seen */
+    bool withheld;    /* as in publish/publisher.h */
 } TmPlan;
 
 /* Needs no lock. */

@@ -85,15 +85,30 @@ TmPlan *tm_published_plan(TmPublisher *publisher)
     return publisher->published;
 }
 
-/* Over an archive that was there before, only additions are saved unasked. */
-static bool may_autosave(TmPublisher *publisher, const TmPlan *plan)
+/* Whether each companion that was written since the last publish has a name that is free in the output. */
+static bool companions_are_new(const TmPublisher *publisher, const TmPlan *plan)
+{
+    for (guint i = 0; i < plan->contents.files->len; i++) {
+        const TmWrittenFile *file = &g_array_index(plan->contents.files, TmWrittenFile, i);
+        const TmWrittenFile *before = tm_contents_file(&publisher->published->contents, file->path);
+        if (!(before && before->id == file->id) && !tm_output_lacks(publisher->output, file->path))
+            return false;
+    }
+    return true;
+}
+
+/* Whether publishing it would replace something that existed before the mount. */
+static bool would_replace(TmPublisher *publisher, const TmPlan *plan, bool *changed)
 {
     g_auto(TmChanges) changes = {0};
     tm_unlock(publisher->vfs);
     tm_changes_find(&publisher->published->contents, &plan->contents, false, &changes);
+    bool adds = !tm_changes_beyond_adding(&changes) && companions_are_new(publisher, plan);
     tm_lock(publisher->vfs);
-    return tm_changes_any(&changes) &&
-           (!publisher->base.existed || (publisher->in_sync && !tm_changes_beyond_adding(&changes)));
+    *changed = tm_changes_any(&changes);
+    /* A source that drew a warning may hold more than we show of it, and so more than we would write. */
+    bool drops = *changed && !publisher->has_published && publisher->vfs->source->warnings->len > 0;
+    return publisher->base.existed && (!publisher->in_sync || !adds || drops);
 }
 
 /* Leaves *plan NULL if there is to be no publish. */
@@ -104,13 +119,17 @@ static bool take_snapshot(TmPublisher *publisher, TmPublishMode mode, TmPlan **p
     TM_LOCKED(vfs);
     tm_published_plan(publisher);
     tm_gate_close(vfs->gate);
-    *plan = tm_plan_of_tree(vfs, mode == TM_PUBLISH_COMMIT, error);
+    *plan = tm_plan_of_tree(vfs, mode == TM_PUBLISH_COMMIT || mode == TM_PUBLISH_FSYNC, error);
     bool ok = *plan != NULL;
-    if (ok && mode == TM_PUBLISH_AUTOSAVE && !may_autosave(publisher, *plan))
+    bool changed = false;
+    if (ok && mode != TM_PUBLISH_COMMIT && mode != TM_PUBLISH_UNMOUNT)
+        (*plan)->withheld = would_replace(publisher, *plan, &changed);
+    if (ok && mode == TM_PUBLISH_AUTOSAVE && (!changed || (*plan)->withheld))
         g_clear_pointer(plan, tm_plan_unref);
     if (*plan) {
         ok = tm_plan_seal(vfs, *plan, error);
-        tm_removed_forget(vfs->removed, mode == TM_PUBLISH_AUTOSAVE);
+        if (!(*plan)->withheld)
+            tm_removed_forget(vfs->removed, mode == TM_PUBLISH_AUTOSAVE);
         publisher->publishing = true;
     }
     tm_gate_open(vfs->gate);
@@ -217,6 +236,13 @@ static bool publish_plan(TmPublisher *publisher, TmPlan *plan, bool last, TmProg
     return false;
 }
 
+static bool withhold(TmVfs *vfs, const TmPlan *plan, GError **error)
+{
+    TM_LOCKED(vfs);
+    return secure_blobs(vfs, plan, false, &(bool){false}, error) &&
+           tm_stage_sync(vfs->stage, &vfs->lock, error);
+}
+
 static void summarise(TmPublisher *publisher, const TmPlan *plan, TmReport *report)
 {
     TmPlan *published = publisher->published;
@@ -254,9 +280,11 @@ bool tm_publish(TmPublisher *publisher, TmPublishMode mode, TmProgress *progress
     pthread_mutex_lock(&publisher->lock);
     bool ok = take_snapshot(publisher, mode, &plan, error);
     if (plan) {
+        bool last = mode == TM_PUBLISH_UNMOUNT || mode == TM_PUBLISH_SIGNAL;
         ok = ok &&
-             publish_plan(publisher, plan, mode == TM_PUBLISH_LAST, progress ? progress : &silent, error);
-        conclude(publisher, plan, ok ? report : NULL);
+             (plan->withheld ? withhold(publisher->vfs, plan, error)
+                             : publish_plan(publisher, plan, last, progress ? progress : &silent, error));
+        conclude(publisher, plan, ok && !plan->withheld ? report : NULL);
     }
     pthread_mutex_unlock(&publisher->lock);
     if (result)

@@ -16,13 +16,17 @@ TmPublisher *tm_publisher_new(const TmConfig *config, TmVfs *vfs, TmOutput *outp
                               bool published);
 void tm_publisher_free(TmPublisher *publisher);
 
+/* Only the first two may replace what existed before the mount. If another would have to, its plan is
+ * *withheld*: the changes become durable in the work folder, and the output stays as it is. */
 typedef enum {
-    TM_PUBLISH_COMMIT,   /* takes files that are still being written as they are */
-    TM_PUBLISH_AUTOSAVE, /* does nothing where the rules of autosave forbid it */
-    TM_PUBLISH_LAST,     /* the work folder is about to go, so the blobs need no sync */
+    TM_PUBLISH_COMMIT,   /* takes files that are still being edited as they are */
+    TM_PUBLISH_UNMOUNT,  /* the work folder is about to go, so the blobs need no sync */
+    TM_PUBLISH_FSYNC,    /* like a commit */
+    TM_PUBLISH_SIGNAL,   /* like an unmount */
+    TM_PUBLISH_AUTOSAVE, /* does nothing if nothing has changed, or it would be withheld */
 } TmPublishMode;
 
-/* Gives the plan that the output now holds, unless `plan` is NULL. `progress` and `report` may be NULL too.
+/* Gives the plan that it took, unless `plan` is NULL. `progress` and `report` may be NULL too.
  */
 bool tm_publish(TmPublisher *publisher, TmPublishMode mode, TmProgress *progress, TmReport *report,
                 TmPlan **plan, GError **error);

@@ -6,7 +6,7 @@
 /* What changed since the last report, as lines that are safe to print. */
 typedef struct {
     GString *summary;
-    GString *left_out; /* empty unless files were left out */
+    GString *left_out; /* empty unless something did not reach the output */
 } TmReport;
 
 void tm_report_clear(TmReport *report);

@@ -1,9 +1,14 @@
 #include "publish/session.h"
 
+#include "format/text.h"
 #include "publish/autosave.h"
 #include "publish/finish.h"
 #include "publish/status.h"
 #include "source/quantized/dequantize.h"
+
+#define WITHHELD \
+    "not published, as only a commit or an unmount replaces what %s held; the changes wait in %s for one, " \
+    "or for the same mount command"
 
 struct TmSession {
     TmStart start;
@@ -86,28 +91,58 @@ bool tm_session_commit(TmSession *session, TmProgress *progress, TmReport *repor
     return tm_publish(session->publisher, TM_PUBLISH_COMMIT, progress, report, NULL, error);
 }
 
-bool tm_session_prepare_finish(TmSession *session, TmProgress *progress, GError **error)
+bool tm_session_sync(TmSession *session, GError **error)
 {
-    return !session->publisher ||
-           tm_publish(session->publisher, TM_PUBLISH_LAST, progress, NULL, NULL, error);
+    const TmOutput *output = session->start.output;
+    g_autoptr(TmPlan) plan = NULL;
+    if (!tm_publish(session->publisher, TM_PUBLISH_FSYNC, NULL, NULL, &plan, error))
+        return false;
+    if (plan->withheld)
+        tm_log(session->start.log, "fsync: " WITHHELD, tm_output_path(output),
+               tm_output_workdir(output)->path);
+    for (guint i = 0; i < plan->left_out->len; i++) {
+        const TmLeftOut *entry = &g_array_index(plan->left_out, TmLeftOut, i);
+        if (!entry->scratch)
+            return tm_fail(error, EIO, "fsync: left out %s: %s", entry->path, entry->reason);
+    }
+    return true;
 }
 
-bool tm_session_finish(TmSession *session, bool discard, TmReport *report, GError **error)
+static TmPublishMode mode_for(TmEnding ending)
+{
+    return ending == TM_END_UNMOUNTED ? TM_PUBLISH_UNMOUNT : TM_PUBLISH_SIGNAL;
+}
+
+bool tm_session_prepare_finish(TmSession *session, TmEnding ending, TmProgress *progress, GError **error)
+{
+    return !session->publisher ||
+           tm_publish(session->publisher, mode_for(ending), progress, NULL, NULL, error);
+}
+
+bool tm_session_finish(TmSession *session, TmEnding ending, TmReport *report, GError **error)
 {
     const TmStart *start = &session->start;
     g_clear_pointer(&session->autosave, tm_autosave_stop);
     if (!session->publisher)
         return true;
+    const char *output = tm_output_path(start->output);
+    const char *work = tm_output_workdir(start->output)->path;
     g_autoptr(TmPlan) plan = NULL;
     g_autoptr(GError) cause = NULL;
-    session->finished =
-        discard ? tm_output_settle(start->output, &cause)
-                : tm_publish(session->publisher, TM_PUBLISH_LAST, NULL, report, &plan, &cause) &&
-                      tm_keep_left_out(start->vfs, tm_output_path(start->output), plan, report, &cause);
-    if (!session->finished)
+    bool ok = ending == TM_END_DISCARDED
+                  ? tm_output_settle(start->output, &cause)
+                  : tm_publish(session->publisher, mode_for(ending), NULL, report, &plan, &cause) &&
+                        (plan->withheld || tm_keep_left_out(start->vfs, output, plan, report, &cause));
+    if (!ok)
         return tm_fail(error, cause->code, "%s; the changes wait in %s for the same mount command",
-                       cause->message, tm_output_workdir(start->output)->path);
-    if (discard)
+                       cause->message, work);
+    if (plan && plan->withheld) {
+        *report = (TmReport){g_string_new(NULL), g_string_new(NULL)};
+        tm_append_line(report->left_out, WITHHELD, output, work);
+        return true;
+    }
+    session->finished = true;
+    if (ending == TM_END_DISCARDED)
         tm_publisher_recall(session->publisher, report);
     return tm_stage_erase(start->stage, error) ||
            tm_fail_prefix(error, "the output is in order, but its work folder stays: ");

@@ -14,7 +14,7 @@ typedef struct TmSession TmSession;
  * what is logged, and may be NULL. */
 TmSession *tm_session_new(const TmConfig *config, void (*say)(const char *message), GError **error);
 
-/* Unless tm_session_finish succeeded, any changes stay in the work folder for the next mount. */
+/* Unless tm_session_finish has settled them, any changes stay in the work folder for the next mount. */
 void tm_session_free(TmSession *session);
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(TmSession, tm_session_free)
@@ -32,12 +32,22 @@ bool tm_session_announce(TmSession *session, const char *address, GError **error
 /* Publishes if anything changed. `progress` and `report` may be NULL. */
 bool tm_session_commit(TmSession *session, TmProgress *progress, TmReport *report, GError **error);
 
-/* Publishes ahead of tm_session_finish, while a failure can still keep the mount up. */
-bool tm_session_prepare_finish(TmSession *session, TmProgress *progress, GError **error);
+/* For an fsync of the mount. It replaces nothing that existed before the mount, but makes the changes durable
+ * either way. It fails if any but a scratch file is left out. */
+bool tm_session_sync(TmSession *session, GError **error);
 
-/* Publishes unless `discard`, keeps what was left out, and removes the work folder. No operation
- * may be under way or follow. */
-bool tm_session_finish(TmSession *session, bool discard, TmReport *report, GError **error);
+typedef enum {
+    TM_END_UNASKED, /* by a signal or a broken connection, so nothing that existed before is replaced */
+    TM_END_UNMOUNTED,
+    TM_END_DISCARDED,
+} TmEnding;
+
+/* Publishes ahead of tm_session_finish, while a failure can still keep the mount up. Not for a discard. */
+bool tm_session_prepare_finish(TmSession *session, TmEnding ending, TmProgress *progress, GError **error);
+
+/* Publishes or discards, keeps what was left out, and removes the work folder; or reports that the changes
+ * wait there. No operation may be under way or follow. */
+bool tm_session_finish(TmSession *session, TmEnding ending, TmReport *report, GError **error);
 
 /* Starts the thread that publishes when the mount is quiet. */
 bool tm_session_start_autosave(TmSession *session, GError **error);

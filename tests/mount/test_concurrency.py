@@ -62,7 +62,9 @@ def test_8_writers_and_8_readers(output):
                     assert mount.commit(code=None).returncode in (0, 3)
                     check_archive(output, source)
                     mount.status()
-                    sh("sync mnt")
+                    # It fails if it finds a tensor half written.
+                    done = sh("sync mnt", code=None)
+                    assert done.returncode == 0 or "Input/output error" in done.stderr
                 for writer in writers:
                     writer.result()
                 want = source | all_stored({f"w{n}": np.full(SIZE, rounds[n], np.float32) for n in range(8)})

@@ -153,6 +153,13 @@ class Life:
     def op_commit(self, *_):
         self.publish(lambda: self.mount.commit(code=None).returncode == 0)
 
+    def op_fsync_folder(self, *_):
+        """Whether or not it publishes, the changes are durable."""
+        self.archives.append(all_stored(self.now))
+        fsync(self.mount.path)
+        del self.configs[:-1]
+        self.settle(*NAMES)
+
     def op_busy_unmount(self, *_):
         fd = os.open(self.mount.path, os.O_PATH)
         try:
@@ -169,6 +176,7 @@ class Life:
             remove=1,
             move=1,
             fsync=1,
+            fsync_folder=2,
             commit=3,
             busy_unmount=1,
             config=3,

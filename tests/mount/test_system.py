@@ -48,13 +48,14 @@ def test_options_that_any_mount_takes(option):
     assert (Mount("m", "-o", option) / "a.npy").read_bytes() == npy(f32(90_000))
 
 
-def test_ls_works_during_a_sync():
+def test_tensors_are_read_during_a_sync():
     save("m", {"a": f32(9000), "b": f32(1)})
     mount = Mount("m", "-O", "out", binary=FAULTY, **paused())
+    os.stat(mount / "b.npy")
     with subprocess.Popen(["sync", "mnt"]) as sync, ThreadPoolExecutor() as pool:
         wait_until(lambda: mount.status()["publishing"])
         try:
-            assert "b.npy" in pool.submit(run, "ls", "-l", "mnt").result(20).stdout
+            assert pool.submit((mount / "b.npy").read_bytes).result(20) == npy(f32(1))
         finally:
             os.unlink("pause")
     assert sync.returncode == 0 and load("out") == load("m")
