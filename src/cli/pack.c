@@ -98,7 +98,7 @@ static bool claim_output(TmOutput *output, const TmConfig *config, const TmCheck
                        tm_output_path(output), tm_output_workdir(output)->path);
     bool in_place = false;
     if ((!tm_output_is_folder(output) && !tm_checkpoint_require_single(source, error)) ||
-        !tm_output_is_source(output, source, &in_place, error))
+        !tm_output_is_source(output, source, &in_place, error) || !tm_output_admit(output, source, error))
         return false;
     if (tm_output_exists(output) && !config->force && (!in_place || config->opening.salvage))
         return tm_fail(error, EEXIST, "%s exists; use --force to replace it and all its tensors",

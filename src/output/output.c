@@ -6,16 +6,19 @@
 #include "output/folder/survey.h"
 #include "output/folder/swap.h"
 #include "output/replace.h"
+#include "source/names.h"
 #include "source/open.h"
 
 #include <fcntl.h>
 #include <string.h>
 
 #define PREPARED "output.tmp"
+#define IN_CACHE "/(models|datasets|spaces)--[^/]+/(snapshots|blobs)/"
 
 struct TmOutput {
     TmTarget target;
     bool is_folder;
+    bool slash; /* the user ended its path with one */
     TmLayoutOptions options;
     TmLayout *layout;
     TmModelFolder *folder; /* NULL for a single file */
@@ -49,6 +52,7 @@ TmOutput *tm_output_look(const char *path, TmLayoutOptions options, GError **err
 {
     g_autoptr(TmOutput) output = g_new0(TmOutput, 1);
     output->is_folder = tm_output_means_folder(path, options);
+    output->slash = g_str_has_suffix(path, "/");
     output->options = options;
     TmTarget *target = &output->target;
     target->path = tm_absolute(path, error);
@@ -186,6 +190,31 @@ bool tm_output_is_source(const TmOutput *output, const TmCheckpoint *source, boo
     return true;
 }
 
+static bool is_in_cache(const TmOutput *output, const TmCheckpoint *source)
+{
+    for (guint i = 0; i < source->components->len; i++) {
+        const char *folder = output->is_folder ? tm_checkpoint_component(source, i)->folder : "";
+        g_autofree char *place = g_strconcat(output->target.path, "/", folder, NULL);
+        if (g_regex_match_simple(IN_CACHE, place, G_REGEX_RAW, 0))
+            return true;
+    }
+    return false;
+}
+
+bool tm_output_admit(const TmOutput *output, const TmCheckpoint *source, GError **error)
+{
+    const char *path = output->target.path;
+    if (!output->slash && tm_promises_other_format(path))
+        return tm_fail(error, EINVAL,
+                       "%s would be SafeTensors, as every output is; name it *" TM_ARCHIVE_SUFFIX, path);
+    return !is_in_cache(output, source) ||
+           tm_fail(
+               error, EPERM,
+               "%s is in a Hugging Face cache, where other programs would take the result for the published "
+               "model; choose an output outside it",
+               path);
+}
+
 bool tm_output_holds_ours(const TmOutput *output, const TmCheckpoint *source, GError **error)
 {
     for (guint i = 0; i < source->shards->len; i++) {
@@ -225,10 +254,6 @@ GPtrArray *tm_output_advice(const TmOutput *output, const TmCheckpoint *source, 
 {
     GPtrArray *advice = g_ptr_array_new_with_free_func(g_free);
     const char *path = output->target.path;
-    if (g_regex_match_simple("/(models|datasets)--[^/]+/(snapshots|blobs)/", path, G_REGEX_RAW, 0))
-        g_ptr_array_add(advice, g_strdup_printf("warning: %s is in a Hugging Face cache, so other programs "
-                                                "will take the result for the published model",
-                                                path));
     g_autofree char *config =
         source->root
             ? g_build_filename(source->root, tm_checkpoint_component(source, 0)->folder, "config.json", NULL)

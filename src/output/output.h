@@ -48,6 +48,10 @@ bool tm_output_stamp_v1(const TmOutput *output, uint64_t *stamp, GError **error)
 /* Tells whether the output is this source. Fails if it is only a part of it, or holds it. */
 bool tm_output_is_source(const TmOutput *output, const TmCheckpoint *source, bool *same, GError **error);
 
+/* Fails if its name or its place would mislead other programs. For new work only: what was begun may go on.
+ */
+bool tm_output_admit(const TmOutput *output, const TmCheckpoint *source, GError **error);
+
 /* For an output that is this source: fails unless each shard is as we claimed it. */
 bool tm_output_holds_ours(const TmOutput *output, const TmCheckpoint *source, GError **error);
 

@@ -47,6 +47,8 @@ static bool choose_base(TmStart *start, uint64_t stamp, bool continued, GError *
     if ((!continued && !open_sources(start, (const char *const *)config->sources, error)) ||
         !tm_output_is_source(output, start->source, &in_place, error))
         return false;
+    if (!start->resumed && !tm_output_admit(output, start->source, error))
+        return false;
     if (exists && !in_place && !config->force)
         return tm_fail(error, EEXIST, "%s exists and is not the source; use --force to replace it",
                        tm_output_path(output));

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #define BIN_STEM "^(pytorch_model|diffusion_pytorch_model|adapter_model)"
+#define OTHER_SUFFIXES "bin|pt|pth|ckpt|npz|gguf"
 
 static bool is(const char *pattern, const char *name)
 {
@@ -48,6 +49,11 @@ bool tm_is_checkpoint_name(const char *name)
     return tm_family_has_file(TM_FAMILY_SAFETENSORS, name) || tm_is_index_name(name);
 }
 
+bool tm_promises_other_format(const char *name)
+{
+    return is("(?i)\\.(" OTHER_SUFFIXES "|npy)$", name);
+}
+
 char *tm_index_stem(const char *name)
 {
     GString *stem = g_string_new_len(name, (gssize)(strlen(name) - strlen(".json")));
@@ -68,8 +74,7 @@ char *tm_shard_stem(const char *name, guint *total)
 
 char *tm_converted_name(const char *name)
 {
-    g_autoptr(GRegex) suffix =
-        g_regex_new("\\.(bin|pt|pth|ckpt|npz|gguf)(?=$|\\.index\\.)", G_REGEX_RAW, 0, NULL);
+    g_autoptr(GRegex) suffix = g_regex_new("\\.(" OTHER_SUFFIXES ")(?=$|\\.index\\.)", G_REGEX_RAW, 0, NULL);
     name += g_str_has_prefix(name, "pytorch_model") ? strlen("pytorch_") : 0;
     return g_regex_replace_literal(suffix, name, -1, 0, TM_ARCHIVE_SUFFIX, 0, NULL);
 }

@@ -22,6 +22,9 @@ bool tm_is_checkpoint_name(const char *name);
 /* Whether it is what a trainer saves beside the weights, such as optimizer.pt. */
 bool tm_is_trainer_name(const char *name);
 
+/* Whether its extension is that of a format that we read, but do not write. */
+bool tm_promises_other_format(const char *name);
+
 /* model.safetensors.index.fp16.json is the checkpoint model.fp16. */
 char *tm_index_stem(const char *name);
 

@@ -18,6 +18,7 @@ SETUPS = {
     "folder": ["m", "-O", "m/"],
     "forced": ["other", "-O", "m/model.safetensors", "--force"],
 }
+WAYS = pytest.mark.parametrize("way", ["pack", "mount"])
 IN_PLACE = pytest.mark.parametrize("setup", ["file", "folder"])
 
 
@@ -128,3 +129,30 @@ def test_a_new_output_follows_a_signal_whatever_changed():
     os.unlink(mount / "b.npy")
     mount.kill(signal.SIGTERM)
     assert load("out") == all_stored({"w": f32(9)})
+
+
+def convert(way, *arguments, code=0):
+    if way == "pack":
+        return tm("pack", *arguments, code=code)
+    return tm(*arguments, "mnt", code=code) if code else Mount(*arguments).unmount()
+
+
+@WAYS
+@pytest.mark.parametrize("name", ["o.gguf", "o.npz", "o.pt", "o.pth", "o.bin", "o.ckpt", "o.npy", "O.PT"])
+def test_an_output_may_not_promise_another_format(way, name):
+    for options in [], ["--force"], ["--max-shard-size", "1MB"]:
+        assert "would be SafeTensors" in convert(way, "m", "-O", name, *options, code=1).stderr
+    assert sorted(os.listdir()) == ["m", "new.npy", "other"]
+    convert(way, "m", "-O", f"{name}/")
+    assert load(name) == all_stored(WB)
+
+
+@WAYS
+@pytest.mark.parametrize("target", ["snapshots/1/", "snapshots/1/model.safetensors", "snapshots/2/", ""])
+def test_nothing_is_written_into_a_hugging_face_cache(before, way, target):
+    sh("mkdir -p models--a--b/snapshots; mv m models--a--b/snapshots/1")
+    if not target:
+        sh("cp -r models--a--b/snapshots/{1,2}")
+    source = "models--a--b/" + target.replace("2", "1")
+    done = convert(way, source, "-O", f"models--a--b/{target}", "--force", "--cast=F16", code=1)
+    assert "Hugging Face cache" in done.stderr and read_folder("models--a--b/snapshots/1") == before
