@@ -145,6 +145,7 @@ sources = {
     'publish/autosave.c',
     'publish/changes.c',
     'publish/finish.c',
+    'publish/in_place.c',
     'publish/plan.c',
     'publish/publisher.c',
     'publish/rebase.c',

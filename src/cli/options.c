@@ -47,7 +47,7 @@ static const struct Option {
 } table[] = {
     {"output", 'O', WRITERS, "PATH", set_output, 0, "publish to PATH; makes the mount writable"},
     {"force", 0, WRITERS | IN(EXTRACT), FLAG(config.force),
-     "replace an existing output that is not the source"},
+     "replace another output; in place, allow --include or no tensors"},
     {"tree", 0, VIEWERS | IN(PACK), FLAG(config.tree), "split tensor names on '.' into folders"},
     {"raw", 0, VIEWERS, FLAG(config.style.raw), "show the stored bits of BF16, FP8 and F4"},
     {"include", 0, READERS, "GLOB", set_include, 0, "take only the tensors that match; repeatable"},

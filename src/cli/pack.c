@@ -8,6 +8,7 @@
 #include "output/notes.h"
 #include "output/output.h"
 #include "publish/changes.h"
+#include "publish/in_place.h"
 #include "stage/stage.h"
 
 /* One run. */
@@ -91,8 +92,10 @@ static bool gather(Pack *pack, GError **error)
     return tm_casts_check(pack->config->casts, names, items->len, error);
 }
 
-static bool claim_output(TmOutput *output, const TmConfig *config, const TmCheckpoint *source, GError **error)
+static bool claim_output(TmOutput *output, const Pack *pack, GError **error)
 {
+    const TmConfig *config = pack->config;
+    const TmCheckpoint *source = pack->source;
     if (tm_output_workdir(output)->path && tm_stage_exists(tm_output_workdir(output)))
         return tm_fail(error, EBUSY, "a mount left unpublished work for %s; mount it again, or remove %s",
                        tm_output_path(output), tm_output_workdir(output)->path);
@@ -103,6 +106,9 @@ static bool claim_output(TmOutput *output, const TmConfig *config, const TmCheck
     if (tm_output_exists(output) && !config->force && (!in_place || config->opening.salvage))
         return tm_fail(error, EEXIST, "%s exists; use --force to replace it and all its tensors",
                        tm_output_path(output));
+    if (in_place && !(tm_in_place_check_options(config, error) &&
+                      tm_in_place_check_result(config, source, &pack->contents, false, error)))
+        return false;
     g_autoptr(GPtrArray) advice = tm_output_advice(output, source, in_place, tm_casts_convert(config->casts));
     for (guint i = 0; i < advice->len; i++)
         tm_say("%s", (char *)advice->pdata[i]);
@@ -159,7 +165,7 @@ static int rehearse(Pack *pack, GError **error)
     TmProgress progress = tm_meter("reading", 0);
     g_autoptr(GString) listing = g_string_new(NULL);
     g_autoptr(TmOutput) output = tm_output_look(config->output, config->layout, error);
-    if (!output || !claim_output(output, config, pack->source, error) ||
+    if (!output || !claim_output(output, pack, error) ||
         !tm_casts_apply(config->casts, &pack->contents, &progress, error) ||
         !tm_output_rehearse(output, &pack->contents, pack->notes, listing, &progress, error))
         return TM_EXIT_FAILED;
@@ -191,7 +197,7 @@ int tm_run_pack(TmOptions *options, GError **error)
     g_autoptr(TmOutput) output = tm_catch_interrupts(error)
                                      ? tm_output_open(config->output, config->layout, config->force, error)
                                      : NULL;
-    if (!output || !claim_output(output, config, pack.source, error) ||
+    if (!output || !claim_output(output, &pack, error) ||
         !write_output(output, &pack.contents, config->casts, pack.notes, error))
         return TM_EXIT_FAILED;
     /* A closed pipe must not end us while the work folder is there. */

@@ -2,6 +2,7 @@
 
 #include "format/text.h"
 #include "publish/changes.h"
+#include "publish/in_place.h"
 #include "publish/rebase.h"
 #include "stage/sync.h"
 #include "vfs/content.h"
@@ -217,6 +218,9 @@ static bool write_plan(TmPublisher *publisher, TmPlan *plan, bool last, TmProgre
 static bool publish_plan(TmPublisher *publisher, TmPlan *plan, bool last, TmProgress *progress,
                          GError **error)
 {
+    if (publisher->base.kind == TM_BASE_OUTPUT &&
+        !tm_in_place_check_result(publisher->config, publisher->vfs->source, &plan->contents, true, error))
+        return false;
     if (!tm_casts_apply(publisher->config->casts, &plan->contents, progress, error))
         return false;
     for (guint i = 0; i < plan->contents.items->len; i++) {

@@ -1,5 +1,6 @@
 #include "publish/start.h"
 
+#include "publish/in_place.h"
 #include "source/discover.h"
 #include "source/open.h"
 #include "vfs/durable/recorder.h"
@@ -47,7 +48,8 @@ static bool choose_base(TmStart *start, uint64_t stamp, bool continued, GError *
     if ((!continued && !open_sources(start, (const char *const *)config->sources, error)) ||
         !tm_output_is_source(output, start->source, &in_place, error))
         return false;
-    if (!start->resumed && !tm_output_admit(output, start->source, error))
+    if (!start->resumed && (!tm_output_admit(output, start->source, error) ||
+                            (in_place && !tm_in_place_check_options(config, error))))
         return false;
     if (exists && !in_place && !config->force)
         return tm_fail(error, EEXIST, "%s exists and is not the source; use --force to replace it",

@@ -71,6 +71,11 @@ void tm_selection_free(TmSelection *selection)
     g_free(selection);
 }
 
+bool tm_selection_includes(const TmSelection *selection)
+{
+    return selection && selection->includes;
+}
+
 uint64_t tm_selection_hash(const TmSelection *selection)
 {
     uint64_t hash = 0;

@@ -156,3 +156,25 @@ def test_nothing_is_written_into_a_hugging_face_cache(before, way, target):
     source = "models--a--b/" + target.replace("2", "1")
     done = convert(way, source, "-O", f"models--a--b/{target}", "--force", "--cast=F16", code=1)
     assert "Hugging Face cache" in done.stderr and read_folder("models--a--b/snapshots/1") == before
+
+
+@WAYS
+@IN_PLACE
+def test_include_in_place_needs_force(before, way, setup):
+    assert "--force" in convert(way, *SETUPS[setup], "--include=b", code=1).stderr
+    assert read_folder("m") == before
+    convert(way, *SETUPS[setup], "--include=b", "--force")
+    assert load("m") == all_stored({"b": f32(2)})
+
+
+@IN_PLACE
+def test_emptying_the_source_needs_force(before, setup):
+    assert "--force" in tm("pack", *SETUPS[setup], "--exclude=*", code=1).stderr
+    mount = Mount(*SETUPS[setup])
+    sh("rm mnt/*")
+    assert "--force" in mount.commit(code=1).stderr and "stays mounted" in mount.unmount(code=1).stderr
+    run("fusermount3", "-u", "mnt")
+    mount.kill(0)
+    assert before.items() <= read_folder("m").items()
+    Mount(*SETUPS[setup], "--force").unmount()
+    assert load("m") == {}
