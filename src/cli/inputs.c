@@ -2,6 +2,7 @@
 
 #include "format/metadata.h"
 #include "format/safetensors/header.h"
+#include "format/text.h"
 #include "output/output.h"
 #include "source/discover.h"
 #include "tensor/npy_file.h"
@@ -83,8 +84,8 @@ static bool add_folder(TmInputs *inputs, const char *folder, GError **error)
     bool pickled = false;
     for (guint i = 0; i < files->len; i++) {
         const char *file = files->pdata[i];
-        array = g_str_has_suffix(file, TM_NPY_SUFFIX) || strcmp(file, TM_METADATA_FILE) == 0 ? file : array;
-        archive = g_str_has_suffix(file, TM_ARCHIVE_SUFFIX) ? file : archive;
+        array = tm_has_extension(file, TM_NPY_SUFFIX) || strcmp(file, TM_METADATA_FILE) == 0 ? file : array;
+        archive = tm_has_extension(file, TM_ARCHIVE_SUFFIX) ? file : archive;
         pickled |= tm_family_has_file(TM_FAMILY_BIN, file);
     }
     /* Beside a config, an array is one of the model's companions. */

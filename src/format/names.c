@@ -121,7 +121,7 @@ void tm_names_append_path(TmNames *names, const char *name, GString *path)
 
 bool tm_names_is_tensor(const char *file_name)
 {
-    return strlen(file_name) > SUFFIX_LENGTH && g_str_has_suffix(file_name, TM_NPY_SUFFIX);
+    return strlen(file_name) > SUFFIX_LENGTH && tm_has_extension(file_name, TM_NPY_SUFFIX);
 }
 
 static bool valid_name(const char *name)

@@ -79,6 +79,13 @@ int tm_compare_natural_indirect(gconstpointer a, gconstpointer b)
     return tm_compare_natural(*(const char *const *)a, *(const char *const *)b);
 }
 
+bool tm_has_extension(const char *name, const char *extension)
+{
+    size_t length = strlen(name);
+    return length >= strlen(extension) &&
+           g_ascii_strcasecmp(name + length - strlen(extension), extension) == 0;
+}
+
 bool tm_glob_matches(const char *glob, const char *name)
 {
     return strcmp(glob, name) == 0 || fnmatch(glob, name, 0) == 0;

@@ -30,6 +30,9 @@ int tm_compare_natural_indirect(gconstpointer a, gconstpointer b);
 /* Whether a path is relative and never steps up. */
 bool tm_path_stays_inside(const char *path);
 
+/* Whether a file name ends so, in any letter case. */
+bool tm_has_extension(const char *name, const char *extension);
+
 /* Whether a name is the shell pattern itself, or matches it. */
 bool tm_glob_matches(const char *glob, const char *name);
 

@@ -9,8 +9,8 @@
 
 static char *stem_of(const char *lead, bool own)
 {
-    const char *suffix =
-        own && !strstr(lead, TM_ARCHIVE_SUFFIX) ? strrchr(lead, '.') : strstr(lead, TM_ARCHIVE_SUFFIX);
+    const char *suffix = own && !strcasestr(lead, TM_ARCHIVE_SUFFIX) ? strrchr(lead, '.')
+                                                                     : strcasestr(lead, TM_ARCHIVE_SUFFIX);
     guint total = 0;
     char *stem = tm_shard_stem(lead, &total);
     if (stem || !suffix || suffix == lead)
@@ -25,7 +25,7 @@ static char *stem_of(const char *lead, bool own)
 /* The index of the variant model.fp16 is model.safetensors.index.fp16.json. */
 static char *index_of(const char *lead, const char *stem)
 {
-    if (strstr(lead, TM_ARCHIVE_SUFFIX) && tm_is_index_name(lead))
+    if (strcasestr(lead, TM_ARCHIVE_SUFFIX) && tm_is_index_name(lead))
         return g_strdup(lead);
     const char *variant =
         g_regex_match_simple(LOADERS_STEMS, stem, G_REGEX_RAW, 0) ? strchr(stem, '.') : stem + strlen(stem);
@@ -37,10 +37,11 @@ TmShardNames tm_shard_names(const TmComponent *component, bool own)
     g_autofree char *lead = tm_component_native_lead(component);
     g_autofree char *stem = stem_of(lead, own);
     g_autofree char *index = index_of(lead, stem);
+    bool keeps_suffix = own && tm_family_has_file(TM_FAMILY_SAFETENSORS, lead);
     return (TmShardNames){
         .stem = g_strconcat(component->folder, stem, NULL),
-        .lone = g_strconcat(component->folder, stem,
-                            g_str_has_suffix(lead, ".sft") && own ? ".sft" : TM_ARCHIVE_SUFFIX, NULL),
+        .lone =
+            g_strconcat(component->folder, stem, keeps_suffix ? strrchr(lead, '.') : TM_ARCHIVE_SUFFIX, NULL),
         .index = g_strconcat(component->folder, index, NULL),
     };
 }
@@ -130,7 +131,7 @@ static bool names_are_usable(const GPtrArray *shards)
     for (guint i = 0; i < shards->len; i++) {
         const TmNewShard *shard = shards->pdata[i];
         if (!shard->kept || strchr(shard->kept->name, '/') ||
-            !g_str_has_suffix(shard->path, TM_ARCHIVE_SUFFIX) || shard->items->len == 0 ||
+            !tm_has_extension(shard->path, TM_ARCHIVE_SUFFIX) || shard->items->len == 0 ||
             !g_hash_table_add(seen, shard->path))
             return false;
     }

@@ -1,13 +1,16 @@
 #include "source/names.h"
 
+#include "format/text.h"
+
 #include <string.h>
 
 #define BIN_STEM "^(pytorch_model|diffusion_pytorch_model|adapter_model)"
 #define OTHER_SUFFIXES "bin|pt|pth|ckpt|npz|gguf"
+#define FLAGS (G_REGEX_RAW | G_REGEX_CASELESS)
 
 static bool is(const char *pattern, const char *name)
 {
-    return g_regex_match_simple(pattern, name, G_REGEX_RAW, 0);
+    return g_regex_match_simple(pattern, name, FLAGS, 0);
 }
 
 bool tm_is_trainer_name(const char *name)
@@ -20,22 +23,22 @@ bool tm_is_trainer_name(const char *name)
 bool tm_family_has_file(TmFamily family, const char *name)
 {
     if (family == TM_FAMILY_SAFETENSORS)
-        return g_str_has_suffix(name, TM_ARCHIVE_SUFFIX) || g_str_has_suffix(name, ".sft");
+        return tm_has_extension(name, TM_ARCHIVE_SUFFIX) || tm_has_extension(name, ".sft");
     if (family == TM_FAMILY_BIN)
-        return g_str_has_suffix(name, ".bin") && is(BIN_STEM "([-.].*)?\\.bin$", name);
+        return tm_has_extension(name, ".bin") && is(BIN_STEM "([-.].*)?\\.bin$", name);
     if (family == TM_FAMILY_GGUF)
-        return g_str_has_suffix(name, ".gguf");
+        return tm_has_extension(name, ".gguf");
     return is("\\.(pt|pth|ckpt|npz)$|^model\\.bin$", name) && !tm_is_trainer_name(name);
 }
 
 bool tm_family_has_index(TmFamily family, const char *name)
 {
-    if (!g_str_has_suffix(name, ".json"))
+    if (!tm_has_extension(name, ".json"))
         return false;
     if (family != TM_FAMILY_SAFETENSORS)
         return family == TM_FAMILY_BIN && is(BIN_STEM "(\\..*)?\\.bin\\.index\\.", name);
-    return strstr(name, TM_ARCHIVE_SUFFIX ".index.") ||
-           (g_str_has_suffix(name, TM_INDEX_SUFFIX) &&
+    return strcasestr(name, TM_ARCHIVE_SUFFIX ".index.") ||
+           (tm_has_extension(name, TM_INDEX_SUFFIX) &&
             !is("\\.(bin|pt|pth|h5|msgpack|ckpt)\\.index\\.json$", name));
 }
 
@@ -51,21 +54,28 @@ bool tm_is_checkpoint_name(const char *name)
 
 bool tm_promises_other_format(const char *name)
 {
-    return is("(?i)\\.(" OTHER_SUFFIXES "|npy)$", name);
+    return is("\\.(" OTHER_SUFFIXES "|npy)$", name);
+}
+
+static void erase(GString *text, const char *part)
+{
+    const char *found = strcasestr(text->str, part);
+    if (found)
+        g_string_erase(text, found - text->str, (gssize)strlen(part));
 }
 
 char *tm_index_stem(const char *name)
 {
     GString *stem = g_string_new_len(name, (gssize)(strlen(name) - strlen(".json")));
-    g_string_replace(stem, TM_ARCHIVE_SUFFIX, "", 1);
-    g_string_replace(stem, tm_family_has_index(TM_FAMILY_BIN, name) ? ".bin.index" : ".index", "", 1);
+    erase(stem, TM_ARCHIVE_SUFFIX);
+    erase(stem, tm_family_has_index(TM_FAMILY_BIN, name) ? ".bin.index" : ".index");
     return g_string_free(stem, FALSE);
 }
 
 char *tm_shard_stem(const char *name, guint *total)
 {
     g_auto(GStrv) pieces =
-        g_regex_split_simple("-[0-9]+-of-([0-9]{1,6})\\.(?:safetensors|bin|gguf)$", name, G_REGEX_RAW, 0);
+        g_regex_split_simple("-[0-9]+-of-([0-9]{1,6})\\.(?:safetensors|bin|gguf)$", name, FLAGS, 0);
     if (g_strv_length(pieces) < 2)
         return NULL;
     *total = (guint)g_ascii_strtoull(pieces[1], NULL, 10);
@@ -74,7 +84,9 @@ char *tm_shard_stem(const char *name, guint *total)
 
 char *tm_converted_name(const char *name)
 {
-    g_autoptr(GRegex) suffix = g_regex_new("\\.(" OTHER_SUFFIXES ")(?=$|\\.index\\.)", G_REGEX_RAW, 0, NULL);
-    name += g_str_has_prefix(name, "pytorch_model") ? strlen("pytorch_") : 0;
-    return g_regex_replace_literal(suffix, name, -1, 0, TM_ARCHIVE_SUFFIX, 0, NULL);
+    g_autoptr(GRegex) suffix = g_regex_new("\\.(" OTHER_SUFFIXES ")(?=$|\\.index\\.)", FLAGS, 0, NULL);
+    g_autofree char *plain = is("^pytorch_model", name)
+                                 ? g_strconcat("model", name + strlen("pytorch_model"), NULL)
+                                 : g_strdup(name);
+    return g_regex_replace_literal(suffix, plain, -1, 0, TM_ARCHIVE_SUFFIX, 0, NULL);
 }

@@ -2,12 +2,13 @@
 
 #include "format/config.h"
 #include "format/metadata.h"
+#include "format/text.h"
 
 #include <string.h>
 
 static TmRole companion_role(const char *name)
 {
-    return g_str_has_suffix(name, ".json") ? TM_ROLE_CONFIG : TM_ROLE_COMPANION;
+    return tm_has_extension(name, ".json") ? TM_ROLE_CONFIG : TM_ROLE_COMPANION;
 }
 
 TmRole tm_role_at(const TmVfs *vfs, const TmNode *parent, const char *name)

@@ -1,0 +1,57 @@
+"""What desktops leave in folders, and the capitals that some systems give to names."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+from forge import gguf_of, state_dict, zipped
+from harness import Mount, read_folder, sh, tm
+from judges import all_stored, f32, load, npy, reference, save, save_sharded
+
+W = {"w": f32(3)}
+
+
+def test_arrays_in_any_letter_case():
+    os.mkdir("d")
+    Path("d/W.NPY").write_bytes(npy(f32(3)))
+    Path("x.Npy").write_bytes(npy(f32(2)))
+    tm("pack", "d", "x.Npy", "-O", "packed")
+    mount = Mount("-O", "out")
+    sh("cp d/W.NPY x.Npy mnt/")
+    mount.unmount()
+    assert load("packed") == load("out") == all_stored({"W": f32(3), "x": f32(2)})
+
+
+@pytest.mark.parametrize(
+    ("name", "data"),
+    {
+        "MODEL.SAFETENSORS": reference(W),
+        "weights.SafeTensors": reference(W),
+        "PYTORCH_MODEL.BIN": state_dict(W),
+        "Last.CKPT": state_dict(W),
+        "m.GGUF": gguf_of(W),
+        "m.NPZ": zipped({"w.npy": npy(W["w"])}),
+    }.items(),
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_checkpoint_in_any_letter_case(name, data):
+    os.mkdir("m")
+    Path("m", name).write_bytes(data)
+    tm("pack", "m", "-O", "out/")
+    assert os.listdir("out") == ["model.safetensors"] and load("out") == all_stored(W)
+
+
+def test_an_index_in_capitals():
+    tensors = save_sharded("m", [W, {"b": f32(1)}])
+    sh("cd m; mv model.safetensors.index.json model.SAFETENSORS.INDEX.JSON")
+    tm("pack", "m", "-O", "out")
+    assert load("out") == tensors
+
+
+def test_an_edit_in_place_keeps_the_capitals():
+    save("m/MODEL.SAFETENSORS", W)
+    mount = Mount("m", "-O", "m/")
+    np.save(mount / "w.npy", f32(5))
+    mount.unmount()
+    assert read_folder("m") == {"MODEL.SAFETENSORS": reference({"w": f32(5)})}
