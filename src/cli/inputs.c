@@ -64,7 +64,7 @@ static bool walk(const TmInputs *inputs, const char *root, const char *relative,
         struct stat st;
         if (lstat(path, &st) != 0)
             return tm_fail_errno(error, "%s", path);
-        if (tm_same_file(path, inputs->output))
+        if (tm_same_file(path, inputs->output) || tm_names_is_litter(names->pdata[i]))
             continue;
         if (!S_ISDIR(st.st_mode))
             g_ptr_array_add(files, g_strdup(below));

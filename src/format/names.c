@@ -119,6 +119,12 @@ void tm_names_append_path(TmNames *names, const char *name, GString *path)
     g_string_append(path, TM_NPY_SUFFIX);
 }
 
+bool tm_names_is_litter(const char *file_name)
+{
+    return g_str_has_prefix(file_name, "._") || g_ascii_strcasecmp(file_name, ".DS_Store") == 0 ||
+           g_ascii_strcasecmp(file_name, "Thumbs.db") == 0;
+}
+
 bool tm_names_is_tensor(const char *file_name)
 {
     return strlen(file_name) > SUFFIX_LENGTH && tm_has_extension(file_name, TM_NPY_SUFFIX);

@@ -22,5 +22,8 @@ void tm_names_append_path(TmNames *names, const char *name, GString *path);
 /* Whether a file name is NAME.npy. */
 bool tm_names_is_tensor(const char *file_name);
 
+/* Whether it is what macOS or Windows leaves in any folder that it has seen. */
+bool tm_names_is_litter(const char *file_name);
+
 /* The tensor name for a path that ends in NAME.npy. Fails if no archive can hold that name. */
 char *tm_names_from_path(const TmNames *names, const char *path, GError **error);

@@ -272,6 +272,13 @@ static void let_readers_in(TmVfs *vfs)
     tm_lock(vfs);
 }
 
+/* An array is somebody's work under any name. */
+static bool is_litter(const TmNode *node)
+{
+    TmBlob *blob = tm_node_content(node).blob;
+    return tm_names_is_litter(node->name) && blob && !tm_blob_is_complete(blob);
+}
+
 static bool walk(const Planner *planner, GError **error)
 {
     TmVfs *vfs = planner->vfs;
@@ -281,7 +288,7 @@ static bool walk(const Planner *planner, GError **error)
             let_readers_in(vfs);
         TmRole role = tm_role_of(vfs, node);
         TmContent content = {0};
-        if (!node->folder && !choose_content(planner, node, role, &content, error))
+        if (!node->folder && !is_litter(node) && !choose_content(planner, node, role, &content, error))
             return false;
         if (!content.blob && !content.origin.kind)
             continue;

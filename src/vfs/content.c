@@ -13,6 +13,8 @@ static TmRole companion_role(const char *name)
 
 TmRole tm_role_at(const TmVfs *vfs, const TmNode *parent, const char *name)
 {
+    if (tm_names_is_litter(name))
+        return TM_ROLE_SCRATCH;
     if (tm_node_is_live(parent))
         return companion_role(name);
     if (tm_names_is_tensor(name))

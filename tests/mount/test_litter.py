@@ -55,3 +55,38 @@ def test_an_edit_in_place_keeps_the_capitals():
     np.save(mount / "w.npy", f32(5))
     mount.unmount()
     assert read_folder("m") == {"MODEL.SAFETENSORS": reference({"w": f32(5)})}
+
+
+LITTER = dict.fromkeys([".DS_Store", "._w.npy", "._model.safetensors", "Thumbs.db"], b"\0\5\x16\7 junk")
+
+
+def strew(folder):
+    for name, data in LITTER.items():
+        Path(folder, name).write_bytes(data)
+
+
+@pytest.mark.parametrize("source", ["arrays", "z.npz"])
+def test_litter_among_arrays(source):
+    os.mkdir("arrays")
+    np.save("arrays/w.npy", W["w"])
+    strew("arrays")
+    Path("z.npz").write_bytes(zipped(read_folder("arrays")))
+    assert not tm("pack", source, "-O", "out").stderr and load("out") == all_stored(W)
+
+
+def test_litter_in_a_mount():
+    save("m/model.safetensors", W)
+    mount = Mount("m", "-O", "out/")
+    strew("mnt")
+    Path("mnt/.model/.DS_Store").write_bytes(b"junk")
+    assert mount.status()["left_out"] == []
+    mount.unmount()
+    assert os.listdir("out") == ["model.safetensors"] and sorted(os.listdir()) == ["m", "out"]
+
+
+def test_an_array_under_the_name_of_litter_is_kept():
+    save("m", W)
+    mount = Mount("m", "-O", "out")
+    sh("mv mnt/w.npy mnt/._w.npy; cp mnt/._w.npy mnt/._x.npy")
+    mount.unmount(code=3)
+    assert read_folder("out.left-out") == dict.fromkeys(["._w.npy", "._x.npy"], npy(W["w"]))

@@ -42,6 +42,9 @@ static bool add_member(TmMembers *members, const TmZipMember *member, TmListing 
     if (!read_header(members, member, &npy, &is_array, &why, error) ||
         !tm_members_locate(members, member, &stretch, error))
         return false;
+    g_autofree char *file_name = g_path_get_basename(member->name);
+    if (why && tm_names_is_litter(file_name))
+        return true;
     if (!is_array) {
         g_ptr_array_add(others, (gpointer)member->name);
         return true;
