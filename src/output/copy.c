@@ -75,7 +75,7 @@ static bool copy_item(Writer *writer, TmItem *item, GError **error)
     TmScan scan = {.take = write_run, .data = writer, .measures = item->cast != TM_CAST_NONE};
     bool ok = tm_payload_scan(item->from, item->dtype, &scan, error);
     item->loss = scan.loss;
-    return ok;
+    return ok || tm_item_blame(item, error);
 }
 
 /* Clones the whole blocks of an extent that keeps its place within a block. */
@@ -153,7 +153,7 @@ bool tm_image_measure(const TmImage *image, TmProgress *progress, GError **error
         TmScan scan = {.take = pass_over, .data = progress, .measures = true};
         progress->total += tm_item_size(item);
         if (!tm_payload_scan(item->from, item->dtype, &scan, error))
-            return false;
+            return tm_item_blame(item, error);
         item->loss = scan.loss;
     }
     return true;

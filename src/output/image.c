@@ -125,6 +125,14 @@ static int locate(const void *key, const void *member)
     return offset < extent->start ? -1 : offset - extent->start >= extent->range.size;
 }
 
+static bool read_extent(const TmExtent *extent, void *out, size_t size, uint64_t offset, GError **error)
+{
+    const TmItem *item = extent->item;
+    if (!item)
+        return tm_file_read(extent->range.file, out, size, extent->range.offset + offset, error);
+    return tm_payload_read(item->from, item->dtype, out, size, offset, error) || tm_item_blame(item, error);
+}
+
 ssize_t tm_image_read(const TmImage *image, void *out, size_t size, uint64_t offset, GError **error)
 {
     size = offset < image->size ? MIN(size, image->size - offset) : 0;
@@ -138,9 +146,7 @@ ssize_t tm_image_read(const TmImage *image, void *out, size_t size, uint64_t off
             bsearch(&at, image->extents->data, image->extents->len, sizeof *extent, locate);
         uint64_t skip = at - extent->start;
         size_t count = MIN(size - done, extent->range.size - skip);
-        char *to = (char *)out + done;
-        if (extent->item ? !tm_payload_read(extent->item->from, extent->item->dtype, to, count, skip, error)
-                         : !tm_file_read(extent->range.file, to, count, extent->range.offset + skip, error))
+        if (!read_extent(extent, (char *)out + done, count, skip, error))
             return -1;
         done += count;
     }

@@ -62,6 +62,19 @@ bool tm_item_choose_type(TmItem *item, TmCastKind cast, const TmDtype *to, TmPro
     return true;
 }
 
+bool tm_item_blame(const TmItem *item, GError **error)
+{
+    if (!error || (*error)->code == ECANCELED)
+        return false;
+    g_autoptr(GError) cause = g_steal_pointer(error);
+    if (cause->code != ERANGE)
+        return tm_fail(error, cause->code, "tensor '%.200s': %s", item->name, cause->message);
+    /* For a replacement, `keep` is what rounds. */
+    const char *way = item->replaces ? "F32" : "keep";
+    return tm_fail(error, EIO, "tensor '%.200s': %s; add --cast '%.200s=%s' after the other casts",
+                   item->name, cause->message, item->name, way);
+}
+
 uint64_t tm_item_size(const TmItem *item)
 {
     return tm_payload_size(item->from, item->dtype);

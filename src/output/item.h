@@ -56,6 +56,9 @@ static inline bool tm_item_is_from_source(const TmItem *item)
 bool tm_item_choose_type(TmItem *item, TmCastKind cast, const TmDtype *to, TmProgress *progress,
                          GError **error);
 
+/* Adds its name to an error of reading it as its type, and to an overflow the way round. Returns false. */
+bool tm_item_blame(const TmItem *item, GError **error);
+
 /* The bytes that it takes in the archive. */
 uint64_t tm_item_size(const TmItem *item);
 

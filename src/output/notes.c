@@ -10,14 +10,6 @@ enum { EXAMPLES = 5 };
  */
 typedef char *Remark(const TmItem *item, const TmDtype *usual);
 
-static char *on_overflow(const TmItem *item, G_GNUC_UNUSED const TmDtype *usual)
-{
-    uint64_t count = item->loss.overflows;
-    return count ? g_strdup_printf("%.200s: %" PRIu64 " value%s overflowed %s", item->name, count,
-                                   tm_plural(count), item->dtype->name)
-                 : NULL;
-}
-
 static char *on_zeros(const TmItem *item, G_GNUC_UNUSED const TmDtype *usual)
 {
     uint64_t count = item->loss.zeroed;
@@ -93,7 +85,7 @@ static void on_rounding(const GPtrArray *items, GPtrArray *notes)
 
 void tm_notes_on_items(const GPtrArray *items, const TmContents *contents, GPtrArray *notes)
 {
-    static Remark *const remarks[] = {on_overflow, on_zeros, on_staying, on_assumption, on_stranger};
+    static Remark *const remarks[] = {on_zeros, on_staying, on_assumption, on_stranger};
     const TmDtype *usual = usual_type(contents);
     on_rounding(items, notes);
     for (size_t kind = 0; kind < G_N_ELEMENTS(remarks); kind++) {

@@ -64,6 +64,11 @@ bool tm_payload_range(const TmTensor *tensor, const TmDtype *type, TmRange *rang
     return !tensor->encoding && !converts(tensor, type);
 }
 
+static bool fail_overflow(const TmDtype *type, GError **error)
+{
+    return tm_fail(error, ERANGE, "a value overflows %s", type->name);
+}
+
 static bool read_units(const TmReading *reading, const TmDtype *type, char *out, size_t count, uint64_t first,
                        GError **error)
 {
@@ -82,7 +87,8 @@ static bool read_units(const TmReading *reading, const TmDtype *type, char *out,
         if (!tm_encoding_read(tensor->encoding, reading, stored, batch * unit.stored,
                               (first + done) * unit.stored, error))
             return false;
-        tm_convert(tensor->dtype, stored, type, out + done * unit.given, batch * unit.elements);
+        if (tm_convert(tensor->dtype, stored, type, out + done * unit.given, batch * unit.elements))
+            return fail_overflow(type, error);
     }
     return true;
 }
@@ -159,6 +165,8 @@ static void convert_piece(const Scanner *scanner, const char *stored, Piece *pie
 static bool give_piece(const Scanner *scanner, const Piece *piece, uint64_t first, GError **error)
 {
     TmScan *scan = scanner->scan;
+    if (piece->loss.overflows)
+        return fail_overflow(scanner->type, error);
     tm_loss_add(&scan->loss, piece->loss);
     return scan->take(piece->bytes, piece->units * scanner->unit.given, first * scanner->unit.given,
                       scan->data, error);

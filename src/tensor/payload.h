@@ -1,7 +1,8 @@
 /* The one reader of values: a tensor in C order and little-endian, as any type, however it is stored.
  *
- * Floats are converted to `type`, rounding to nearest even. Any other tensor gives its own bytes, and
- * `type` must then be as wide as its own. A call that succeeds has seen the file unchanged. */
+ * Floats are converted to `type`, rounding to nearest even; a value that has no place in it fails with
+ * ERANGE. Any other tensor gives its own bytes, and `type` must then be as wide as its own. A call that
+ * succeeds has seen the file unchanged. */
 #pragma once
 
 #include "format/numbers/loss.h"
@@ -34,7 +35,7 @@ typedef struct {
     /* Takes whole elements, on any thread but on one at a time. Returns false to end the scan. */
     bool (*take)(const void *bytes, size_t size, uint64_t offset, void *data, GError **error);
     void *data;
-    bool measures; /* all of the loss, and not only the overflows */
+    bool measures; /* the loss */
     TmLoss loss;
 } TmScan;
 

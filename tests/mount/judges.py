@@ -152,3 +152,12 @@ def npy_with(header, payload=b""):
 
 def f32(*shape, start=0):
     return np.arange(start, start + math.prod(shape), dtype=np.float32).reshape(shape)
+
+
+def within(array, dtype):
+    """The array, with a one for each value that has no place in a float type."""
+    wide = np.asarray(array).astype("f8")
+    with np.errstate(all="ignore"):
+        rounded = wide.astype("f4").astype(NUMPY_NAMES[dtype]).astype("f8")
+    lost = np.abs(wide) >= 7 if dtype == "F4" else ~np.isfinite(rounded) & ~np.isnan(wide) & (rounded != wide)
+    return np.where(lost, np.ones((), array.dtype), array)

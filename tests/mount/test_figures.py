@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from harness import SANITIZED, Mount, tm
-from judges import BF16, BITS, NUMPY_NAMES, WIDENED, Stored, f32, load, save, values
+from judges import BF16, BITS, NUMPY_NAMES, WIDENED, Stored, f32, load, save, values, within
 
 PORTABLE = {"TENSORMOUNT_PORTABLE": "1"}
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -157,21 +157,13 @@ def test_every_pattern_converts_as_in_numpy(path):
     mount = Mount("m", env=os.environ | path)
     for name, tensor in tensors.items():
         assert np.array_equal(np.load(mount / f"{name}.npy"), values(tensor), equal_nan=True)
+    castable = {name: t for name, t in tensors.items() if t.dtype in ("F16", "BF16", "F32")}
     for dtype in ("F32", "F16", "BF16"):
-        tm(
-            "pack",
-            "m",
-            "-O",
-            dtype,
-            "--cast",
-            dtype,
-            "--include=F16*",
-            "--include=BF16*",
-            "--include=F32",
-            env=os.environ | path,
-        )
+        floats = {n: within(values(t).astype(NUMPY_NAMES[t.dtype]), dtype) for n, t in castable.items()}
+        save("fitting", floats)
+        tm("pack", "fitting", "-O", dtype, "--cast", dtype, env=os.environ | path)
         for name, tensor in load(dtype).items():
-            want = values(tensors[name]).astype("f4").astype(NUMPY_NAMES[dtype]).astype("f4")
+            want = floats[name].astype("f4").astype(NUMPY_NAMES[dtype]).astype("f4")
             ours = values(tensor).astype("f4")
             assert np.array_equal(ours, want, equal_nan=True) and (np.signbit(ours) == np.signbit(want)).all()
     counted = json.loads(tm("check", "--json", "m", code=1, env=os.environ | path).stdout)["nonfinite"]
@@ -190,11 +182,13 @@ def test_no_path_or_number_of_threads_changes_a_result():
         {name: t._replace(data=t.data[2:] + t.data[:2]) for name, t in patterns.items()}
         | {"w": noise(1, 2_000_001).astype("f4")},
     )
+    floats = {name: t for name, t in load("a").items() if t.dtype in ("F16", "BF16", "F32")}
+    save("fitting", {n: within(values(t).astype(NUMPY_NAMES[t.dtype]), "F16") for n, t in floats.items()})
     commands = [
         "diff --json a b",
         "ls --json --stats --histogram a",
         "check a",
-        "pack a -O out --force --cast F16",
+        "pack fitting -O out --force --cast F16",
     ]
     results = set()
     for threads, path in [(1, {}), (5, {}), (2, PORTABLE)]:

@@ -112,12 +112,12 @@ def test_another_program_may_add_a_file_but_its_shard_is_not_overwritten():
     assert NAMES[0] in mount.unmount(code=1).stderr
 
 
-def test_an_overflow_in_an_untouched_shard_is_reported():
-    save("m", {"a": f32(4) + 1e9, "b": f32(4)})
+def test_a_loss_in_an_untouched_shard_is_reported():
+    save("m", {"a": f32(4, start=1) * 1e-20, "b": f32(4)})
     mount = Mount("m", "-O", "out/", "--cast=F16", "--max-shard-size=8")
     sh("sync mnt")
     np.save(mount / "b.npy", f32(3))
-    assert "a: 4 values overflowed F16" in mount.unmount().stdout
+    assert "a: 4 values became zero in F16" in mount.unmount().stdout
 
 
 def test_in_place_a_hidden_twin_does_not_come_back():

@@ -16,7 +16,7 @@ from harness import MIB, Mount, read_folder, sh, tm, wait_until
 from judges import BF16, all_stored, f32, load, npy, parse, reference, save, save_sharded
 from safetensors import safe_open
 
-SHARDS = [{"a": f32(70_000), "b": f32(4).astype(BF16)}, {"c": f32(3, 5), "d": f32(1)}]
+SHARDS = [{"a": f32(70_000) / 2, "b": f32(4).astype(BF16)}, {"c": f32(3, 5), "d": f32(1)}]
 FIRST = "mnt/.model/model-00001-of-00002.safetensors"
 CONFIG = '{"dtype": "float32", "layers": 2}\n'
 
@@ -56,7 +56,7 @@ def test_it_is_reached_by_name_alone(model, options):
     assert sh("find mnt | sort; du -s mnt; stat -c %h mnt").stdout == before and ".model" not in mount.names()
     assert (mount / ".model/tokenizer/vocab.txt").read_text() == "a\nb\n"
     with safe_open(FIRST, "numpy") as shard:
-        assert np.array_equal(shard.get_tensor("a"), f32(70_000))
+        assert np.array_equal(shard.get_tensor("a"), SHARDS[0]["a"])
 
 
 @pytest.mark.parametrize("options", [["--cast=F16"], ["--max-shard-size=100"], ["--reflink", "--exclude=b"]])

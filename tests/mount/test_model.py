@@ -128,10 +128,14 @@ class Model:
         cut = rng.randrange(len(data) + 1)
         self.change("save", path, *filter(None, [data[:cut], data[cut:]]))
 
-    def op_patch(self, path):
-        self.change(
-            "patch", path, HEADER + self.rng.randrange(40), self.rng.randbytes(self.rng.randrange(1, 9))
+    def noise(self, count):
+        """Under a cast, bytes of which no float is made that overflows it."""
+        return bytes(
+            byte & (0x3F if "--cast" in self.options else 0xFF) for byte in self.rng.randbytes(count)
         )
+
+    def op_patch(self, path):
+        self.change("patch", path, HEADER + self.rng.randrange(40), self.noise(self.rng.randrange(1, 9)))
 
     def op_truncate(self, path):
         self.change("truncate", path, self.rng.choice([0, self.rng.randrange(200)]))
@@ -170,7 +174,7 @@ class Model:
             self.handles += filter(None, [self.both("open", path, os.O_RDWR)])
         elif self.handles:
             pair = list(zip((self.plain, self.ours), self.handles[0], strict=True))
-            data, offset = self.rng.randbytes(2), HEADER + self.rng.randrange(20)
+            data, offset = self.noise(2), HEADER + self.rng.randrange(20)
             for folder, handle in pair:
                 folder.pwrite(handle, data, offset)
             contents = {folder.pread(handle, 4096, 0) for folder, handle in pair}

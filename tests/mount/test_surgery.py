@@ -16,7 +16,7 @@ CHOSEN = {"a2.weight": f32(2), "norm2.weight": f32(3)}
 @pytest.mark.parametrize("way", ["pack", "mount", "resumed"])
 def test_a_choice_is_an_edit(way, output):
     save("m", TENSORS)
-    command = ["m", "-O", output, *CHOICE]
+    command = ["m", "-O", output, "--force", *CHOICE]
     if way == "resumed":
         first = Mount(*command, "--no-autosave")
         os.utime(first / "a2.weight.npy")
@@ -73,7 +73,6 @@ def test_the_last_cast_wins_and_scales_are_spared():
             "q.weight_scale_inv": scale,
             "norm": f32(2),
             "tiny": scale,
-            "big": f32(2) * 1e6,
         },
     )
     summary = tm("pack", "m", "-O", "out", "--cast", "half", "--cast", "norm=keep").stdout
@@ -81,7 +80,7 @@ def test_the_last_cast_wins_and_scales_are_spared():
         "q.weight_scale_inv",
         "norm",
     }
-    assert "tiny: 1 value became zero" in summary and "big: 1 value" in summary
+    assert "tiny: 1 value became zero" in summary
     third = np.float32(1) / 3
     assert f"{abs(np.float32(np.float16(third)) - third) / third:.3g}, in third" in summary
     tm("pack", "m", "-O", "named", "--cast", "*_inv=bfloat16")

@@ -146,7 +146,7 @@ def test_an_upgrade():
 
 
 def test_an_orphan_is_synced_before_its_source_is_replaced():
-    save("m", {"a": f32(1)})
+    save("m", {"a": f32(1), "b": f32(1)})
     folder = start("m", "m")
     folder.rename("a.npy", "a.bak")
     steps()

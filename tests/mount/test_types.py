@@ -7,7 +7,7 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 import pytest
-from harness import Mount, sh, tm
+from harness import Mount, run, sh, tm
 from judges import (
     BF16,
     BITS,
@@ -24,6 +24,7 @@ from judges import (
     save,
     stored,
     values,
+    within,
 )  # fmt: skip
 
 
@@ -135,26 +136,24 @@ def awkward_floats():
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("target", ["F32", "F16", "BF16"])
 def test_cast_rounds_as_numpy_does(target):
-    singles = awkward_floats()
-    floats = {str(t): singles.astype(t) for t in (np.float64, np.float32, np.float16, BF16)}
+    singles = within(awkward_floats(), target)
+    floats = {str(t): within(singles.astype(t), target) for t in (np.float64, np.float32, np.float16, BF16)}
     others = every_type(["I32", "F8_E4M3", "C64"])
     save("m", floats | others)
     mount = Mount("m", "-O", "out", "--cast", target)
     np.save(mount / "new.npy", singles.reshape(2, -1).T)
-    summary = mount.unmount().stdout
+    mount.unmount()
     floats["new"] = singles.reshape(2, -1).T
     want = {
         name: stored(array.astype(np.float32).astype(NUMPY_NAMES[target])) for name, array in floats.items()
     }
     assert load("out") == want | others
-    overflows = (np.isinf(singles.astype(NUMPY_NAMES[target])) & np.isfinite(singles)).sum()
-    assert (f"new: {overflows} values overflowed {target}" in summary) == (target != "F32")
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("dtype", [*WIDENED, "F16", "F64"])
 def test_cast_keep_rounds_to_the_replaced_type(dtype):
-    singles = awkward_floats()
+    singles = within(awkward_floats(), dtype)
     if dtype == "F8_E8M0":  # below 2**-126, ml_dtypes does not round to the nearest
         singles = singles[singles >= 2.0**-126]
     save("m", every_type([dtype]))
@@ -166,6 +165,38 @@ def test_cast_keep_rounds_to_the_replaced_type(dtype):
     got = result[f"{dtype.lower()}.w"]
     assert (got.dtype, result["new"].dtype) == (dtype, "F32")
     assert_same_values(values(got), singles.astype(NUMPY_NAMES[dtype]).astype(values(got).dtype))
+
+
+@pytest.mark.parametrize(
+    ("value", "cast"), [(np.float32(65520), "F16"), (np.float32(-3.4e38), "BF16"), (np.float64(1e39), "F32")]
+)
+def test_a_cast_that_overflows_fails_and_names_the_way_round(value, cast):
+    big = np.ones(3_000_000, value.dtype)
+    big[-2:] = np.inf, value
+    save("m", {"big": big, "small": f32(2)})
+    before = Path("m").read_bytes()
+    for options in ["-O", "out"], ["-O", "out/"], ["-O", "m"], ["-O", "out", "--dry-run"]:
+        said = tm("pack", "m", "--cast", cast, *options, code=1).stderr
+        assert f"tensor 'big': a value overflows {cast}" in said and "--cast 'big=keep'" in said
+    mount = Mount("m", "-O", "m", "--cast", cast)
+    assert "Input/output error" in run("cat", "mnt/.model/model.safetensors", code=1).stderr
+    assert "'big'" in mount.status()["messages"][-1] and "'big'" in mount.unmount(code=1).stderr
+    mount.unmount("--discard")
+    assert os.listdir() == ["m"] and Path("m").read_bytes() == before
+    tm("pack", "m", "-O", "out", "--cast", cast, "--cast", "big=keep")
+    assert load("out")["big"] == stored(big)
+
+
+@pytest.mark.parametrize(("dtype", "value"), [("F8_E4M3", 500), ("F8_E5M2", 1e5), ("F4", 7), ("F16", 1e5)])
+def test_a_replacement_that_overflows_its_type_waits_for_another_cast(dtype, value):
+    save("m", every_type([dtype]))
+    name, array = f"{dtype.lower()}.w", np.full(2, value, "f4")
+    mount = Mount("m", "-O", "out", "--cast=keep")
+    np.save(mount / f"{name}.npy", array)
+    assert f"--cast '{name}=F32'" in mount.unmount(code=1).stderr and not os.path.exists("out")
+    mount.kill()
+    Mount("m", "-O", "out", "--cast=keep", f"--cast={name}=F32").unmount()
+    assert load("out") == {name: stored(array)}
 
 
 def test_cast_in_place_rewrites_once():

@@ -13,7 +13,7 @@ START_TEST(any_range_reads_as_the_written_file)
     g_autoptr(GRand) random = g_rand_new_with_seed((guint32)_i);
     static uint32_t stored[TENSORS * MAX_SIDE * MAX_SIDE];
     for (size_t i = 0; i < G_N_ELEMENTS(stored); i++)
-        stored[i] = g_rand_int(random);
+        stored[i] = g_rand_int(random) & ~(1U << 30); /* below 2, so that F16 has a place for it */
     g_auto(TmFd) in = memfd_create("input", 0);
     ck_assert(tm_write(in, stored, sizeof stored));
     g_autofree char *path = g_strdup_printf("/proc/self/fd/%d", in);

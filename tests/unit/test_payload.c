@@ -41,7 +41,7 @@ static uint64_t choose_shape(GRand *random, Order order, Sample *sample)
     return span;
 }
 
-static void make_sample(GRand *random, Order order, bool swapped, int fd, Sample *sample)
+static void make_sample(GRand *random, Order order, bool swapped, bool small, int fd, Sample *sample)
 {
     TmTensor *tensor = &sample->tensor;
     size_t width = tensor->dtype->bits / 8;
@@ -49,6 +49,9 @@ static void make_sample(GRand *random, Order order, bool swapped, int fd, Sample
     g_autofree char *stored = g_malloc0(size);
     for (size_t i = 0; i < size; i++)
         stored[i] = (char)(i * i * 2654435761U >> 13);
+    /* Without the top bit of its exponent, a float is below 2 and fits any type. */
+    for (size_t i = START + (swapped ? 0 : width - 1); small && i < size; i += width)
+        stored[i] &= ~0x40;
     ck_assert(tm_write(fd, stored, size));
 
     sample->values = g_malloc(tensor->size);
@@ -82,7 +85,7 @@ START_TEST(any_range_of_any_encoding_as_any_type)
     Sample sample = {.tensor.dtype = types[below(random, 3)]};
     const TmTensor *tensor = &sample.tensor;
     g_auto(TmFd) fd = memfd_create("input", 0);
-    make_sample(random, (Order)(_i % ORDERS), _i % 2, fd, &sample);
+    make_sample(random, (Order)(_i % ORDERS), _i % 2, _i % 5 > 0, fd, &sample);
     g_autofree char *values = sample.values;
     g_autoptr(TmEncoding) encoding = tensor->encoding;
     g_autofree char *path = g_strdup_printf("/proc/self/fd/%d", fd);
@@ -98,8 +101,13 @@ START_TEST(any_range_of_any_encoding_as_any_type)
 
     g_autofree char *got = g_malloc0(size);
     TmScan scan = {.take = collect, .data = got};
+    if (overflows) {
+        g_autoptr(GError) error = NULL;
+        ck_assert(!tm_payload_scan(tensor, type, &scan, &error) && error->code == ERANGE);
+        ck_assert(!tm_payload_read(tensor, type, got, size, 0, NULL));
+        return;
+    }
     ck_assert(tm_payload_scan(tensor, type, &scan, NULL) && memcmp(got, want, size) == 0);
-    ck_assert_uint_eq(scan.loss.overflows, overflows);
     for (int i = 0; i < READS; i++) {
         size_t offset = i ? below(random, size) : 0;
         size_t count = i ? below(random, MIN(size - offset, 1U << i) + 1) : size;
