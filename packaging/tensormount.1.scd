@@ -85,6 +85,10 @@ Options may stand anywhere. *tensormount* _COMMAND_ *-h* lists those of a comman
 *--rename* _REGEX_=_TEXT_
 	Then replace each match in a name; \\1 is a group. May be repeated.
 
+*--metadata* _GLOB_
+	Take the strings of a PyTorch pickle whose keys match as metadata. They can
+	hold paths and tokens, so by default only its numbers are. May be repeated.
+
 *--cast* [_GLOB_=]_TYPE_
 	F32, F16 or BF16: store F64, F32, F16 and BF16 tensors so. keep: leave them,
 	and round a replacement to the type that it replaces. May be repeated, and the

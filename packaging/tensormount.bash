@@ -5,7 +5,7 @@ _tensormount() {
     local commands="commit unmount status ls cat extract pack check diff"
     local current=${COMP_WORDS[COMP_CWORD]} previous=${COMP_WORDS[COMP_CWORD - 1]}
     local word command="" offers="" shows="--tree --raw --align"
-    local reads="--salvage --threads --dequantize --options --include --exclude --rename"
+    local reads="--salvage --threads --dequantize --options --include --exclude --rename --metadata"
     for word in "${COMP_WORDS[@]:1:COMP_CWORD-1}"; do
         if [[ -z $command && " $commands " == *" $word "* ]]; then command=$word; fi
     done

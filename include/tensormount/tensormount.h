@@ -29,6 +29,7 @@ typedef struct tensormount_tensor tensormount_tensor;
 #define TENSORMOUNT_RAW 0x1U        /* as --raw: the .npy form is not widened to float32 */
 #define TENSORMOUNT_SALVAGE 0x2U    /* as --salvage: open the intact tensors of a truncated file */
 #define TENSORMOUNT_DEQUANTIZE 0x4U /* as --dequantize: a weight and its scales are one F32 tensor */
+#define TENSORMOUNT_STRINGS 0x8U    /* as --metadata '*': the strings of a pickle are metadata too */
 
 /* The cause of this thread's last failure, safe to print; valid until its next failure. */
 TENSORMOUNT_API const char *tensormount_error(void);

@@ -43,15 +43,15 @@ const char *tensormount_error(void)
 
 tensormount_checkpoint *tensormount_open(const char *source, unsigned flags)
 {
-    if (!source || (flags & ~(TENSORMOUNT_RAW | TENSORMOUNT_SALVAGE | TENSORMOUNT_DEQUANTIZE)))
+    if (!source ||
+        (flags & ~(TENSORMOUNT_RAW | TENSORMOUNT_SALVAGE | TENSORMOUNT_DEQUANTIZE | TENSORMOUNT_STRINGS)))
         return report(EINVAL, source ? "unknown flags" : "no source");
     g_autoptr(GError) error = NULL;
     g_autofree char *path = tm_absolute(source, &error);
-    TmCheckpoint *opened =
-        path ? tm_checkpoint_open((const char *[]){path, NULL},
-                                  (TmOpening){flags & TENSORMOUNT_SALVAGE, flags & TENSORMOUNT_DEQUANTIZE},
-                                  &error)
-             : NULL;
+    char *every_key[] = {"*", NULL};
+    TmOpening how = {flags & TENSORMOUNT_SALVAGE, flags & TENSORMOUNT_DEQUANTIZE,
+                     flags & TENSORMOUNT_STRINGS ? every_key : NULL};
+    TmCheckpoint *opened = path ? tm_checkpoint_open((const char *[]){path, NULL}, how, &error) : NULL;
     if (!opened)
         return report(error->code, error->message);
 

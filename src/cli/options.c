@@ -27,7 +27,7 @@ typedef struct Option Option;
 typedef bool Setter(TmOptions *options, const char *value, GError **error);
 
 static Setter set_output, set_cast, set_align, set_shard_size, set_list, set_include, set_exclude, set_rename,
-    set_threads, set_top, set_atol, set_rtol;
+    set_metadata, set_threads, set_top, set_atol, set_rtol;
 
 #define IN(command) (1U << TM_##command)
 #define WRITERS (IN(MOUNT) | IN(PACK))
@@ -53,6 +53,8 @@ static const struct Option {
     {"include", 0, READERS, "GLOB", set_include, 0, "take only the tensors that match; repeatable"},
     {"exclude", 0, READERS, "GLOB", set_exclude, 0, "leave out the tensors that match; repeatable"},
     {"rename", 0, READERS, "RULE", set_rename, 0, "REGEX=TEXT: rewrite names, \\1 for a group; repeatable"},
+    {"metadata", 0, READERS, "GLOB", set_metadata, 0,
+     "take these strings of a pickle as metadata; repeatable"},
     {"cast", 0, WRITERS, "TYPE", set_cast, 0, "F32, F16, BF16 or keep, for all floats or as GLOB=TYPE"},
     {"align", 0, VIEWERS, "N", set_align, 0, "start each .npy payload at a multiple of N bytes"},
     {"max-shard-size", 0, WRITERS, "SIZE", set_shard_size, 0,
@@ -100,6 +102,22 @@ static bool set_exclude(TmOptions *options, const char *value, GError **error)
 static bool set_rename(TmOptions *options, const char *value, GError **error)
 {
     return tm_selection_add(&options->config.selection, TM_RENAME, value, error);
+}
+
+static bool add_glob(char ***globs, const char *option, const char *value, GError **error)
+{
+    g_autoptr(GStrvBuilder) all = g_strv_builder_new();
+    if (*globs)
+        g_strv_builder_addv(all, (const char **)*globs);
+    g_strv_builder_add(all, value);
+    g_strfreev(*globs);
+    *globs = g_strv_builder_end(all);
+    return *value || tm_fail(error, EINVAL, "%s needs a pattern", option);
+}
+
+static bool set_metadata(TmOptions *options, const char *value, GError **error)
+{
+    return add_glob(&options->config.opening.metadata, "--metadata", value, error);
 }
 
 static bool set_cast(TmOptions *options, const char *value, GError **error)
@@ -325,6 +343,7 @@ void tm_options_clear(TmOptions *options)
     g_strfreev(options->arguments);
     g_clear_pointer(&options->config.casts, tm_casts_free);
     g_clear_pointer(&options->config.selection, tm_selection_free);
+    g_strfreev(options->config.opening.metadata);
     g_strfreev(options->config.sources);
     g_free(options->config.output);
     g_clear_pointer(&options->fuse_options, g_ptr_array_unref);

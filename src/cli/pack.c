@@ -187,7 +187,7 @@ int tm_run_pack(TmOptions *options, GError **error)
         return TM_EXIT_FAILED;
     pack.source =
         tm_checkpoint_open((const char *const *)pack.inputs.checkpoints->pdata, config->opening, error);
-    if (!pack.source)
+    if (!pack.source || !tm_checkpoint_check_keys(pack.source, config->opening, error))
         return TM_EXIT_FAILED;
     tm_say_warnings(pack.source);
     if (!gather(&pack, error))

@@ -64,8 +64,11 @@ TmCheckpoint *tm_open_one_source(const TmOptions *options, const char *path, GEr
 TmCheckpoint *tm_open_source(const TmOptions *options, const char *path, GError **error)
 {
     g_autoptr(TmCheckpoint) checkpoint = tm_open_one_source(options, path, error);
-    return checkpoint && tm_selection_check(options->config.selection, error) ? g_steal_pointer(&checkpoint)
-                                                                              : NULL;
+    /* Of two that are compared, one may lack a key. */
+    bool ok =
+        checkpoint && tm_selection_check(options->config.selection, error) &&
+        (options->command == TM_DIFF || tm_checkpoint_check_keys(checkpoint, options->config.opening, error));
+    return ok ? g_steal_pointer(&checkpoint) : NULL;
 }
 
 bool tm_matches(char *const *globs, const char *name, bool *used)

@@ -13,10 +13,12 @@ typedef struct {
     GArray *tensors; /* of TmTensor */
     TmArena *arena;  /* their names and shapes */
     GTree *metadata;
-    GPtrArray *warnings; /* of owned strings */
-    bool salvage;        /* drop the tensors that a truncated file lacks, and do not fail */
-    const char *caveat;  /* what to say of an output that is made from these tensors, or NULL */
-    unsigned parts;      /* the number of files that the checkpoint says it is split into, or 0 */
+    GPtrArray *warnings;  /* of owned strings */
+    bool salvage;         /* drop the tensors that a truncated file lacks, and do not fail */
+    char *const *strings; /* globs for the strings of a pickle that become metadata, or NULL */
+    unsigned withheld;    /* how many others there are */
+    const char *caveat;   /* what to say of an output that is made from these tensors, or NULL */
+    unsigned parts;       /* the number of files that the checkpoint says it is split into, or 0 */
 } TmListing;
 
 void tm_listing_warn(TmListing *listing, const char *format, ...) G_GNUC_PRINTF(2, 3);

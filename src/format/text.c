@@ -91,6 +91,13 @@ bool tm_glob_matches(const char *glob, const char *name)
     return strcmp(glob, name) == 0 || fnmatch(glob, name, 0) == 0;
 }
 
+bool tm_any_glob_matches(char *const *globs, const char *name)
+{
+    while (globs && *globs && !tm_glob_matches(*globs, name))
+        globs++;
+    return globs && *globs;
+}
+
 bool tm_drives_terminal(gunichar c)
 {
     return c < 0x20 || (c >= 0x7F && c <= 0x9F) || (c >= 0x202A && c <= 0x202E) ||

@@ -155,6 +155,9 @@ static void add_component(const Job *job, size_t number, GPtrArray *items)
     GTree *edited = job->contents->metadata->pdata[number];
     if (component->caveat)
         NOTE(job, "%s", component->caveat);
+    if (component->withheld)
+        NOTE(job, "left behind: %u string%s of the pickle (--metadata GLOB takes them)", component->withheld,
+             tm_plural(component->withheld));
     if (job->layout->kind == TM_LAYOUT_FILE) {
         g_array_append_vals(job->files,
                             &(TmNewFile){TM_NEW_SHARD, g_strdup(""), component, g_ptr_array_ref(items),

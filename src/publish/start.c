@@ -99,7 +99,8 @@ static bool build_tree(TmStart *start, bool select, GError **error)
         if (!ok || !tm_selection_check(config->selection, error))
             return false;
     }
-    if (!check_casts(start, names, error))
+    if (!check_casts(start, names, error) ||
+        (!start->resumed && !tm_checkpoint_check_keys(start->source, config->opening, error)))
         return false;
     const TmVfsConfig shown = {config->style, config->tree, tm_casts_keep(config->casts, true),
                                start->output ? tm_output_model(start->output) : NULL, names};

@@ -6,6 +6,13 @@
 #include "format/safetensors/index.h"
 #include "io/file.h"
 
+/* What the user has asked of opening one. */
+typedef struct {
+    bool salvage;
+    bool dequantize;
+    char **metadata; /* globs for the strings of a pickle that become metadata, or NULL */
+} TmOpening;
+
 /* One checkpoint. There are several only when a folder holds several. */
 typedef struct {
     char *prefix;    /* "unet/", with which the names of its tensors then begin; or "" */
@@ -14,6 +21,7 @@ typedef struct {
     GTree *metadata; /* of all its shards; the first that has a key decides */
     GTree *disputed; /* the keys on which the shards of one source disagree */
     TmIndexFields index;
+    unsigned withheld;  /* how many strings of its pickles are no metadata */
     bool foreign;       /* a file of it is not SafeTensors */
     bool dequantized;   /* some of its tensors are not those of its files */
     const char *caveat; /* as in format/listing.h */

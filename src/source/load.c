@@ -10,7 +10,7 @@
 typedef struct {
     TmCheckpoint *checkpoint;
     TmComponent *component;
-    bool salvage;
+    TmOpening how;
     guint numbered;  /* how many shards the names of its files announce */
     GTree *metadata; /* of this source's shards so far */
 } Loader;
@@ -26,12 +26,12 @@ static bool check_parts(const Loader *loader, TmListing *listing, const char *pa
 {
     if (listing->parts < 2 || listing->parts == loader->numbered)
         return true;
-    if (loader->salvage)
+    if (loader->how.salvage)
         tm_listing_warn(listing, "it is only one of %u parts", listing->parts);
-    return loader->salvage || tm_fail(error, EINVAL,
-                                      "%s is one of %u parts, which must be named as "
-                                      "NAME-00001-of-%05u.gguf; --salvage shows it alone",
-                                      path, listing->parts, listing->parts);
+    return loader->how.salvage || tm_fail(error, EINVAL,
+                                          "%s is one of %u parts, which must be named as "
+                                          "NAME-00001-of-%05u.gguf; --salvage shows it alone",
+                                          path, listing->parts, listing->parts);
 }
 
 static bool load_file(const Loader *loader, const char *path, const char *shard, GError **error)
@@ -40,8 +40,12 @@ static bool load_file(const Loader *loader, const char *path, const char *shard,
     g_autoptr(TmFile) file = tm_file_open(path, error);
     g_autoptr(GTree) metadata = tm_metadata_new();
     g_autoptr(GPtrArray) warnings = g_ptr_array_new_with_free_func(g_free);
-    TmListing listing = {checkpoint->tensors, &checkpoint->arena, metadata, warnings,
-                         .salvage = loader->salvage};
+    TmListing listing = {checkpoint->tensors,
+                         &checkpoint->arena,
+                         metadata,
+                         warnings,
+                         .salvage = loader->how.salvage,
+                         .strings = loader->how.metadata};
     guint first = checkpoint->tensors->len;
     bool native = false;
     if (!file || !tm_source_list(file, &listing, &native, error) ||
@@ -54,6 +58,7 @@ static bool load_file(const Loader *loader, const char *path, const char *shard,
     for (guint i = 0; i < warnings->len; i++)
         WARN(loader, "%s: %s", path, (char *)warnings->pdata[i]);
     loader->component->foreign |= !native;
+    loader->component->withheld += listing.withheld;
     if (listing.caveat)
         loader->component->caveat = listing.caveat;
     TM_METADATA_FOREACH (pair, metadata) {
@@ -73,7 +78,7 @@ static bool load_shard(const Loader *loader, const char *path, const char *shard
     g_autoptr(GError) failure = NULL;
     if (load_file(loader, path, shard, &failure))
         return true;
-    if (loader->salvage && failure->code != EFBIG) {
+    if (loader->how.salvage && failure->code != EFBIG) {
         WARN(loader, "%s; this shard is skipped", failure->message);
         return true;
     }
@@ -190,7 +195,7 @@ static bool load_numbered(const Loader *loader, const TmFound *found, GError **e
         g_autofree char *damage =
             g_strdup_printf("%s: only %u of its %u shards are there", (char *)found->files->pdata[0],
                             found->files->len, found->expected);
-        if (!loader->salvage)
+        if (!loader->how.salvage)
             return tm_fail(error, ENOENT, "%s; download the missing ones, or use --salvage", damage);
         WARN(loader, "%s", damage);
     }
@@ -202,11 +207,11 @@ static bool load_numbered(const Loader *loader, const TmFound *found, GError **e
     return true;
 }
 
-bool tm_load(TmCheckpoint *checkpoint, TmComponent *component, const TmFound *found, bool salvage,
+bool tm_load(TmCheckpoint *checkpoint, TmComponent *component, const TmFound *found, TmOpening how,
              GError **error)
 {
     g_autoptr(GTree) metadata = tm_metadata_new();
-    Loader loader = {checkpoint, component, salvage, found->expected, metadata};
+    Loader loader = {checkpoint, component, how, found->expected, metadata};
     if (found->stale_index)
         WARN(&loader, "%s: some of its shards are missing, so it is passed over for the whole file beside it",
              found->stale_index);

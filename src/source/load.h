@@ -5,5 +5,5 @@
 #include "source/discover.h"
 
 /* Appends the files, tensors, metadata and warnings of `found`. */
-bool tm_load(TmCheckpoint *checkpoint, TmComponent *component, const TmFound *found, bool salvage,
+bool tm_load(TmCheckpoint *checkpoint, TmComponent *component, const TmFound *found, TmOpening how,
              GError **error);

@@ -1,5 +1,7 @@
 #include "source/open.h"
 
+#include "format/metadata.h"
+#include "format/text.h"
 #include "source/discover.h"
 #include "source/load.h"
 #include "source/quantized/dequantize.h"
@@ -51,7 +53,7 @@ static void place_component(TmComponent *component, const char *root, const char
     component->folder = g_strndup(below, strlen(below) - strlen(component->lead));
 }
 
-static bool add_source(TmCheckpoint *checkpoint, const char *source, bool alone, bool salvage,
+static bool add_source(TmCheckpoint *checkpoint, const char *source, bool alone, TmOpening how,
                        const char *output, GError **error)
 {
     g_autofree char *live = tm_live_model_of(source);
@@ -72,7 +74,7 @@ static bool add_source(TmCheckpoint *checkpoint, const char *source, bool alone,
             first ? tm_checkpoint_add_component(checkpoint, found->prefix) : checkpoint->components->pdata[0];
         if (first && checkpoint->root)
             place_component(component, checkpoint->root, tm_found_lead(found));
-        if (!tm_load(checkpoint, component, found, salvage, error))
+        if (!tm_load(checkpoint, component, found, how, error))
             return false;
     }
     return true;
@@ -87,6 +89,23 @@ static bool sample_shards(TmCheckpoint *checkpoint, TmSampling sampling, uint64_
             return false;
         *all = tm_mix(*all, sample);
     }
+    return true;
+}
+
+static bool has_key(const TmCheckpoint *checkpoint, const char *glob)
+{
+    for (guint i = 0; i < checkpoint->shards->len; i++)
+        TM_METADATA_FOREACH (pair, tm_checkpoint_shard(checkpoint, i)->metadata)
+            if (tm_glob_matches(glob, g_tree_node_key(pair)))
+                return true;
+    return false;
+}
+
+bool tm_checkpoint_check_keys(const TmCheckpoint *checkpoint, TmOpening how, GError **error)
+{
+    for (char **glob = how.metadata; glob && *glob; glob++)
+        if (!has_key(checkpoint, *glob))
+            return tm_fail(error, ENOENT, "no key matches --metadata '%s'", *glob);
     return true;
 }
 
@@ -105,7 +124,7 @@ TmCheckpoint *tm_checkpoint_open_except(const char *const *sources, TmOpening ho
 {
     g_autoptr(TmCheckpoint) checkpoint = tm_checkpoint_new();
     for (const char *const *source = sources; *source; source++)
-        if (!add_source(checkpoint, *source, !sources[1], how.salvage, output, error))
+        if (!add_source(checkpoint, *source, !sources[1], how, output, error))
             return NULL;
     if (checkpoint->components->len == 0)
         tm_checkpoint_add_component(checkpoint, "");

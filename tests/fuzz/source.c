@@ -19,7 +19,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     if (size < 2 || !strchr("PG\x80", data[0]) || !data[0])
         return 0;
     g_autoptr(TmCheckpoint) checkpoint =
-        tm_checkpoint_open((const char *[]){path, NULL}, (TmOpening){.salvage = size % 2}, &refusal);
+        tm_checkpoint_open((const char *[]){path, NULL},
+                           (TmOpening){.salvage = size % 2, .metadata = (char *[]){"*", NULL}}, &refusal);
     g_assert(!checkpoint != !refusal);
     for (guint i = 0; checkpoint && i < MIN(checkpoint->tensors->len, MAX_TENSORS); i++) {
         const TmTensor *tensor = tm_checkpoint_tensor(checkpoint, i);

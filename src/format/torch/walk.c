@@ -116,6 +116,11 @@ static void add_metadata(Walk *walk, const TmValue *value, const TmRebuilt *scal
 {
     if (walk->mode != SHOW_ALL)
         return;
+    /* A trainer's arguments hold paths and tokens. */
+    if (value->kind == TM_VALUE_TEXT && !tm_any_glob_matches(walk->listing->strings, walk->path->str)) {
+        walk->listing->withheld += strcmp(walk->path->str, "format") != 0;
+        return;
+    }
     const TmValue *spelled = scalar ? tm_value_item(scalar->content->arguments, 0) : NULL;
     spelled = spelled ? spelled : scalar ? scalar->content : value;
     walk->metadata_bytes += walk->path->len + spelled->count;

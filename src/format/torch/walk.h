@@ -6,7 +6,7 @@
 
 typedef bool TmTorchSink(const char *name, const TmRebuilt *tensor, void *data, GError **error);
 
-/* Gives `sink` each tensor under each of its names, which start from `path` unless that is NULL. Numbers and
- * texts go into the listing's metadata, and so do its refusals and warnings into the listing. */
+/* Gives `sink` each tensor under each of its names, which start from `path` unless that is NULL. Numbers,
+ * and the texts that the listing asks for, go into its metadata, and refusals and warnings into it too. */
 bool tm_torch_walk(TmValue *root, const char *path, TmListing *listing, TmTorchSink *sink, void *data,
                    GError **error);
