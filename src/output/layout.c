@@ -98,16 +98,18 @@ static GTree *common_metadata(const Job *job, const TmComponent *component, GTre
 {
     GTree *metadata = tm_metadata_new();
     g_autoptr(GPtrArray) dropped = g_ptr_array_new();
-    TM_METADATA_FOREACH (pair, edited) {
+    tm_metadata_merge(metadata, edited);
+    TM_METADATA_FOREACH (pair, component->disputed) {
         char *key = g_tree_node_key(pair);
-        if (g_tree_lookup(component->disputed, key) && is_unedited(component, edited, key))
-            g_ptr_array_add(dropped, key);
-        else
-            g_tree_insert(metadata, g_strdup(key), g_strdup(g_tree_node_value(pair)));
+        if (!is_unedited(component, edited, key))
+            continue;
+        g_tree_remove(metadata, key);
+        g_ptr_array_add(dropped, key);
     }
     g_autofree char *keys = tm_list_text(dropped);
     if (dropped->len)
-        NOTE(job, "dropped metadata on which the shards%s%s disagree: %s", *component->prefix ? " of " : "",
+        NOTE(job, "dropped metadata on which the %s%s%s disagree: %s",
+             job->layout->source->merged ? "sources" : "shards", *component->prefix ? " of " : "",
              component->prefix, keys);
     return metadata;
 }

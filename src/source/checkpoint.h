@@ -18,8 +18,8 @@ typedef struct {
     char *prefix;    /* "unet/", with which the names of its tensors then begin; or "" */
     char *folder;    /* below the model's root: "unet/", or "" */
     char *lead;      /* the name there of its index or first file; NULL for a file among anything at all */
-    GTree *metadata; /* of all its shards; the first that has a key decides */
-    GTree *disputed; /* the keys on which the shards of one source disagree */
+    GTree *metadata; /* of all its shards; the first that has a key decides, unless sources were merged */
+    GTree *disputed; /* the keys on which its shards disagree */
     TmIndexFields index;
     unsigned withheld;  /* how many strings of its pickles are no metadata */
     bool foreign;       /* a file of it is not SafeTensors */

@@ -34,6 +34,17 @@ static bool check_parts(const Loader *loader, TmListing *listing, const char *pa
                                           path, listing->parts, listing->parts);
 }
 
+/* The first value of a key stands. Adds the keys that have another to `disputed`. */
+static void merge(GTree *into, GTree *from, GTree *disputed)
+{
+    TM_METADATA_FOREACH (pair, from) {
+        const char *earlier = g_tree_lookup(into, g_tree_node_key(pair));
+        if (earlier && strcmp(earlier, g_tree_node_value(pair)) != 0)
+            g_tree_replace(disputed, g_strdup(g_tree_node_key(pair)), g_strdup(""));
+    }
+    tm_metadata_merge(into, from);
+}
+
 static bool load_file(const Loader *loader, const char *path, const char *shard, GError **error)
 {
     TmCheckpoint *checkpoint = loader->checkpoint;
@@ -61,12 +72,7 @@ static bool load_file(const Loader *loader, const char *path, const char *shard,
     loader->component->withheld += listing.withheld;
     if (listing.caveat)
         loader->component->caveat = listing.caveat;
-    TM_METADATA_FOREACH (pair, metadata) {
-        const char *earlier = g_tree_lookup(loader->metadata, g_tree_node_key(pair));
-        if (earlier && strcmp(earlier, g_tree_node_value(pair)) != 0)
-            g_tree_replace(loader->component->disputed, g_strdup(g_tree_node_key(pair)), g_strdup(""));
-    }
-    tm_metadata_merge(loader->metadata, metadata);
+    merge(loader->metadata, metadata, loader->component->disputed);
 
     tm_file_hold_sparingly(file);
     tm_checkpoint_add_shard(checkpoint, g_steal_pointer(&file), shard, loader->component, metadata);
@@ -224,10 +230,7 @@ bool tm_load(TmCheckpoint *checkpoint, TmComponent *component, const TmFound *fo
     else
         ok = load_file(&loader, found->files->pdata[0], NULL, error);
 
-    const char *conflict = tm_metadata_merge(component->metadata, metadata);
-    if (conflict)
-        WARN(&loader, "%s: metadata '%.200s' differs from an earlier file's, which is kept",
-             tm_found_lead(found), conflict);
+    merge(component->metadata, metadata, component->disputed);
     for (guint i = first; *component->prefix && i < checkpoint->tensors->len; i++) {
         g_autofree char *name = g_strconcat(component->prefix, tensor_at(&loader, i)->name, NULL);
         tensor_at(&loader, i)->name = tm_arena_copy(&checkpoint->arena, name, strlen(name) + 1);

@@ -80,6 +80,21 @@ static bool add_source(TmCheckpoint *checkpoint, const char *source, bool alone,
     return true;
 }
 
+/* No one source's value is true of them all. */
+static void drop_disputed(TmCheckpoint *checkpoint)
+{
+    TmComponent *component = checkpoint->components->pdata[0];
+    g_autoptr(GPtrArray) keys = g_ptr_array_new();
+    TM_METADATA_FOREACH (pair, component->disputed) {
+        g_tree_remove(component->metadata, g_tree_node_key(pair));
+        g_ptr_array_add(keys, g_tree_node_key(pair));
+    }
+    g_autofree char *list = tm_list_text(keys);
+    if (keys->len)
+        g_ptr_array_add(checkpoint->warnings,
+                        g_strconcat("metadata on which the sources disagree is dropped: ", list, NULL));
+}
+
 static bool sample_shards(TmCheckpoint *checkpoint, TmSampling sampling, uint64_t *all, GError **error)
 {
     *all = 0;
@@ -128,6 +143,8 @@ TmCheckpoint *tm_checkpoint_open_except(const char *const *sources, TmOpening ho
             return NULL;
     if (checkpoint->components->len == 0)
         tm_checkpoint_add_component(checkpoint, "");
+    if (checkpoint->merged)
+        drop_disputed(checkpoint);
     guint share = LIGHT_BLOCKS / MAX(checkpoint->shards->len, 1);
     const TmSampling light = {.blocks = MAX(share, 2), .block_size = LIGHT_BLOCK_SIZE};
     return sample_shards(checkpoint, light, &(uint64_t){0}, error) &&

@@ -336,7 +336,7 @@ static bool build(TmTree *tree, const TmCheckpoint *source, const char *const *n
     for (guint i = 0; i < source->components->len; i++) {
         const TmComponent *component = source->components->pdata[i];
         g_string_append(g_string_assign(path, component->prefix), TM_METADATA_FILE);
-        if (g_tree_nnodes(component->metadata) > 0)
+        if (g_tree_nnodes(component->metadata) > 0 || g_tree_nnodes(component->disputed) > 0)
             add_origin(&builder, path->str, tm_origin(TM_ORIGIN_METADATA, i));
     }
     return builder.folders <= MAX_FOLDERS;

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from forge import call, tensor, torch_legacy, torch_zip
 from harness import Mount, read_folder, tm
-from judges import f32, metadata_of
+from judges import f32, metadata_of, save
 
 WAYS = pytest.mark.parametrize("way", ["pack", "mount"])
 ARGUMENTS = {"hub_token": "hf_secret", "dir": "/home/secret", "rate": 0.5, "tags": ["secret"]}
@@ -49,3 +49,20 @@ def test_those_that_are_named_go_along(checkpoint, way):
 def test_a_pattern_must_match(checkpoint, command):
     assert "no key matches --metadata 'nome'" in tm(*command.split(), "--metadata=nome", code=1).stderr
     assert os.listdir() == ["m.pt"]
+
+
+@WAYS
+def test_a_key_on_which_sources_disagree_is_dropped_and_named(way):
+    for name, rank in zip("abc", ["4", "8", "4"], strict=True):
+        save(name, {name: f32(1)}, {"rank": rank, "licence": name, "format": "pt", name: "own"})
+    assert "the sources disagree: licence, rank" in convert(way, "a", "b", "c", "-O", "out")
+    assert metadata_of("out") == {"format": "pt", "a": "own", "b": "own", "c": "own"}
+
+
+def test_the_user_settles_a_disagreement():
+    for name in "ab":
+        save(name, {name: f32(1)}, {"licence": name})
+    mount = Mount("a", "b", "-O", "out")
+    assert "dropped: licence" in mount.stderr and json.loads((mount / "__metadata__.json").read_text()) == {}
+    (mount / "__metadata__.json").write_text('{"licence": "a"}')
+    assert "dropped" not in mount.unmount().stdout and metadata_of("out") == {"licence": "a"}

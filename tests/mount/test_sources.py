@@ -67,9 +67,9 @@ def test_several_checkpoints_are_subfolders():
 def test_several_sources_merge():
     tensors = save_sharded("d", SHARDS, {"k": "1"}) | save("x", {"z": f32(4)}, {"k": "2", "j": "3"})
     mount = Mount("d", "x", "-O", "out")
-    assert "'k' differs" in mount.stderr
+    assert "is dropped: k" in mount.stderr
     mount.unmount()
-    assert load("out") == tensors and metadata_of("out") == {"k": "1", "j": "3"}
+    assert load("out") == tensors and metadata_of("out") == {"j": "3"}
     message = tm("x", "out", "mnt", code=1).stderr
     assert "'z' is in both" in message and "/x and " in message and "/out" in message
 

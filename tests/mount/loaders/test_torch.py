@@ -149,10 +149,13 @@ def test_a_training_checkpoint_as_lightning_nests_it(form, protocol):
     check(flatten(plain) | {"box/inside": box.inside, "array": torch.from_numpy(array), "tagged": net.plain})
     assert metadata_of("out").items() >= {
         "format": "pt", "epoch": "3", "best": "0.1", "done": "true", "hyper_parameters/lr": "0.1",
-        "hyper_parameters/colour": "red", "hyper_parameters/path": "a",
         "hyper_parameters/seed": str(-(2**70)), "optimizer_states/0/param_groups/0/betas/1": "0.999",
     }.items()  # fmt: skip
-    assert not [key for key in metadata_of("out") if "_metadata" in key]
+    assert not [key for key in metadata_of("out") if "_metadata" in key or "colour" in key or "path" in key]
+    tm("pack", "m.pt", "-O", "all", "--metadata=*")
+    assert (
+        metadata_of("all").items() >= {"hyper_parameters/colour": "red", "hyper_parameters/path": "a"}.items()
+    )
 
 
 @pytest.mark.parametrize("form", ["zip", "legacy"])
