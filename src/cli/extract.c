@@ -89,15 +89,15 @@ int tm_run_cat(TmOptions *options, GError **error)
     return TM_EXIT_FAILED;
 }
 
-/* Opens the folder that holds `path` below `root`, following no link. Unless `make`, a missing
- * folder gives -1 without an error. */
-static int open_parent(int root, const char *path, bool make, GError **error)
+/* Opens the folder that holds `path` below `root`, following no link. A missing folder is made with the
+ * mode `make`; if that is 0, it gives -1 without an error. */
+static int open_parent(int root, const char *path, mode_t make, GError **error)
 {
     g_auto(GStrv) names = g_strsplit(path, "/", 0);
     g_auto(TmFd) folder = fcntl(root, F_DUPFD_CLOEXEC, 0);
     for (char **name = names; folder >= 0 && name[1]; name++) {
         g_auto(TmFd) above = g_steal_fd(&folder);
-        if (!make || mkdirat(above, *name, 0777) == 0 || errno == EEXIST)
+        if (!make || mkdirat(above, *name, make) == 0 || errno == EEXIST)
             folder = openat(above, *name, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
     }
     if (folder < 0 && errno == ENOTDIR)
@@ -116,7 +116,7 @@ static const char *file_name(const char *path)
 static bool check_free(int root, const char *path, bool force, GError **error)
 {
     g_autoptr(GError) failure = NULL;
-    g_auto(TmFd) folder = open_parent(root, path, false, &failure);
+    g_auto(TmFd) folder = open_parent(root, path, 0, &failure);
     struct stat st;
     if (failure)
         return tm_fail(error, failure->code, "%s", failure->message);
@@ -127,15 +127,21 @@ static bool check_free(int root, const char *path, bool force, GError **error)
     return force || tm_fail(error, EEXIST, "it exists; use --force to overwrite it");
 }
 
-/* The file appears whole or not at all. */
-static bool extract_one(int root, const Shown *shown, const TmNpyStyle *style, TmProgress *progress,
-                        GError **error)
+static mode_t folder_mode(const TmCheckpoint *source)
 {
-    g_auto(TmFd) folder = open_parent(root, shown->path, true, error);
+    return source->readers & source->folder_readers;
+}
+
+/* The file appears whole or not at all. */
+static bool extract_one(int root, const TmCheckpoint *source, const Shown *shown, const TmNpyStyle *style,
+                        TmProgress *progress, GError **error)
+{
+    g_auto(TmFd) folder = open_parent(root, shown->path, folder_mode(source), error);
     if (folder < 0)
         return false;
     g_autofree char *partial = g_strdup_printf(".tensormount-%08x", g_random_int());
-    g_auto(TmFd) fd = openat(folder, partial, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    g_auto(TmFd) fd =
+        openat(folder, partial, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, DEFFILEMODE & source->readers);
     if (fd < 0)
         return tm_fail_errno(error, "cannot create it");
     if (write_shown(shown, style, fd, progress, error)) {
@@ -147,11 +153,13 @@ static bool extract_one(int root, const Shown *shown, const TmNpyStyle *style, T
     return false;
 }
 
-static bool extract_all(const TmOptions *options, const GArray *all, const char *target, GError **error)
+static bool extract_all(const TmOptions *options, const TmCheckpoint *source, const GArray *all,
+                        const char *target, GError **error)
 {
     const TmNpyStyle *style = &options->config.style;
-    g_auto(TmFd) root =
-        g_mkdir_with_parents(target, 0777) == 0 ? open(target, O_PATH | O_DIRECTORY | O_CLOEXEC) : -1;
+    g_auto(TmFd) root = g_mkdir_with_parents(target, (int)folder_mode(source)) == 0
+                            ? open(target, O_PATH | O_DIRECTORY | O_CLOEXEC)
+                            : -1;
     if (root < 0)
         return tm_fail_errno(error, "cannot make the folder %s", target);
     TmProgress progress = tm_meter("extracting", 0);
@@ -165,7 +173,7 @@ static bool extract_all(const TmOptions *options, const GArray *all, const char 
         return false;
     for (guint i = 0; i < all->len; i++) {
         const Shown *shown = &g_array_index(all, Shown, i);
-        if (!extract_one(root, shown, style, &progress, error))
+        if (!extract_one(root, source, shown, style, &progress, error))
             return tm_fail_prefix(error, "%s/%s: ", target, shown->path);
     }
     return true;
@@ -184,5 +192,5 @@ int tm_run_extract(TmOptions *options, GError **error)
     if (shortened)
         tm_say("warning: %u name%s too long for a file and shortened; pack cannot restore that", shortened,
                shortened == 1 ? " is" : "s are");
-    return extract_all(options, all, options->arguments[1], error) ? TM_EXIT_OK : TM_EXIT_FAILED;
+    return extract_all(options, checkpoint, all, options->arguments[1], error) ? TM_EXIT_OK : TM_EXIT_FAILED;
 }

@@ -18,12 +18,22 @@ static void array_free(gpointer data)
     g_free(array);
 }
 
+static bool limit_readers(mode_t *readers, const char *path, GError **error)
+{
+    struct stat st;
+    if (stat(path, &st) != 0)
+        return tm_fail_errno(error, "%s", path);
+    *readers &= tm_readers(st.st_mode);
+    return true;
+}
+
 /* `relative` gives the tensor its name. */
 static bool add_array(TmInputs *inputs, const char *path, const char *relative, GError **error)
 {
     TmFile *file = tm_file_open(path, error);
     if (!file)
         return false;
+    inputs->readers &= tm_file_readers(file);
     TmNpyInput *array = g_new0(TmNpyInput, 1);
     g_ptr_array_add(inputs->arrays, array);
     g_autoptr(GError) problem = NULL;
@@ -42,7 +52,7 @@ static bool add_array(TmInputs *inputs, const char *path, const char *relative, 
 static bool add_metadata(TmInputs *inputs, const char *path, GError **error)
 {
     g_autoptr(GBytes) text = tm_read_whole(path, TM_MAX_HEADER, "over the limit of 100,000,000 bytes", error);
-    if (!text)
+    if (!text || !limit_readers(&inputs->readers, path, error))
         return false;
     g_autoptr(GTree) metadata = tm_metadata_parse(text, error);
     if (!metadata)
@@ -109,7 +119,7 @@ static bool add_folder(TmInputs *inputs, const char *folder, GError **error)
         else if (!(metadata ? add_metadata(inputs, path, error) : add_array(inputs, path, file, error)))
             return false;
     }
-    return true;
+    return !array || limit_readers(&inputs->folder_readers, folder, error);
 }
 
 /* A mounted pipeline cannot go into one file, but its arrays can. */
@@ -128,7 +138,7 @@ static bool add_input(TmInputs *inputs, const char *path, GError **error)
     if (g_file_test(path, G_FILE_TEST_IS_DIR) && !means_live_model(inputs, path))
         return add_folder(inputs, path, error);
     if (tm_names_is_tensor(name))
-        return add_array(inputs, path, name, error);
+        return limit_readers(&inputs->folder_readers, path, error) && add_array(inputs, path, name, error);
     if (strcmp(name, TM_METADATA_FILE) == 0)
         return add_metadata(inputs, path, error);
     g_ptr_array_add(inputs->checkpoints, g_strdup(path));
@@ -142,6 +152,8 @@ bool tm_inputs_gather(TmInputs *inputs, char *const *paths, const TmConfig *conf
         .checkpoints = g_ptr_array_new_with_free_func(g_free),
         .left_out = g_ptr_array_new_with_free_func(g_free),
         .metadata = tm_metadata_new(),
+        .readers = ACCESSPERMS,
+        .folder_readers = ACCESSPERMS,
         .output = config->output,
         .to_folder = tm_output_means_folder(config->output, config->layout),
     };

@@ -15,6 +15,8 @@ typedef struct {
     GPtrArray *checkpoints; /* their paths */
     GPtrArray *left_out;    /* paths of files in those folders that are no tensors */
     GTree *metadata;
+    mode_t readers;        /* of the arrays and the metadata files */
+    mode_t folder_readers; /* of their folders, or else of themselves */
     TmNames names;
     const char *output;
     bool to_folder;

@@ -71,6 +71,8 @@ static bool gather(Pack *pack, GError **error)
     const TmCheckpoint *source = pack->source;
     pack->contents = tm_contents_new(source->components->len);
     pack->unselected = tm_contents_new(source->components->len);
+    pack->contents.readers = pack->inputs.readers;
+    pack->source->folder_readers &= pack->inputs.folder_readers;
     /* Where both have a key, the metadata file's value stands. */
     for (guint i = 0; i < source->components->len; i++) {
         tm_metadata_merge(pack->contents.metadata->pdata[i], pack->inputs.metadata);

@@ -23,6 +23,7 @@ struct TmFile {
     TmSampling sampling;
     uint64_t sample;
     struct timespec mtime;
+    mode_t mode;
 };
 
 static const char *kind_of(mode_t mode)
@@ -66,6 +67,7 @@ static TmFile *watch(const char *path, int fd, const struct stat *st)
     file->stamp = tm_stamp(st);
     file->identity = tm_identity(st);
     file->mtime = st->st_mtim;
+    file->mode = st->st_mode;
     return file;
 }
 
@@ -94,6 +96,11 @@ uint64_t tm_file_stamp(const TmFile *file)
 struct timespec tm_file_mtime(const TmFile *file)
 {
     return file->mtime;
+}
+
+mode_t tm_file_readers(const TmFile *file)
+{
+    return tm_readers(file->mode);
 }
 
 TmFile *tm_file_as_now(const TmFile *file, GError **error)

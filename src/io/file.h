@@ -23,10 +23,11 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(TmFile, tm_file_free)
 
 const char *tm_file_path(const TmFile *file);
 
-/* These three are as of opening. */
+/* These four are as of opening. */
 uint64_t tm_file_size(const TmFile *file);
 uint64_t tm_file_stamp(const TmFile *file);
 struct timespec tm_file_mtime(const TmFile *file);
+mode_t tm_file_readers(const TmFile *file);
 
 /* Samples it, and remembers that. If its inode or change time then differs but its stamp does not, the
  * sample decides whether it has changed. Without one, it has. */

@@ -135,11 +135,22 @@ bool tm_sync_parent(const char *path, GError **error)
     return tm_sync_folder(parent, error);
 }
 
-bool tm_make_parents(const char *root, const char *path, GError **error)
+mode_t tm_readers(mode_t mode)
 {
-    g_autofree char *whole = g_build_filename(root, path, NULL);
-    g_autofree char *parent = g_path_get_dirname(whole);
-    return g_mkdir_with_parents(parent, 0777) == 0 || tm_fail_errno(error, "cannot make %s", parent);
+    return S_IRWXU | (mode & S_IRGRP ? S_IRWXG : 0) | (mode & S_IROTH ? S_IRWXO : 0);
+}
+
+bool tm_make_parents(const char *root, const char *path, TmFolderReaders *readers, const void *data,
+                     GError **error)
+{
+    for (const char *end = path; (end = strchr(end, '/'));) {
+        g_autofree char *folder = g_strndup(path, (gsize)(++end - path));
+        g_autofree char *whole = g_build_filename(root, folder, NULL);
+        mode_t mode = readers(folder, data);
+        if (!mode || (mkdir(whole, mode) != 0 && errno != EEXIST))
+            return tm_fail_errno(error, "cannot make %s", whole);
+    }
+    return true;
 }
 
 bool tm_sync_parents(const char *root, const GPtrArray *paths, GError **error)

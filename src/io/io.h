@@ -35,8 +35,16 @@ bool tm_sync_folder(const char *path, GError **error);
 bool tm_sync_parent(const char *path, GError **error);
 bool tm_rename(const char *from, const char *to, GError **error);
 
+/* The *readers* of a file with this mode: a mask with all bits of the owner, and of each other class that may
+ * read. What is made from the file gets no bits beyond them. */
+mode_t tm_readers(mode_t mode);
+
+/* The readers of a new folder, whose relative path ends in a slash. Gives 0 and errno if it cannot tell. */
+typedef mode_t TmFolderReaders(const char *folder, const void *data);
+
 /* Makes the folders on the way from `root` to `path`, which is relative. */
-bool tm_make_parents(const char *root, const char *path, GError **error);
+bool tm_make_parents(const char *root, const char *path, TmFolderReaders *readers, const void *data,
+                     GError **error);
 
 /* Syncs `root` and each folder on the way from it to one of these paths. */
 bool tm_sync_parents(const char *root, const GPtrArray *paths, GError **error);

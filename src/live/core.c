@@ -32,7 +32,7 @@ TmLive *tm_live_new(TmSession *session)
         .vfs = tm_session_vfs(session),
         .config = tm_session_config(session),
         .output = tm_session_output(session),
-        .inodes = tm_inodes_new(),
+        .inodes = tm_inodes_new(tm_session_vfs(session)->source->folder_readers),
         .editing = PTHREAD_MUTEX_INITIALIZER,
         .taking = PTHREAD_MUTEX_INITIALIZER,
         .lock = PTHREAD_MUTEX_INITIALIZER,
@@ -111,6 +111,11 @@ void tm_place_clear(TmPlace *place)
 {
     g_clear_pointer(&place->path, g_free);
     g_clear_pointer(&place->snapshot, tm_snapshot_unref);
+}
+
+mode_t tm_place_readers(const TmLive *live, const TmPlace *place)
+{
+    return place->shown ? place->shown->readers : live->vfs->source->folder_readers;
 }
 
 GPtrArray *tm_place_names(TmLive *live, const TmPlace *folder)

@@ -41,5 +41,8 @@ int tm_place_find(TmLive *live, TmIno ino, const char *name, TmPlace *place);
 void tm_place_clear(TmPlace *place);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(TmPlace, tm_place_clear)
 
+/* Of an image or a folder. */
+mode_t tm_place_readers(const TmLive *live, const TmPlace *place);
+
 /* The names in a folder, in natural order. */
 GPtrArray *tm_place_names(TmLive *live, const TmPlace *folder);

@@ -55,7 +55,8 @@ static int raise_file(const TmLive *live, const TmPlace *place, TmIno *folder)
 {
     int failure = make_way(live, place, folder);
     if (!failure && place->kind == TM_PLACE_IMAGE) {
-        failure = tm_vfs_copy_in(live->vfs, *folder, name_of(place), place->shown->image);
+        failure =
+            tm_vfs_copy_in(live->vfs, *folder, name_of(place), place->shown->image, place->shown->readers);
         if (!failure)
             tm_inodes_hand_over(live->inodes, place->path, tm_vfs_written(live->vfs, place->path).node);
     }
@@ -90,7 +91,7 @@ int tm_live_make(TmLive *live, TmIno parent, const char *name, mode_t mode, uid_
         failure = tm_vfs_make(live->vfs, folder, name, mode, uid, gid, st);
     if (!failure && S_ISDIR(mode)) {
         tm_vfs_forget(live->vfs, st->st_ino, 1);
-        tm_inodes_enter(live->inodes, place.path, NULL, true, st);
+        tm_inodes_enter(live->inodes, place.path, NULL, tm_place_readers(live, &place), true, st);
     }
     return failure;
 }

@@ -12,6 +12,7 @@ typedef struct {
     TmIno ino;
     char *path;
     bool folder;
+    mode_t readers;
     uint64_t mark;
     uint64_t size;
     struct timespec time;
@@ -44,7 +45,7 @@ static void inode_free(gpointer data)
     g_free(inode);
 }
 
-TmInodes *tm_inodes_new(void)
+TmInodes *tm_inodes_new(mode_t readers)
 {
     TmInodes *inodes = g_new0(TmInodes, 1);
     inodes->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
@@ -52,7 +53,7 @@ TmInodes *tm_inodes_new(void)
     inodes->present = g_hash_table_new(g_str_hash, g_str_equal);
     inodes->heirs = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, g_free);
     inodes->next = TM_LIVE_ROOT;
-    tm_inodes_enter(inodes, "", NULL, false, &(struct stat){0});
+    tm_inodes_enter(inodes, "", NULL, readers, false, &(struct stat){0});
     return inodes;
 }
 
@@ -83,7 +84,7 @@ static void describe(const Inode *inode, struct stat *st)
 {
     *st = (struct stat){
         .st_ino = inode->ino,
-        .st_mode = inode->folder ? S_IFDIR | 0755 : S_IFREG | 0644,
+        .st_mode = inode->folder ? S_IFDIR | (0755 & inode->readers) : S_IFREG | (0644 & inode->readers),
         .st_nlink = 1,
         .st_uid = getuid(),
         .st_gid = getgid(),
@@ -101,7 +102,8 @@ static bool holds(const Inode *inode, const TmShown *shown)
     return shown ? !inode->folder && inode->mark == shown->mark : inode->folder;
 }
 
-void tm_inodes_enter(TmInodes *inodes, const char *path, const TmShown *shown, bool look_up, struct stat *st)
+void tm_inodes_enter(TmInodes *inodes, const char *path, const TmShown *shown, mode_t readers, bool look_up,
+                     struct stat *st)
 {
     TM_HOLDING(&inodes->lock);
     Inode *inode = g_hash_table_lookup(inodes->present, path);
@@ -114,6 +116,7 @@ void tm_inodes_enter(TmInodes *inodes, const char *path, const TmShown *shown, b
         if (old)
             free_if_unused(inodes, old);
     }
+    inode->readers = readers;
     inode->lookups += look_up;
     describe(inode, st);
 }

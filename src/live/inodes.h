@@ -17,14 +17,16 @@ typedef struct {
     GArray *listing; /* of a folder */
 } TmLiveHandle;
 
-TmInodes *tm_inodes_new(void);
+/* With the readers of the root. */
+TmInodes *tm_inodes_new(mode_t readers);
 
 /* Also frees the handles that are still open. */
 void tm_inodes_free(TmInodes *inodes);
 
 /* The attributes of what `path` holds now. `shown` is NULL for a folder. With `look_up`, the inode lasts
  * until it is forgotten. */
-void tm_inodes_enter(TmInodes *inodes, const char *path, const TmShown *shown, bool look_up, struct stat *st);
+void tm_inodes_enter(TmInodes *inodes, const char *path, const TmShown *shown, mode_t readers, bool look_up,
+                     struct stat *st);
 void tm_inodes_forget(TmInodes *inodes, TmIno ino, uint64_t count);
 
 /* A node of the tree has taken over from the present inode of `path`, and goes by its number. */

@@ -20,7 +20,8 @@ int tm_live_lookup(TmLive *live, TmIno parent, const char *name, struct stat *st
         return failure ? failure : ENOENT;
     if (place.kind == TM_PLACE_NODE)
         return tm_vfs_look_up_written(live->vfs, place.path, st);
-    tm_inodes_enter(live->inodes, place.path, place.kind == TM_PLACE_IMAGE ? place.shown : NULL, true, st);
+    tm_inodes_enter(live->inodes, place.path, place.kind == TM_PLACE_IMAGE ? place.shown : NULL,
+                    tm_place_readers(live, &place), true, st);
     return 0;
 }
 

@@ -81,6 +81,8 @@ static TmShown *enter(TmSnapshot *snapshot, const char *path, bool folder, GErro
         g_ptr_array_add(parent->names, g_strdup(slash ? slash + 1 : path));
     shown = g_new0(TmShown, 1);
     shown->names = folder ? g_ptr_array_new_with_free_func(g_free) : NULL;
+    g_autofree char *as_folder = g_strconcat(path, "/", NULL);
+    shown->readers = tm_model_folder_readers(as_folder, tm_layout_model(snapshot->layout));
     g_hash_table_insert(snapshot->shown, g_strdup(path), shown);
     return shown;
 }
@@ -107,6 +109,7 @@ TmSnapshot *tm_snapshot_take(TmVfs *vfs, const TmLayout *layout, const TmCasts *
         if (!shown || !(shown->image = tm_layout_image(layout, file, error)))
             return NULL;
         shown->file = file;
+        shown->readers = file->readers;
         shown->mark = mark_of(file, shown->image);
     }
     return g_steal_pointer(&snapshot);

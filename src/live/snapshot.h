@@ -14,6 +14,7 @@ typedef struct {
     TmImage *image;
     uint64_t mark;    /* equal for equal contents, within one process */
     GPtrArray *names; /* in a folder */
+    mode_t readers;
 } TmShown;
 
 /* The layout and the casts must outlive it. */

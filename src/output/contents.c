@@ -16,6 +16,7 @@ TmContents tm_contents_new(size_t components)
         .items = g_array_sized_new(FALSE, FALSE, sizeof(TmItem), 1),
         .metadata = g_ptr_array_new_with_free_func((GDestroyNotify)g_tree_unref),
         .files = g_array_new(FALSE, FALSE, sizeof(TmWrittenFile)),
+        .readers = ACCESSPERMS,
     };
     g_array_set_clear_func(contents.files, file_clear);
     for (size_t i = 0; i < components; i++)

@@ -8,12 +8,14 @@ typedef struct {
     char *path;
     TmRange range; /* of no file, for a removal */
     uint64_t id;   /* as for an item */
+    mode_t readers;
 } TmWrittenFile;
 
 typedef struct {
     GArray *items;       /* of TmItem, by name */
     GPtrArray *metadata; /* of GTree: each component's */
     GArray *files;       /* of TmWrittenFile */
+    mode_t readers;      /* of the files that give it tensors or metadata, besides the source */
 } TmContents;
 
 /* With no items and no files, and empty metadata for this many components. */

@@ -210,6 +210,8 @@ static bool add_components(const Job *job, GError **error)
     for (guint i = 0; i < groups->len; i++)
         add_component(job, i, groups->pdata[i]);
     g_array_append_vals(job->files, job->indexes->data, job->indexes->len);
+    for (guint i = 0; i < job->files->len; i++)
+        g_array_index(job->files, TmNewFile, i).readers = source->readers & job->contents->readers;
     return true;
 }
 
@@ -276,6 +278,7 @@ static bool add_companion(const Job *job, const TmCompanion *companion, GError *
     if (edited)
         new = (TmNewFile){TM_NEW_EDIT, new.path, .text = edited};
     new.dtype = tm_file_size(file) <= TM_MAX_CONFIG ? dtype : NULL;
+    new.readers = tm_file_readers(file);
     new.original = g_steal_pointer(&file);
     g_array_append_val(job->files, new);
     return true;
@@ -302,7 +305,8 @@ static bool add_companions(const Job *job, GHashTable *taken, GError **error)
         const TmWrittenFile *file = &g_array_index(job->contents->files, TmWrittenFile, i);
         g_array_append_vals(job->files,
                             &(TmNewFile){file->range.file ? TM_NEW_EDIT : TM_NEW_REMOVAL,
-                                         g_strdup(file->path), .range = file->range, .id = file->id},
+                                         g_strdup(file->path), .range = file->range, .id = file->id,
+                                         .readers = file->readers},
                             1);
         g_hash_table_add(taken, file->path);
         note_other_dtype(job, file);

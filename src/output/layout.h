@@ -50,6 +50,7 @@ typedef struct {
     const TmFile *missed; /* of a removal in place: the companion that is gone from the folder, or NULL */
     const TmDtype *dtype; /* that a config is to name, or NULL */
     uint64_t id;          /* of what the user wrote, or 0 */
+    mode_t readers;
 } TmNewFile;
 
 /* An array of TmNewFile, each index after all shards. It points into `contents`. Adds to `notes` what the

@@ -286,7 +286,7 @@ static bool prepare_file(TmOutput *output, const TmNewFile *file, TmProgress *pr
     g_autofree char *path = tm_workdir_path(&output->target.work, PREPARED);
     g_autoptr(TmImage) image = tm_layout_image(output->layout, file, error);
     return image && check_file(output, error) &&
-           tm_write_replacement(path, output->target.path, image, progress, error) &&
+           tm_write_replacement(path, &output->target, "", image, file->readers, progress, error) &&
            tm_claims_expect(output->target.claims, "", path, TM_LABEL_MOUNT, error) &&
            tm_stamp_path(path, stamp, error);
 }

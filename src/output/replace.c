@@ -15,7 +15,7 @@ bool tm_stamp_path(const char *path, uint64_t *stamp, GError **error)
     return true;
 }
 
-static bool take_after(int fd, const char *replaced, GError **error)
+static bool take_after(int fd, const char *replaced, mode_t allowed, GError **error)
 {
     struct stat old;
     struct stat new;
@@ -26,8 +26,8 @@ static bool take_after(int fd, const char *replaced, GError **error)
     /* Only root can give a file away, and some filesystems have neither owners nor modes. */
     bool owned = (old.st_uid == new.st_uid && old.st_gid == new.st_gid) ||
                  fchown(fd, old.st_uid, old.st_gid) == 0 || fchown(fd, new.st_uid, old.st_gid) == 0;
-    if (old.st_mode != new.st_mode && fchmod(fd, old.st_mode & (owned ? ALLPERMS : ACCESSPERMS)) != 0 &&
-        errno != EPERM && errno != EOPNOTSUPP)
+    mode_t mode = old.st_mode & allowed & (owned ? ALLPERMS : ACCESSPERMS);
+    if (mode != (new.st_mode & ALLPERMS) && fchmod(fd, mode) != 0 && errno != EPERM && errno != EOPNOTSUPP)
         return tm_fail_errno(error, "cannot set the mode");
 
     /* After a crash the stamp tells old from new, even where the clock is coarse. */
@@ -36,10 +36,12 @@ static bool take_after(int fd, const char *replaced, GError **error)
            tm_fail_errno(error, "cannot set the time");
 }
 
-bool tm_write_replacement(const char *path, const char *replaced, const TmImage *image, TmProgress *progress,
-                          GError **error)
+bool tm_write_replacement(const char *path, const TmTarget *target, const char *name, const TmImage *image,
+                          mode_t readers, TmProgress *progress, GError **error)
 {
-    g_auto(TmFd) fd = tm_create(path, 0666, error);
-    return fd >= 0 && tm_image_write(image, fd, progress, error) && take_after(fd, replaced, error) &&
+    g_autofree char *replaced = g_build_filename(target->path, name, NULL);
+    g_auto(TmFd) fd = tm_create(path, DEFFILEMODE & readers, error);
+    return fd >= 0 && tm_image_write(image, fd, progress, error) &&
+           take_after(fd, replaced, target->force ? readers : ALLPERMS, error) &&
            tm_sync_and_close(&fd, path, error);
 }

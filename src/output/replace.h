@@ -2,11 +2,12 @@
 #pragma once
 
 #include "output/image.h"
+#include "output/target.h"
 
-/* Writes and syncs `path`. If a file exists at `replaced`, the new one gets its mode and
- * a stamp that differs from its stamp. */
-bool tm_write_replacement(const char *path, const char *replaced, const TmImage *image, TmProgress *progress,
-                          GError **error);
+/* Writes and syncs `path`, for these readers. If the target has a file of this name, the new one gets a stamp
+ * that differs from its stamp, and its mode. Under --force that may be any file, so the readers limit it. */
+bool tm_write_replacement(const char *path, const TmTarget *target, const char *name, const TmImage *image,
+                          mode_t readers, TmProgress *progress, GError **error);
 
 /* The stamp of a file, through links; 0 if there is none. */
 bool tm_stamp_path(const char *path, uint64_t *stamp, GError **error);

@@ -206,6 +206,11 @@ static void add_tensor(const Planner *planner, const TmNode *node, TmContent con
     g_hash_table_insert(planner->places, (char *)item.name, GUINT_TO_POINTER(planner->nodes->len));
 }
 
+static mode_t readers_of(const Planner *planner, const TmNode *node)
+{
+    return tm_readers(tm_node_attrs(planner->vfs->tree, node).mode);
+}
+
 static void add_file(const Planner *planner, const TmNode *node, TmRole role, TmContent content)
 {
     const TmCheckpoint *source = planner->vfs->source;
@@ -221,7 +226,8 @@ static void add_file(const Planner *planner, const TmNode *node, TmRole role, Tm
         g_array_append_vals(live ? planner->live : contents->files,
                             &(TmWrittenFile){g_strdup(path + (live ? strlen(TM_LIVE_NAME "/") : 0)),
                                              {blob->file, 0, blob->size},
-                                             tm_item_other_id(blob->number)},
+                                             tm_item_other_id(blob->number),
+                                             readers_of(planner, node)},
                             1);
     if (blob)
         g_ptr_array_add(planner->plan->blobs, content.blob);
@@ -292,6 +298,8 @@ static bool walk(const Planner *planner, GError **error)
             return false;
         if (!content.blob && !content.origin.kind)
             continue;
+        if (content.blob && role < TM_ROLE_COMPANION)
+            planner->plan->contents.readers &= readers_of(planner, node);
         if (role == TM_ROLE_TENSOR)
             add_tensor(planner, node, content);
         else

@@ -100,6 +100,7 @@ void tm_checkpoint_add_shard(TmCheckpoint *checkpoint, TmFile *file, const char 
     TmShard *shard = g_new(TmShard, 1);
     *shard = (TmShard){file, g_strdup(name), component, g_tree_ref(metadata)};
     g_ptr_array_add(checkpoint->shards, shard);
+    checkpoint->readers &= tm_file_readers(file);
     g_hash_table_insert(checkpoint->by_file, file, shard);
 }
 
@@ -125,6 +126,7 @@ TmCheckpoint *tm_checkpoint_new(void)
     checkpoint->borrowed = g_ptr_array_new_with_free_func((GDestroyNotify)tm_encoding_free);
     checkpoint->by_name = g_hash_table_new(hash_name, same_name);
     checkpoint->by_file = g_hash_table_new(NULL, NULL);
+    checkpoint->readers = checkpoint->folder_readers = ACCESSPERMS;
     return checkpoint;
 }
 

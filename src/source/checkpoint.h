@@ -46,6 +46,8 @@ typedef struct {
     char *root;            /* the folder of the first source's model, or NULL */
     bool whole;            /* that source was a folder */
     bool merged;           /* there were several */
+    mode_t readers;        /* of all its shards, as in io/io.h */
+    mode_t folder_readers; /* of the folders that were named, or else of the shards */
     GHashTable *by_name;
     GHashTable *by_file;
     GPtrArray *borrowed; /* the encodings of tensors that now serve only as parts of others */

@@ -105,6 +105,7 @@ static bool visit_folder(const Walk *walk, const char *name, const char *path, c
         return true;
     }
     g_hash_table_add(walk->inside, key);
+    g_hash_table_insert(walk->model->folders, g_strdup(folder), GUINT_TO_POINTER(tm_readers(st->stx_mode)));
     bool ok = walk_folder(walk, folder, error);
     g_hash_table_remove(walk->inside, key);
     return ok;
@@ -120,8 +121,8 @@ static bool visit(const Walk *walk, const char *folder, const char *name, GError
     if (g_hash_table_contains(walk->own, key) || tm_same_file(whole, walk->output))
         return true;
     struct statx st = {0};
-    if (statx(AT_FDCWD, whole, 0, STATX_TYPE | STATX_INO, &st) != 0 && errno != ENOENT && errno != ELOOP &&
-        errno != ENOTCONN)
+    if (statx(AT_FDCWD, whole, 0, STATX_TYPE | STATX_MODE | STATX_INO, &st) != 0 && errno != ENOENT &&
+        errno != ELOOP && errno != ENOTCONN)
         return tm_fail_errno(error, "%s", whole);
     /* Beside a file that was named, much may lie that has nothing to do with it. */
     g_autofree char *as_module = g_strconcat(path, "/", NULL);
@@ -180,6 +181,7 @@ TmModel *tm_model_open(const TmCheckpoint *checkpoint, const char *output, GErro
         .companions = g_ptr_array_new_with_free_func(companion_free),
         .left_behind = g_ptr_array_new_with_free_func(g_free),
         .by_path = g_hash_table_new(g_str_hash, g_str_equal),
+        .folders = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
         .writable = g_regex_new(WRITABLE, G_REGEX_RAW, 0, NULL),
         .modules = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
     };
@@ -208,6 +210,7 @@ TmModel *tm_model_open(const TmCheckpoint *checkpoint, const char *output, GErro
 void tm_model_free(TmModel *model)
 {
     g_regex_unref(model->writable);
+    g_hash_table_unref(model->folders);
     g_hash_table_unref(model->modules);
     g_hash_table_unref(model->by_path);
     g_ptr_array_unref(model->left_behind);
@@ -225,6 +228,13 @@ bool tm_model_takes(const TmModel *model, const char *path)
             return true;
     }
     return false;
+}
+
+mode_t tm_model_folder_readers(const char *folder, const void *model)
+{
+    const TmModel *self = model;
+    mode_t own = GPOINTER_TO_UINT(g_hash_table_lookup(self->folders, folder));
+    return self->checkpoint->folder_readers & (own ? own : ACCESSPERMS);
 }
 
 bool tm_model_may_shard(const TmModel *model, const TmComponent *component)

@@ -53,6 +53,15 @@ static void place_component(TmComponent *component, const char *root, const char
     component->folder = g_strndup(below, strlen(below) - strlen(component->lead));
 }
 
+static bool limit_folder_readers(TmCheckpoint *checkpoint, const char *source, GError **error)
+{
+    struct stat st;
+    if (stat(source, &st) != 0)
+        return tm_fail_errno(error, "%s", source);
+    checkpoint->folder_readers &= S_ISDIR(st.st_mode) ? tm_readers(st.st_mode) : checkpoint->readers;
+    return true;
+}
+
 static bool add_source(TmCheckpoint *checkpoint, const char *source, bool alone, TmOpening how,
                        const char *output, GError **error)
 {
@@ -77,7 +86,8 @@ static bool add_source(TmCheckpoint *checkpoint, const char *source, bool alone,
         if (!tm_load(checkpoint, component, found, how, error))
             return false;
     }
-    return true;
+    return limit_folder_readers(checkpoint, source, error) &&
+           (!first || !checkpoint->whole || limit_folder_readers(checkpoint, checkpoint->root, error));
 }
 
 /* No one source's value is true of them all. */

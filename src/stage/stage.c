@@ -89,7 +89,7 @@ bool tm_stage_sweep(TmStage *stage, GHashTable *named, bool damaged, TmLog *log,
         if (g_hash_table_contains(named, name))
             continue;
         g_autofree char *path = g_build_filename(tm_blobs_folder(stage->blobs), name, NULL);
-        if (!(damaged ? tm_rescue(stage->output, path, name, error) : tm_remove_all(path, error)))
+        if (!(damaged ? tm_rescue(stage->output, path, name, S_IRWXU, error) : tm_remove_all(path, error)))
             return false;
         if (damaged)
             tm_log(log, "the journal lost its end, and with it the name of %s, which is kept in %s/", name,

@@ -76,7 +76,7 @@ static bool fill(TmVfs *vfs, TmBlob *blob, const TmImage *image, GError **error)
     return ok;
 }
 
-static bool put(TmVfs *vfs, TmNode *folder, const char *name, TmBlob *blob, GError **error)
+static bool put(TmVfs *vfs, TmNode *folder, const char *name, TmBlob *blob, mode_t readers, GError **error)
 {
     if (!folder || !tm_node_linked(folder))
         return tm_fail(error, ESTALE, "its folder is gone");
@@ -88,7 +88,7 @@ static bool put(TmVfs *vfs, TmNode *folder, const char *name, TmBlob *blob, GErr
         return false;
     content.blob = blob;
     struct timespec now = tm_now();
-    TmAttrs attrs = {S_IFREG | 0644, getuid(), getgid(), now, now, now};
+    TmAttrs attrs = {S_IFREG | (0644 & readers), getuid(), getgid(), now, now, now};
     g_autofree char *path = tm_node_path(folder, name);
     if (!tm_whole_accept(vfs, blob, error) || !tm_recorder_put(vfs, NULL, path, attrs, content, error))
         return false;
@@ -102,7 +102,7 @@ static bool put(TmVfs *vfs, TmNode *folder, const char *name, TmBlob *blob, GErr
     return true;
 }
 
-int tm_vfs_copy_in(TmVfs *vfs, TmIno parent, const char *name, const TmImage *image)
+int tm_vfs_copy_in(TmVfs *vfs, TmIno parent, const char *name, const TmImage *image, mode_t readers)
 {
     TM_REAPING(vfs);
     TM_LOCKED(vfs);
@@ -110,7 +110,7 @@ int tm_vfs_copy_in(TmVfs *vfs, TmIno parent, const char *name, const TmImage *im
     TmBlob *blob = tm_blob_create(tm_stage_blobs(vfs->stage), name, &error);
     int failure = blob && fill(vfs, blob, image, &error) ? tm_begin_change(vfs, NULL) : 0;
     if (!failure && !error)
-        put(vfs, tm_node_get(vfs->tree, parent), name, blob, &error);
+        put(vfs, tm_node_get(vfs->tree, parent), name, blob, readers, &error);
     tm_blob_unref(blob);
     return error ? tm_log_failure(vfs->log, name, error) : failure;
 }

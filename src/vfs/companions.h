@@ -29,4 +29,4 @@ void tm_vfs_written_names(TmVfs *vfs, const char *path, GHashTable *names);
 int tm_vfs_cover(TmVfs *vfs, const char *path);
 
 /* Gives a node the content of an image, all at once, in place of any file of that name. */
-int tm_vfs_copy_in(TmVfs *vfs, TmIno parent, const char *name, const TmImage *image);
+int tm_vfs_copy_in(TmVfs *vfs, TmIno parent, const char *name, const TmImage *image, mode_t readers);

@@ -195,7 +195,9 @@ TmAttrs tm_node_attrs(const TmTree *tree, const TmNode *node)
     if (node->detail)
         return node->detail->attrs;
     TmAttrs attrs = tree->defaults;
-    attrs.mode = node->folder ? S_IFDIR | 0755 : S_IFREG | 0644;
+    const TmCheckpoint *source = tm_origins_source(tree->origins);
+    attrs.mode = node->folder ? S_IFDIR | (0755 & source->readers & source->folder_readers)
+                              : S_IFREG | (0644 & source->readers);
     const TmTensor *tensor = tm_origin_tensor(tree->origins, tm_node_content(node).origin);
     if (tensor)
         attrs.atime = attrs.mtime = attrs.ctime = tm_file_mtime(tensor->file);

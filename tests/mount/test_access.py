@@ -82,6 +82,17 @@ def test_with_allow_other_the_modes_decide():
     assert set(load("out")) == {"a", "b"}
 
 
+def test_allow_other_shows_nobody_a_source_that_they_could_not_read():
+    save("m/model.safetensors", {"a": f32(1)})
+    isolated("""
+        chmod 600 m/model.safetensors; ./tm m mnt -o allow_other
+        for path in a.npy .model/model.safetensors; do fails "$denied" other cat mnt/$path; done
+        ./tm unmount mnt; chmod 644 m/model.safetensors; chmod 700 m; ./tm m mnt -o allow_other
+        for path in a.npy .model/model.safetensors; do fails "$denied" other cat mnt/$path; done
+        ./tm unmount mnt
+    """)
+
+
 @pytest.mark.parametrize("options", ["", "--raw", "--tree", "--align 4096"])
 def test_without_fuse_extract_and_pack_give_the_canonical_file(options):
     order = (

@@ -39,7 +39,7 @@ static bool recast_config(const TmFolderJob *job, const TmNewFile *file, bool ou
     if (!edited)
         return present != NULL;
     g_autoptr(GBytes) text = g_string_free_to_bytes(edited);
-    return tm_job_write(job, &(TmNewFile){TM_NEW_EDIT, file->path, .text = text},
+    return tm_job_write(job, &(TmNewFile){TM_NEW_EDIT, file->path, .text = text, .readers = file->readers},
                         ours ? TM_LABEL_CAST : TM_LABEL_SHARED, error);
 }
 

@@ -5,13 +5,14 @@
 bool tm_job_write(const TmFolderJob *job, const TmNewFile *file, TmLabel label, GError **error)
 {
     const TmTarget *target = job->folder->target;
-    g_autofree char *present = g_build_filename(target->path, file->path, NULL);
     g_autofree char *path = g_build_filename(job->next, file->path, NULL);
     g_autoptr(TmImage) image = tm_layout_image(job->folder->layout, file, error);
     g_ptr_array_add(job->folder->fresh, g_strdup(file->path));
     job->progress->total += file->range.size;
-    return image && tm_make_parents(job->next, file->path, error) &&
-           tm_write_replacement(path, present, image, job->progress, error) &&
+    return image &&
+           tm_make_parents(job->next, file->path, tm_model_folder_readers,
+                           tm_layout_model(job->folder->layout), error) &&
+           tm_write_replacement(path, target, file->path, image, file->readers, job->progress, error) &&
            tm_claims_expect(target->claims, file->path, path, label, error);
 }
 

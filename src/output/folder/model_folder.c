@@ -205,7 +205,7 @@ bool tm_model_folder_prepare(TmModelFolder *folder, const GArray *files, bool ag
                              TmProgress *progress, uint64_t *stamp, GError **error)
 {
     g_autofree char *next = tm_workdir_path(&folder->target->work, TM_SWAP_NEXT);
-    if (mkdir(next, 0777) != 0)
+    if (mkdir(next, folder->source->folder_readers) != 0)
         return tm_fail_errno(error, "cannot make %s", next);
     g_autoptr(GHashTable) changed = g_hash_table_new(NULL, NULL);
     TmFolderJob job = {folder, next, again, notes, progress, changed, 0};

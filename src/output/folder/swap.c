@@ -49,6 +49,13 @@ static void prune_folders(const Swap *swap)
     }
 }
 
+static mode_t as_prepared(const char *folder, const void *next)
+{
+    g_autofree char *path = g_build_filename(next, folder, NULL);
+    struct stat st;
+    return stat(path, &st) == 0 ? tm_readers(st.st_mode) : 0;
+}
+
 static bool move_in(const Swap *swap, bool indexes, GError **error)
 {
     const char *root = swap->target->path;
@@ -59,8 +66,8 @@ static bool move_in(const Swap *swap, bool indexes, GError **error)
             continue;
         g_autofree char *from = g_build_filename(swap->next, name, NULL);
         g_autofree char *to = g_build_filename(root, name, NULL);
-        if (!tm_claims_check(swap->claims, name, error) || !tm_make_parents(root, name, error) ||
-            !tm_rename(from, to, error))
+        if (!tm_claims_check(swap->claims, name, error) ||
+            !tm_make_parents(root, name, as_prepared, swap->next, error) || !tm_rename(from, to, error))
             return false;
         g_ptr_array_add(moved, name);
     }
