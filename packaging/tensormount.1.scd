@@ -89,6 +89,10 @@ Options may stand anywhere. *tensormount* _COMMAND_ *-h* lists those of a comman
 	Take the strings of a PyTorch pickle whose keys match as metadata. They can
 	hold paths and tokens, so by default only its numbers are. May be repeated.
 
+*--companion* _GLOB_
+	Take the files and folders with these paths in the source along into a model
+	folder, besides its configs, tokenizer, code and README. May be repeated.
+
 *--cast* [_GLOB_=]_TYPE_
 	F32, F16 or BF16: store F64, F32, F16 and BF16 tensors so. keep: leave them,
 	and round a replacement to the type that it replaces. May be repeated, and the

@@ -20,10 +20,10 @@ _tensormount() {
         ls) offers="$reads --json --stats --histogram" ;;
         cat) offers="$reads $shows" ;;
         extract) offers="$reads $shows --force" ;;
-        pack) offers="$reads --output --force --tree --cast --max-shard-size --reflink --dry-run" ;;
+        pack) offers="$reads --output --force --tree --companion --cast --max-shard-size --reflink --dry-run" ;;
         check) offers="$reads --json" ;;
         diff) offers="$reads --json --top --atol --rtol" ;;
-        *) offers="$reads $shows --output --force --cast --max-shard-size --reflink --no-autosave
+        *) offers="$reads $shows --output --force --companion --cast --max-shard-size --reflink --no-autosave
             --foreground --debug --single-thread" ;;
         esac
         offers+=" --help --version"

@@ -64,6 +64,9 @@ sources = {
   ),
   'source': files(
     'source/checkpoint.c',
+    'source/companions/kinds.c',
+    'source/companions/mentions.c',
+    'source/companions/walk.c',
     'source/discover.c',
     'source/formats/format.c',
     'source/formats/gguf.c',

@@ -1,5 +1,7 @@
 #include "cli/options.h"
 
+#include "output/output.h"
+
 #include <getopt.h>
 #include <limits.h>
 #include <string.h>
@@ -27,7 +29,7 @@ typedef struct Option Option;
 typedef bool Setter(TmOptions *options, const char *value, GError **error);
 
 static Setter set_output, set_cast, set_align, set_shard_size, set_list, set_include, set_exclude, set_rename,
-    set_metadata, set_threads, set_top, set_atol, set_rtol;
+    set_metadata, set_companion, set_threads, set_top, set_atol, set_rtol;
 
 #define IN(command) (1U << TM_##command)
 #define WRITERS (IN(MOUNT) | IN(PACK))
@@ -55,6 +57,8 @@ static const struct Option {
     {"rename", 0, READERS, "RULE", set_rename, 0, "REGEX=TEXT: rewrite names, \\1 for a group; repeatable"},
     {"metadata", 0, READERS, "GLOB", set_metadata, 0,
      "take these strings of a pickle as metadata; repeatable"},
+    {"companion", 0, WRITERS, "GLOB", set_companion, 0,
+     "take these files along into a model folder; repeatable"},
     {"cast", 0, WRITERS, "TYPE", set_cast, 0, "F32, F16, BF16 or keep, for all floats or as GLOB=TYPE"},
     {"align", 0, VIEWERS, "N", set_align, 0, "start each .npy payload at a multiple of N bytes"},
     {"max-shard-size", 0, WRITERS, "SIZE", set_shard_size, 0,
@@ -118,6 +122,13 @@ static bool add_glob(char ***globs, const char *option, const char *value, GErro
 static bool set_metadata(TmOptions *options, const char *value, GError **error)
 {
     return add_glob(&options->config.opening.metadata, "--metadata", value, error);
+}
+
+static bool set_companion(TmOptions *options, const char *value, GError **error)
+{
+    value += g_str_has_prefix(value, "./") ? strlen("./") : 0;
+    g_autofree char *path = g_strndup(value, strlen(value) - (g_str_has_suffix(value, "/") ? 1U : 0U));
+    return add_glob(&options->config.layout.companions, "--companion", path, error);
 }
 
 static bool set_cast(TmOptions *options, const char *value, GError **error)
@@ -298,6 +309,9 @@ static bool check_together(const TmOptions *options, GError **error)
     if (config->output && !options->remount &&
         g_ptr_array_find_with_equal_func(options->fuse_options, "ro", g_str_equal, NULL))
         return tm_fail(error, EINVAL, "-o ro contradicts --output");
+    if (command == TM_PACK && config->layout.companions &&
+        !tm_output_means_folder(config->output, config->layout))
+        return tm_fail(error, EINVAL, "--companion needs a model folder; end the output with /");
     if (command == TM_PACK && tm_casts_keep(config->casts, false))
         return tm_fail(error, EINVAL, "--cast keep does not apply to pack, which replaces no tensor");
     return true;
@@ -344,6 +358,7 @@ void tm_options_clear(TmOptions *options)
     g_clear_pointer(&options->config.casts, tm_casts_free);
     g_clear_pointer(&options->config.selection, tm_selection_free);
     g_strfreev(options->config.opening.metadata);
+    g_strfreev(options->config.layout.companions);
     g_strfreev(options->config.sources);
     g_free(options->config.output);
     g_clear_pointer(&options->fuse_options, g_ptr_array_unref);

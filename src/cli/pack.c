@@ -19,6 +19,7 @@ typedef struct {
     TmContents contents;
     TmContents unselected; /* with a selection: all the inputs, under their own names */
     GPtrArray *notes;
+    GString *left_out; /* lines */
 } Pack;
 
 static void pack_clear(Pack *pack)
@@ -27,6 +28,7 @@ static void pack_clear(Pack *pack)
     tm_contents_clear(&pack->unselected);
     g_clear_pointer(&pack->source, tm_checkpoint_free);
     g_ptr_array_unref(pack->notes);
+    g_string_free(pack->left_out, TRUE);
     tm_inputs_clear(&pack->inputs);
 }
 
@@ -114,8 +116,11 @@ static bool claim_output(TmOutput *output, const Pack *pack, GError **error)
     g_autoptr(GPtrArray) advice = tm_output_advice(output, source, in_place, tm_casts_convert(config->casts));
     for (guint i = 0; i < advice->len; i++)
         tm_say("%s", (char *)advice->pdata[i]);
-    return tm_output_follow(output, source, in_place, error) &&
-           (!(in_place || config->force) || tm_output_claim(output, config->force, error));
+    if (!tm_output_follow(output, source, in_place, error) ||
+        !tm_model_check_globs(tm_output_model(output), error))
+        return false;
+    tm_layout_missing(tm_output_layout(output), NULL, pack->left_out);
+    return !(in_place || config->force) || tm_output_claim(output, config->force, error);
 }
 
 static bool write_output(TmOutput *output, TmContents *contents, const TmCasts *casts, GPtrArray *notes,
@@ -157,8 +162,9 @@ static int report(const Pack *pack, const char *verb)
     tm_print_raw(summary->str);
     const GPtrArray *left_out = pack->inputs.left_out;
     for (guint i = 0; i < left_out->len; i++)
-        tm_say("left out %s: only NAME.npy is a tensor", (char *)left_out->pdata[i]);
-    return left_out->len ? TM_EXIT_LEFT_OUT : TM_EXIT_OK;
+        tm_append_line(pack->left_out, "left out %s: only NAME.npy is a tensor", (char *)left_out->pdata[i]);
+    tm_say_lines(pack->left_out->str);
+    return pack->left_out->len ? TM_EXIT_LEFT_OUT : TM_EXIT_OK;
 }
 
 static int rehearse(Pack *pack, GError **error)
@@ -184,7 +190,8 @@ int tm_run_pack(TmOptions *options, GError **error)
         tm_wait_for_writer(*input);
     if (!options->dry_run && !tm_output_recover(config->output, error))
         return TM_EXIT_FAILED;
-    g_auto(Pack) pack = {config, .notes = g_ptr_array_new_with_free_func(g_free)};
+    g_auto(Pack) pack = {config, .notes = g_ptr_array_new_with_free_func(g_free),
+                         .left_out = g_string_new(NULL)};
     if (!tm_inputs_gather(&pack.inputs, options->arguments, config, error))
         return TM_EXIT_FAILED;
     pack.source =

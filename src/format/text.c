@@ -160,12 +160,17 @@ void tm_append_dims(GString *out, const uint64_t *dims, size_t rank, const char 
 
 char *tm_list_text(const GPtrArray *texts)
 {
-    enum { SHOWN = 8 };
+    enum { FEW = 8 };
+    return tm_list_text_up_to(texts, FEW);
+}
+
+char *tm_list_text_up_to(const GPtrArray *texts, guint shown)
+{
     GString *out = g_string_new(NULL);
-    for (guint i = 0; i < MIN(texts->len, SHOWN); i++)
+    for (guint i = 0; i < MIN(texts->len, shown); i++)
         g_string_append_printf(out, "%s%.200s", i ? ", " : "", (char *)texts->pdata[i]);
-    if (texts->len > SHOWN)
-        g_string_append_printf(out, " and %u more", texts->len - SHOWN);
+    if (texts->len > shown)
+        g_string_append_printf(out, " and %u more", texts->len - shown);
     return g_string_free(out, FALSE);
 }
 

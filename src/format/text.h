@@ -56,6 +56,7 @@ void tm_append_dims(GString *out, const uint64_t *dims, size_t rank, const char 
 
 /* The first few of these texts, with commas between them and a count of the rest. */
 char *tm_list_text(const GPtrArray *texts);
+char *tm_list_text_up_to(const GPtrArray *texts, guint shown);
 
 /* "[2, 3]" */
 char *tm_shape_text(const uint64_t *dims, size_t rank);

@@ -160,7 +160,8 @@ static bool mount_and_serve(TmServer *server, GError **error)
     if (server->config->hides_source)
         tm_live_prepare(server->live);
     bool made = false;
-    bool ok = catch_signals(server, error) && tm_point_mount(server, &made, error);
+    bool ok = tm_live_check_globs(server->live, error) && catch_signals(server, error) &&
+              tm_point_mount(server, &made, error);
     if (ok) {
         ok = start(server, error);
         if (ok)

@@ -59,6 +59,14 @@ void tm_live_prepare(TmLive *live)
     (void)layout_of(live, &live->problem);
 }
 
+bool tm_live_check_globs(TmLive *live, GError **error)
+{
+    if (!live->config->layout.companions || (live->output && tm_output_is_folder(live->output)))
+        return true;
+    const TmLayout *layout = layout_of(live, error);
+    return layout && tm_model_check_globs(tm_layout_model(layout), error);
+}
+
 /* Returns the one that was there. */
 static TmSnapshot *exchange(TmLive *live, TmSnapshot *snapshot)
 {

@@ -50,6 +50,12 @@ static int cover(const TmLive *live, const TmPlace *place)
     return place->written.beneath ? tm_vfs_cover(live->vfs, place->path) : 0;
 }
 
+/* Even with nothing beneath: in place, a resume finds there what a commit has added. */
+static int cover_removal(const TmLive *live, const TmPlace *place)
+{
+    return tm_vfs_cover(live->vfs, place->path);
+}
+
 /* Gives the place a node with what it shows, and puts that on top. */
 static int raise_file(const TmLive *live, const TmPlace *place, TmIno *folder)
 {
@@ -121,7 +127,7 @@ int tm_live_remove(TmLive *live, TmIno parent, const char *name, bool folder)
     TmIno holder = 0;
     failure = make_way(live, &place, &holder);
     if (!failure)
-        failure = cover(live, &place);
+        failure = cover_removal(live, &place);
     return failure || !place.written.node ? failure : tm_vfs_remove(live->vfs, holder, name, false);
 }
 
@@ -131,6 +137,8 @@ static int move_file(const TmLive *live, const TmPlace *from, const TmPlace *to)
     TmIno old_folder = 0;
     TmIno new_folder = 0;
     int failure = raise_file(live, from, &old_folder);
+    if (!failure)
+        failure = cover_removal(live, from);
     if (!failure)
         failure = make_way(live, to, &new_folder);
     if (!failure)

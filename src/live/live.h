@@ -18,6 +18,9 @@ TmLive *tm_live_new(TmSession *session);
 /* Finds the companions now, and not at the first look: for a mount that is about to hide them. */
 void tm_live_prepare(TmLive *live);
 
+/* Before mounting: fails if a --companion that serves only the live model matches nothing. */
+bool tm_live_check_globs(TmLive *live, GError **error);
+
 static inline bool tm_live_owns(TmIno ino)
 {
     return ino >= TM_LIVE_ROOT;

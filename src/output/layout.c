@@ -6,10 +6,13 @@
 #include "format/text.h"
 #include "output/cast.h"
 #include "output/replace.h"
+#include "source/names.h"
 
 #include <string.h>
 
 #define NOTE(job, ...) g_ptr_array_add((job)->notes, g_strdup_printf(__VA_ARGS__))
+
+enum { NAMED_PATHS = 100 };
 
 struct TmLayout {
     TmLayoutKind kind;
@@ -18,6 +21,19 @@ struct TmLayout {
     TmLayoutOptions options;
     GArray *names; /* of TmShardNames */
 };
+
+static bool check_companions(const TmLayout *layout, GError **error)
+{
+    const GPtrArray *companions = layout->model->companions;
+    for (guint i = 0; i < companions->len; i++) {
+        const char *path = ((const TmCompanion *)companions->pdata[i])->path;
+        for (guint j = 0; tm_is_checkpoint_name(path) && j < layout->names->len; j++)
+            if (tm_shard_names_cover(tm_layout_names(layout, j), path))
+                return tm_fail(error, EINVAL,
+                               "%s cannot be a companion, as loaders would take it for the weights", path);
+    }
+    return true;
+}
 
 TmLayout *tm_layout_new(TmLayoutKind kind, const TmCheckpoint *source, const char *output,
                         TmLayoutOptions options, GError **error)
@@ -32,8 +48,8 @@ TmLayout *tm_layout_new(TmLayoutKind kind, const TmCheckpoint *source, const cha
                                             kind == TM_LAYOUT_IN_PLACE || source->components->len > 1);
         g_array_append_val(layout->names, names);
     }
-    layout->model = tm_model_open(source, output, error);
-    return layout->model ? g_steal_pointer(&layout) : NULL;
+    layout->model = tm_model_open(source, options.companions, output, error);
+    return layout->model && check_companions(layout, error) ? g_steal_pointer(&layout) : NULL;
 }
 
 void tm_layout_free(TmLayout *layout)
@@ -298,6 +314,13 @@ static void note_other_dtype(const Job *job, const TmWrittenFile *file)
              dtype->numpy_name);
 }
 
+static void note_paths(const Job *job, const char *title, const GPtrArray *paths)
+{
+    g_autofree char *list = tm_list_text_up_to(paths, NAMED_PATHS);
+    if (paths->len && job->layout->kind == TM_LAYOUT_FOLDER)
+        NOTE(job, "%s: %s", title, list);
+}
+
 static bool add_companions(const Job *job, GHashTable *taken, GError **error)
 {
     const TmModel *model = job->layout->model;
@@ -311,15 +334,28 @@ static bool add_companions(const Job *job, GHashTable *taken, GError **error)
         g_hash_table_add(taken, file->path);
         note_other_dtype(job, file);
     }
+    g_autoptr(GPtrArray) along = g_ptr_array_new();
     for (guint i = 0; i < model->companions->len; i++) {
         const TmCompanion *companion = model->companions->pdata[i];
-        if (!g_hash_table_contains(taken, companion->path) && !add_companion(job, companion, error))
+        if (g_hash_table_contains(taken, companion->path))
+            continue;
+        if (!add_companion(job, companion, error))
             return false;
+        g_ptr_array_add(along, companion->path);
     }
-    g_autofree char *behind = tm_list_text(model->left_behind);
-    if (model->left_behind->len && job->layout->kind == TM_LAYOUT_FOLDER)
-        NOTE(job, "left behind: %s", behind);
+    note_paths(job, "went along", along);
+    note_paths(job, "left behind", model->left_behind);
     return true;
+}
+
+void tm_layout_missing(const TmLayout *layout, const TmContents *contents, GString *lines)
+{
+    for (guint i = 0; layout->kind == TM_LAYOUT_FOLDER && i < layout->model->missing->len; i++) {
+        const TmMissing *missing = &g_array_index(layout->model->missing, TmMissing, i);
+        if (!contents || !tm_contents_file(contents, missing->path))
+            tm_append_line(lines, "left out %s, which loaders need: %s; --companion '%s' takes it",
+                           missing->path, missing->reason, missing->path);
+    }
 }
 
 GArray *tm_layout_files(const TmLayout *layout, const TmContents *contents, bool all, GPtrArray *notes,

@@ -19,6 +19,7 @@ typedef enum {
 typedef struct {
     uint64_t max_shard_size; /* 0 keeps the source's shards */
     bool reflink;
+    char **companions; /* globs for more of them, or NULL */
 } TmLayoutOptions;
 
 /* `output` is its absolute path. The source must outlive it. */
@@ -57,6 +58,9 @@ typedef struct {
  * user should hear of it. With `all`, it has the companions even if they are in place. */
 GArray *tm_layout_files(const TmLayout *layout, const TmContents *contents, bool all, GPtrArray *notes,
                         GError **error);
+
+/* Appends a line for each file that loaders need and that the output does not get. `contents` may be NULL. */
+void tm_layout_missing(const TmLayout *layout, const TmContents *contents, GString *lines);
 
 /* Whether the companion that it is made from or misses, if any, is still as it was. */
 bool tm_layout_is_current(const TmLayout *layout, const TmNewFile *file);

@@ -260,7 +260,7 @@ static void merge_live_files(const Planner *planner)
         if (node && !node->folder)
             continue;
         drop_file(contents, path->data);
-        if (vfs->config.model && g_hash_table_contains(vfs->config.model->by_path, path->data))
+        if (vfs->config.model && tm_model_has(vfs->config.model, path->data))
             g_array_append_vals(contents->files, &(TmWrittenFile){.path = g_strdup(path->data)}, 1);
     }
 }

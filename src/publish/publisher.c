@@ -255,6 +255,7 @@ static void summarise(TmPublisher *publisher, const TmPlan *plan, TmReport *repo
     tm_changes_find(&publisher->reported->contents, &published->contents, true, &changes);
     tm_changes_report(&changes, tm_output_path(publisher->output),
                       publisher->reported != published ? published : NULL, plan, report);
+    tm_layout_missing(tm_output_layout(publisher->output), &plan->contents, report->left_out);
     tm_lock(publisher->vfs);
     tm_plan_unref(publisher->reported);
     publisher->reported = tm_plan_ref(published);

@@ -114,12 +114,18 @@ static bool follow_source(TmStart *start, bool take_over, GError **error)
     bool in_place = start->base.kind == TM_BASE_OUTPUT;
     bool all = start->config->force || (take_over && !in_place);
     if (!tm_output_follow(start->output, start->source, in_place, error) ||
+        (!start->resumed && !tm_model_check_globs(tm_output_model(start->output), error)) ||
         ((all || take_over) && !tm_output_claim(start->output, all, error)))
         return false;
     g_autoptr(GPtrArray) advice =
         tm_output_advice(start->output, start->source, in_place, tm_casts_convert(start->config->casts));
     for (guint i = 0; i < advice->len; i++)
         tm_log(start->log, "%s", (char *)advice->pdata[i]);
+    g_autoptr(GString) missing = g_string_new(NULL);
+    tm_layout_missing(tm_output_layout(start->output), NULL, missing);
+    g_auto(GStrv) lines = g_strsplit(g_strchomp(missing->str), "\n", 0);
+    for (char **line = lines; *line; line++)
+        tm_log(start->log, "warning: %s", *line);
     return true;
 }
 

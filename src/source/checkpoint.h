@@ -45,6 +45,7 @@ typedef struct {
     GPtrArray *warnings;   /* of strings */
     char *root;            /* the folder of the first source's model, or NULL */
     bool whole;            /* that source was a folder */
+    bool found_below;      /* and the root lies below it */
     bool merged;           /* there were several */
     mode_t readers;        /* of all its shards, as in io/io.h */
     mode_t folder_readers; /* of the folders that were named, or else of the shards */

@@ -8,24 +8,43 @@ typedef struct {
     TmFile *file;
 } TmCompanion;
 
+/* Something that loaders need, but that may not go along unasked. */
+typedef struct {
+    char *path;
+    const char *reason;
+} TmMissing;
+
+/* Paths are below the root, and a folder's ends in a slash. */
 typedef struct {
     const TmCheckpoint *checkpoint;
+    char *root;             /* the checkpoint's, or else the folder of its file; NULL if it has none */
     GPtrArray *companions;  /* of TmCompanion, open already, as a mount may come to cover them */
-    GPtrArray *left_behind; /* paths that are neither; a folder's ends in a slash */
+    GPtrArray *left_behind; /* the paths of all else but the components */
+    GArray *missing;        /* of TmMissing: some of that */
+    const char *unmatched;  /* the first glob that matched nothing, or NULL */
     GHashTable *by_path;    /* of the companions */
-    GHashTable *modules;    /* the folders that modules.json names -> whether their loader takes shards */
-    GHashTable *folders;    /* the path of each that was looked into -> its readers */
+    GHashTable *behind;     /* the set of `left_behind` */
+    GHashTable *modules;    /* as in source/companions/mentions.h */
+    GHashTable *folders;    /* each that was looked into -> its readers */
     GRegex *writable;
 } TmModel;
 
-/* It overlooks `output`, an absolute path, unless that is the root. */
-TmModel *tm_model_open(const TmCheckpoint *checkpoint, const char *output, GError **error);
+/* `globs` adds companions by their paths; it may be NULL, and must outlive the model. It overlooks `output`,
+ * an absolute path, unless that is the root. */
+TmModel *tm_model_open(const TmCheckpoint *checkpoint, char *const *globs, const char *output,
+                       GError **error);
 void tm_model_free(TmModel *model);
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(TmModel, tm_model_free)
 
-/* Whether a file that the user writes at this path is a companion: one of these, or a config or a
- * tokenizer beside the weights. */
+/* Fails if a glob has matched nothing. It takes NULL. */
+bool tm_model_check_globs(const TmModel *model, GError **error);
+
+/* Whether this path is a companion's, or was left behind with or without its folder. */
+bool tm_model_has(const TmModel *model, const char *path);
+
+/* Whether a file that the user writes at this path is a companion: one of these, one that is missing, or a
+ * config or a tokenizer beside the weights. */
 bool tm_model_takes(const TmModel *model, const char *path);
 
 /* As a TmFolderReaders, for a TmModel. */

@@ -13,7 +13,8 @@ static bool is(const char *pattern, const char *name)
     return g_regex_match_simple(pattern, name, FLAGS, 0);
 }
 
-bool tm_is_trainer_name(const char *name)
+/* What a trainer saves beside the weights, such as optimizer.pt. */
+static bool is_trainer_name(const char *name)
 {
     return is("^(optimizer|scheduler|scaler|rng_state|random_states)([-_.]\\w+)*\\.(pt|pth|bin|pkl)$|_optim_"
               "states\\.pt$",
@@ -28,7 +29,7 @@ bool tm_family_has_file(TmFamily family, const char *name)
         return tm_has_extension(name, ".bin") && is(BIN_STEM "([-.].*)?\\.bin$", name);
     if (family == TM_FAMILY_GGUF)
         return tm_has_extension(name, ".gguf");
-    return is("\\.(pt|pth|ckpt|npz)$|^model\\.bin$", name) && !tm_is_trainer_name(name);
+    return is("\\.(pt|pth|ckpt|npz)$|^model\\.bin$", name) && !is_trainer_name(name);
 }
 
 bool tm_family_has_index(TmFamily family, const char *name)

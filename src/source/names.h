@@ -5,6 +5,7 @@
 #include <stdbool.h>
 
 #define TM_ARCHIVE_SUFFIX ".safetensors"
+#define TM_ADAPTER_STEM "adapter_model"
 #define TM_INDEX_SUFFIX ".index.json"
 
 /* A folder is searched for each family of names in turn, until one finds something. */
@@ -18,9 +19,6 @@ bool tm_is_index_name(const char *name);
 
 /* Whether it is that, or the name of a SafeTensors file. */
 bool tm_is_checkpoint_name(const char *name);
-
-/* Whether it is what a trainer saves beside the weights, such as optimizer.pt. */
-bool tm_is_trainer_name(const char *name);
 
 /* Whether its extension is that of a format that we read, but do not write. */
 bool tm_promises_other_format(const char *name);

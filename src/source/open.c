@@ -42,6 +42,7 @@ static void find_root(TmCheckpoint *checkpoint, const char *source, const GPtrAr
     else if (top || first->index || has_file(beside, "config.json") ||
              has_file(beside, "adapter_config.json"))
         checkpoint->root = g_steal_pointer(&beside);
+    checkpoint->found_below = top && !tm_same_file(top, checkpoint->root);
 }
 
 static void place_component(TmComponent *component, const char *root, const char *lead)

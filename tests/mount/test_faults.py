@@ -191,8 +191,8 @@ def test_a_fault_at_every_call(setup, kind, in_memory):
 @pytest.mark.parametrize("kind", ["EIO", "kill"])
 def test_a_fault_at_every_call_of_editing_companions(kind, in_memory):
     """Each file has its old or its new content, and the same steps then reach the goal."""
-    old = {"config.json": b"[1]", "gone": b"g", "moved": b"m"}
-    new = {"config.json": b"[2]", "there": b"m"}
+    old = {"config.json": b"[1]", "gone.txt": b"g", "moved.txt": b"m"}
+    new = {"config.json": b"[2]", "there.txt": b"m"}
 
     def companions():
         return {name: data for name, data in read_folder("m").items() if "safetensors" not in name}
@@ -200,10 +200,10 @@ def test_a_fault_at_every_call_of_editing_companions(kind, in_memory):
     def edit(folder):
         names = folder.list(".model")
         folder.patch(".model/config.json", 0, b"[2]")
-        if "gone" in names:
-            folder.unlink(".model/gone")
-        if "moved" in names:
-            folder.rename(".model/moved", ".model/there")
+        if "gone.txt" in names:
+            folder.unlink(".model/gone.txt")
+        if "moved.txt" in names:
+            folder.rename(".model/moved.txt", ".model/there.txt")
         return folder.finish()
 
     def start(**environment):
@@ -222,6 +222,6 @@ def test_a_fault_at_every_call_of_editing_companions(kind, in_memory):
         assert companions().items() <= old.items() | new.items(), number
         folder = Driver("m/", "m")
         folder.save(".model/config.json", b"[1]")
-        if "there" in folder.list(".model"):  # Its sync may have failed.
-            folder.save(".model/there", b"m")
+        if "there.txt" in folder.list(".model"):  # Its sync may have failed.
+            folder.save(".model/there.txt", b"m")
         assert edit(folder) == 0 and companions() == new, number

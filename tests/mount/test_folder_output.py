@@ -24,7 +24,7 @@ def rewritten(folder, before):
 
 def test_it_keeps_the_layout_and_gets_config_and_tokenizer():
     tensors = save_sharded("d", SHARDS, {"format": "pt"})
-    sh("cd d; echo c > config.json; echo t > ../blob; ln -s ../blob tokenizer.model; touch pytorch_model.bin")
+    sh("cd d; echo c > config.json; echo t > blob; ln -s blob tokenizer.model; touch pytorch_model.bin")
     mount = Mount("d", "-O", "out/")
     np.save(mount / "layers.1.w.npy", f32(3))
     np.save(mount / "new.npy", f32(1))

@@ -63,7 +63,7 @@ def test_other_copies_of_the_weights_stay_behind_and_are_named(way):
         {"model.safetensors": AB, "pytorch_model.bin": "x", "onnx/model.onnx": "x", "training_args.bin": "x"}
     )
     summary = convert(way)
-    assert set(read_folder("out")) == {"model.safetensors", "training_args.bin"}
+    assert set(read_folder("out")) == {"model.safetensors"}
     assert "pytorch_model.bin" in summary and "onnx/" in summary
 
 
@@ -166,7 +166,7 @@ def large_companion(size):
 @pytest.mark.heavy
 def test_a_large_companion_takes_no_memory():
     large_companion(400 * MIB)
-    mount = Mount("in", "-O", "out/")
+    mount = Mount("in", "-O", "out/", "--companion=data.bin")
     mount.commit()
     assert mount.memory("VmHWM") < 40 * MIB
     run("cmp", "in/data.bin", "out/data.bin")

@@ -134,6 +134,13 @@ static bool prepare_removal(const TmFolderJob *job, const TmNewFile *file, GErro
     return true;
 }
 
+/* In place that need be no companion now: an earlier mount may have been asked to take it. */
+static bool is_the_sources(const TmModelFolder *folder, const char *path)
+{
+    const TmModel *model = tm_layout_model(folder->layout);
+    return folder->in_place ? tm_model_has(model, path) : g_hash_table_contains(model->by_path, path);
+}
+
 bool tm_companions_survey(const TmFolderJob *job, const GArray *files, GError **error)
 {
     const TmModelFolder *folder = job->folder;
@@ -149,7 +156,7 @@ bool tm_companions_survey(const TmFolderJob *job, const GArray *files, GError **
     g_autoptr(GList) claimed = folder->target->updating ? tm_claims_names(folder->target->claims) : NULL;
     for (const GList *path = claimed; path; path = path->next)
         if (!tm_is_checkpoint_name(path->data) && !g_hash_table_contains(settled, path->data) &&
-            !g_hash_table_contains(tm_layout_model(folder->layout)->by_path, path->data) &&
+            !is_the_sources(folder, path->data) &&
             tm_claims_label(folder->target->claims, path->data) == TM_LABEL_MOUNT &&
             !tm_job_drop_if_ours(job, path->data, error))
             return false;
