@@ -131,6 +131,7 @@ sources = {
     'vfs/companions.c',
     'vfs/content.c',
     'vfs/core.c',
+    'vfs/durable/migrate.c',
     'vfs/durable/recorder.c',
     'vfs/durable/resume.c',
     'vfs/durable/whole.c',

@@ -3,6 +3,7 @@
 #include "publish/in_place.h"
 #include "source/discover.h"
 #include "source/open.h"
+#include "vfs/durable/migrate.h"
 #include "vfs/durable/recorder.h"
 #include "vfs/durable/resume.h"
 
@@ -222,7 +223,7 @@ static bool resume(TmStart *start, const TmSurvey *survey, uint64_t stamp, GErro
 
     if (!follow_source(start, survey->version == 1, error) || !build_tree(start, !survey->cleared, error) ||
         !tm_resume(start->vfs, survey, error) ||
-        (survey->version < TM_WORK_VERSION && !upgrade(start, error)))
+        (survey->version < TM_WORK_VERSION && !(tm_migrate(start->vfs, error) && upgrade(start, error))))
         return false;
     if (start->published)
         tm_output_resume(start->output);

@@ -7,7 +7,7 @@
 
 #define TM_WORK_MAGIC "tensormount-work"
 
-enum { TM_WORK_VERSION = 4, TM_MAX_SPARES = 4 };
+enum { TM_WORK_VERSION = 5, TM_MAX_SPARES = 4 };
 
 typedef enum { TM_BASE_NONE, TM_BASE_SOURCE, TM_BASE_OUTPUT } TmBaseKind;
 

@@ -11,8 +11,8 @@ from judges import f32, load, save
 
 W = {"w": f32(3)}
 WAYS = pytest.mark.parametrize("way", ["pack", "mount"])
-LISTED = """config.json generation_config.json tokenizer.json tokenizer.model spiece.model merges.txt README.md
-    LICENSE .gitattributes chat_template.jinja additional_chat_templates/tools.jinja""".split()
+LISTED = """config.json generation_config.json tokenizer.json tokenizer.model spiece.model merges.txt
+    README.md LICENSE .gitattributes chat_template.jinja additional_chat_templates/tools.jinja""".split()
 OF_A_FOLDER = "notes.txt extra.json settings.yaml helper.py sub/vocab.txt sub/more.json".split()
 NEVER = """.env id_rsa optimizer.pt training_args.bin trainer_state.json all_results.json train.log log.txt
     credentials.json hf_token.txt photo.png pytorch_model.bin .git/config .cache/README.md onnx/config.json
