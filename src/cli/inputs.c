@@ -43,7 +43,7 @@ static bool add_array(TmInputs *inputs, const char *path, const char *relative, 
     tm_file_let_go(file);
     if (!read)
         return false;
-    if (result == TM_NPY_OK && tm_npy_type(&array->npy, NULL, &problem) &&
+    if (result == TM_NPY_OK && tm_npy_check_type(&array->npy, NULL, &problem) &&
         tm_npy_check_size(&array->npy, tm_file_size(file), &problem))
         array->name = tm_names_from_path(&inputs->names, relative, &problem);
     return array->name || tm_fail(error, EINVAL, "%s: %s", path, problem->message);

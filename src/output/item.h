@@ -33,8 +33,7 @@ typedef struct {
     const TmTensor *home;    /* the tensor of the source whose shard and place it takes, or NULL */
     TmLoss loss;             /* set by writing */
     TmCastKind cast;
-    bool spared;  /* a quantized weight's scale, which --cast TYPE has passed over */
-    bool assumed; /* its file has bytes of no type, which take that of `replaces` */
+    bool spared; /* a quantized weight's scale, which --cast TYPE has passed over */
 } TmItem;
 
 /* An item for a tensor of an open checkpoint, as it is. */

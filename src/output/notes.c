@@ -26,15 +26,6 @@ static char *on_staying(const TmItem *item, G_GNUC_UNUSED const TmDtype *usual)
                            item->narrow->name);
 }
 
-static char *on_assumption(const TmItem *item, G_GNUC_UNUSED const TmDtype *usual)
-{
-    if (!item->assumed)
-        return NULL;
-    return g_strdup_printf("%.200s: assumed to be %s like the tensor that it replaces, as dtype 'V1' names "
-                           "no type; if it is another, save a.view([('%s', 'V1')]) with that type's name",
-                           item->name, item->dtype->name, item->dtype->numpy_name);
-}
-
 static char *on_stranger(const TmItem *item, const TmDtype *usual)
 {
     if (!usual || tm_item_is_from_source(item) || item->narrow || item->spared || item->cast > TM_CAST_KEEP ||
@@ -85,7 +76,7 @@ static void on_rounding(const GPtrArray *items, GPtrArray *notes)
 
 void tm_notes_on_items(const GPtrArray *items, const TmContents *contents, GPtrArray *notes)
 {
-    static Remark *const remarks[] = {on_zeros, on_staying, on_assumption, on_stranger};
+    static Remark *const remarks[] = {on_zeros, on_staying, on_stranger};
     const TmDtype *usual = usual_type(contents);
     on_rounding(items, notes);
     for (size_t kind = 0; kind < G_N_ELEMENTS(remarks); kind++) {

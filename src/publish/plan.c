@@ -153,12 +153,11 @@ static TmItem make_item(const Planner *planner, const char *name, TmContent cont
         item = (TmItem){
             .from = &npy->tensor,
             .id = tm_item_other_id(content.blob->number),
-            .dtype = tm_npy_type(npy, content.replaces, NULL),
+            .dtype = npy->tensor.dtype,
             .narrow = npy->mark || !widened ? npy->mark : content.replaces,
             .exactness = &content.blob->exactness,
             .home = origin,
         };
-        item.assumed = item.dtype != npy->tensor.dtype;
         g_ptr_array_add(planner->plan->blobs, content.blob);
     } else {
         item = tm_item_from_source(origin, content.origin.index);

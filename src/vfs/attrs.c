@@ -86,8 +86,6 @@ static GPtrArray *describe(const TmVfs *vfs, const TmNode *node)
         return pairs;
     const TmTensor *tensor =
         content.blob ? &content.blob->npy.tensor : tm_origin_tensor(vfs->origins, content.origin);
-    const TmDtype *type =
-        content.blob ? tm_npy_type(&content.blob->npy, content.replaces, NULL) : tensor->dtype;
     g_autofree char *path = tm_node_path(node, NULL);
     g_autofree char *name = vfs->stage
                                 ? tm_checkpoint_name_at(vfs->source, path, tm_tree_names(vfs->tree), NULL)
@@ -97,7 +95,7 @@ static GPtrArray *describe(const TmVfs *vfs, const TmNode *node)
             tm_checkpoint_component(vfs->source, (size_t)tm_checkpoint_place(vfs->source, name));
         add_attribute(pairs, "name", g_strdup(name + strlen(component->prefix)));
     }
-    add_attribute(pairs, "dtype", g_strdup((content.blob ? type : tm_payload_undecoded(tensor).dtype)->name));
+    add_attribute(pairs, "dtype", g_strdup(tm_payload_undecoded(tensor).dtype->name));
     add_attribute(pairs, "shape", tm_shape_text(tensor->shape, tensor->rank));
     if (!content.blob) {
         add_attribute(pairs, "source", g_strdup(tm_file_path(tensor->file)));

@@ -45,7 +45,7 @@ static TmVerdict judge_tensor(TmBlob *blob, const TmDtype *replaces, GError **wh
         g_propagate_error(why, g_error_copy(blob->npy_problem));
         return blob->header == TM_NPY_BAD ? TM_VERDICT_REFUSED : TM_VERDICT_WANTING;
     }
-    if (!tm_npy_type(&blob->npy, replaces, why))
+    if (!tm_npy_check_type(&blob->npy, replaces, why))
         return TM_VERDICT_REFUSED;
     return tm_npy_check_size(&blob->npy, blob->size, why) ? TM_VERDICT_GOOD : TM_VERDICT_WANTING;
 }
@@ -111,7 +111,7 @@ TmVerdict tm_judge(TmContent content, TmRole role, GError **why)
 static const TmDtype *type_handed_on(const TmVfs *vfs, TmContent content)
 {
     const TmNpy *npy = &content.blob->npy;
-    const TmDtype *type = tm_npy_type(npy, content.replaces, NULL);
+    const TmDtype *type = npy->tensor.dtype;
     if (npy->mark && !(vfs->config.keep_types && content.replaces))
         return npy->mark;
     return content.replaces && content.replaces->kind == TM_KIND_FLOAT && tm_dtype_castable(type)

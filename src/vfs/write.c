@@ -104,7 +104,7 @@ static bool vet_header(TmVfs *vfs, const TmHandle *handle, const Write *write, u
         return false;
     g_autofree char *path = tm_node_path(node, NULL);
     g_autofree char *name = tm_checkpoint_name_at(vfs->source, path, tm_tree_names(vfs->tree), error);
-    return name && tm_npy_type(&npy, fallback.replaces, error);
+    return name && tm_npy_check_type(&npy, fallback.replaces, error);
 }
 
 /* An edit inside the payload of a large finished blob happens in place. Anything that could leave it

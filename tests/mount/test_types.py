@@ -96,18 +96,15 @@ def test_raw_files_are_what_numpy_saves():
 
 def test_what_ml_dtypes_saves():
     e4m3 = f32(4).astype(ml_dtypes.float8_e4m3fn)
-    save("m", {"old": e4m3[:2], "older": e4m3[:1]})
-    mount = Mount("m", "-O", "out")
-    arrays = {"bf": f32(2, 3).astype(BF16).T, "e5": f32(3).astype(ml_dtypes.float8_e5m2), "old": e4m3}
+    mount = Mount("-O", "out")
+    arrays = {"bf": f32(2, 3).astype(BF16).T, "e5": f32(3).astype(ml_dtypes.float8_e5m2)}
     for name, array in arrays.items():
         np.save(mount / f"{name}.npy", array)
     np.save(mount / "bytes.npy", e4m3.view("V1"))
-    np.save("disk.npy", e4m3)
-    sh("rsync --ignore-times disk.npy mnt/older.npy")
     with pytest.raises(OSError):
         np.save(mount / "new.npy", e4m3)
     assert "ambiguous" in mount.unmount(code=3).stderr
-    arrays |= {"bytes": e4m3.view(np.uint8), "older": e4m3}
+    arrays |= {"bytes": e4m3.view(np.uint8)}
     assert Path("out").read_bytes() == reference(arrays)
 
 
@@ -206,11 +203,19 @@ def test_cast_in_place_rewrites_once():
     assert "F16" in tm("ls", "m").stdout
 
 
-def test_the_summary_says_which_type_was_assumed_for_bytes():
-    save("m", {"w": f32(4).astype(ml_dtypes.float8_e4m3fn)})
+@pytest.mark.parametrize(
+    "writer", ["cp disk.npy mnt/w.npy", "rsync -I disk.npy mnt/w.npy", "mv disk.npy mnt/w.npy"]
+)
+@pytest.mark.parametrize("void", [ml_dtypes.float8_e5m2fnuz, "V1"])
+def test_bytes_of_no_type_do_not_replace_an_8_bit_float(writer, void):
+    old = save("m", {"w": f32(4).astype(ml_dtypes.float8_e4m3fnuz)})
     mount = Mount("m", "-O", "out")
     array = f32(4).astype(ml_dtypes.float8_e5m2fnuz)
-    np.save(mount / "w.npy", array)
-    assert "w: assumed to be F8_E4M3 like the tensor that it replaces" in mount.commit().stdout
+    np.save("disk.npy", array.view(void))
+    assert sh(writer, code=None).returncode != 0
+    assert "a.view([('float8_e4m3fnuz', 'V1')])" in mount.status()["messages"][-1]
+    mount.commit(code=None)
+    assert load("out") == old
     np.save(mount / "w.npy", array.view([("float8_e5m2fnuz", "V1")]))
-    assert "assumed" not in mount.unmount().stdout and load("out") == {"w": stored(array)}
+    mount.unmount()
+    assert load("out") == {"w": stored(array)}

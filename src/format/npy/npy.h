@@ -30,8 +30,8 @@ GString *tm_npy_header(const TmTensor *tensor, const TmNpyStyle *style);
 
 typedef enum {
     TM_NPY_TYPED,
-    TM_NPY_BYTES,     /* |V1: U8, unless it replaces an 8-bit float */
-    TM_NPY_AMBIGUOUS, /* <V1: storable only when it replaces an 8-bit float */
+    TM_NPY_BYTES,     /* |V1: U8, but ambiguous over an 8-bit float */
+    TM_NPY_AMBIGUOUS, /* <V1 */
 } TmNpyTyping;
 
 typedef struct {
@@ -50,8 +50,8 @@ typedef enum {
 
 TmNpyResult tm_npy_parse(const char *data, size_t size, TmNpy *npy, GError **error);
 
-/* The type of the payload, given the type of the tensor that it replaces (or NULL). */
-const TmDtype *tm_npy_type(const TmNpy *npy, const TmDtype *replaces, GError **error);
+/* Fails if its type is ambiguous, given the type of the tensor that it replaces (or NULL). */
+bool tm_npy_check_type(const TmNpy *npy, const TmDtype *replaces, GError **error);
 
 /* Fails unless a file of this size holds exactly the header and the payload. */
 bool tm_npy_check_size(const TmNpy *npy, uint64_t file_size, GError **error);

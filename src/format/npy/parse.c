@@ -124,16 +124,16 @@ TmNpyResult tm_npy_parse(const char *data, size_t size, TmNpy *npy, GError **err
     return TM_NPY_OK;
 }
 
-const TmDtype *tm_npy_type(const TmNpy *npy, const TmDtype *replaces, GError **error)
+bool tm_npy_check_type(const TmNpy *npy, const TmDtype *replaces, GError **error)
 {
-    if (npy->typing != TM_NPY_TYPED && replaces && replaces->kind == TM_KIND_FLOAT && replaces->bits == 8)
-        return replaces;
-    if (npy->typing != TM_NPY_AMBIGUOUS)
-        return npy->tensor.dtype;
-    tm_set_error(error, EINVAL,
-                 "dtype '<V1' is ambiguous, as ml_dtypes saves many types so; "
-                 "name the type, as in a.view([('float8_e4m3fn', 'V1')])");
-    return NULL;
+    bool over_floats = replaces && replaces->kind == TM_KIND_FLOAT && replaces->bits == 8;
+    if (npy->typing == TM_NPY_TYPED || (npy->typing == TM_NPY_BYTES && !over_floats))
+        return true;
+    return tm_fail(error, EINVAL,
+                   "dtype '%cV1' is ambiguous, as ml_dtypes saves many types so; "
+                   "name the type, as in a.view([('%s', 'V1')])",
+                   npy->typing == TM_NPY_BYTES ? '|' : '<',
+                   (over_floats ? replaces : TM_TYPE(F8_E4M3))->numpy_name);
 }
 
 bool tm_npy_check_size(const TmNpy *npy, uint64_t file_size, GError **error)

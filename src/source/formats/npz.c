@@ -26,7 +26,7 @@ static bool read_header(TmMembers *members, const TmZipMember *member, TmNpy *np
     }
     if (result == TM_NPY_SHORT)
         tm_set_error(why, EINVAL, "it is shorter than a .npy header");
-    else if (result == TM_NPY_OK && tm_npy_type(npy, NULL, why) &&
+    else if (result == TM_NPY_OK && tm_npy_check_type(npy, NULL, why) &&
              tm_npy_check_size(npy, member->size, why) && member->garbled)
         tm_set_error(why, EINVAL, "its name is not UTF-8");
     return true;
