@@ -138,6 +138,7 @@ sources = {
     'vfs/entries.c',
     'vfs/gate.c',
     'vfs/handle.c',
+    'vfs/holes.c',
     'vfs/open.c',
     'vfs/origin.c',
     'vfs/removed.c',

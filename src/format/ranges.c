@@ -1,6 +1,6 @@
 #include "format/ranges.h"
 
-enum { MAX_RANGES = 65536 };
+enum { MAX_RANGES = 1 << 20 };
 
 // NOLINTNEXTLINE(performance-no-int-to-ptr): GTree holds pointers, and they are 64 bits here
 #define KEY(offset) GSIZE_TO_POINTER(offset)

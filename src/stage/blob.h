@@ -52,7 +52,7 @@ struct TmBlob {
     TmRanges written;
     size_t zero_tail; /* zeros at its end that a mapping wrote, which join `written` at the close */
     bool editing;     /* it began as a copy of a whole file, and `written` counts from then */
-    bool open_ended;  /* it is being written, and not yet from first byte to last */
+    bool open_ended;  /* it has changed since it was last whole */
     bool unfinished;  /* it was so when an earlier mount ended, or it lost data then */
 
     /* The precious blob that it is a copy of, and where they differ. See vfs/restage.c. */
@@ -97,6 +97,12 @@ bool tm_blob_parse_metadata(TmBlob *blob, GError **error);
 
 /* Whether it is a .npy file of just the length that its header announces. */
 bool tm_blob_is_complete(TmBlob *blob);
+
+/* Whether it has bytes that nobody wrote. */
+static inline bool tm_blob_has_gaps(const TmBlob *blob)
+{
+    return !blob->editing && blob->written.prefix + blob->zero_tail < blob->size;
+}
 
 void tm_blob_unwatch(TmBlob *blob);
 void tm_blob_drop_twin(TmBlob *blob);

@@ -48,12 +48,11 @@ static int set_attrs(TmVfs *vfs, TmNode *node, unsigned fields, const struct sta
     if (!tm_recorder_node(vfs, node, attrs, tm_node_content(node), &error))
         return tm_node_failure(vfs, node, error);
     tm_node_detail(vfs->tree, node)->attrs = attrs;
-    /* A plain touch accepts what a crash left unfinished. Programs that copy times give their own. */
+    /* A plain touch accepts what is unfinished. Programs that copy times give their own. */
     TmBlob *blob = node->detail->content.blob;
-    if (!blob || !blob->unfinished || (fields & TM_SET_SIZE) || !(fields & TM_SET_MTIME) ||
-        st->st_mtim.tv_nsec != UTIME_NOW)
+    if (!blob || !(blob->unfinished || tm_blob_has_gaps(blob)) || (fields & TM_SET_SIZE) ||
+        !(fields & TM_SET_MTIME) || st->st_mtim.tv_nsec != UTIME_NOW)
         return 0;
-    blob->unfinished = false;
     return tm_whole_accept(vfs, blob, &error) ? 0 : tm_node_failure(vfs, node, error);
 }
 

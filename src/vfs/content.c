@@ -4,7 +4,10 @@
 #include "format/metadata.h"
 #include "format/text.h"
 
+#include <inttypes.h>
 #include <string.h>
+
+#define TO_ACCEPT "(if it is right, 'touch' it in the mount or copy it in again)"
 
 static TmRole companion_role(const char *name)
 {
@@ -99,11 +102,16 @@ TmVerdict tm_judge(TmContent content, TmRole role, GError **why)
         return TM_VERDICT_WANTING;
     }
     TmVerdict verdict = judge_blob(content, role, why);
-    if (verdict != TM_VERDICT_GOOD || !content.blob->unfinished)
+    if (verdict != TM_VERDICT_GOOD || !(content.blob->unfinished || tm_blob_has_gaps(content.blob)))
         return verdict;
-    tm_set_error(why, EINVAL,
-                 "unfinished: it was still being written when a mount ended, or lost data in a power cut (if "
-                 "it is right, 'touch' it in the mount or copy it in again)");
+    if (content.blob->unfinished)
+        tm_set_error(why, EINVAL,
+                     "unfinished: it was still being written when a mount ended, or lost data in a "
+                     "power cut " TO_ACCEPT);
+    else
+        tm_set_error(why, EINVAL,
+                     "unfinished: it has bytes that nobody wrote, from %" PRIu64 " on " TO_ACCEPT,
+                     content.blob->written.prefix);
     return TM_VERDICT_WANTING;
 }
 

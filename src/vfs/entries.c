@@ -2,6 +2,7 @@
 #include "format/text.h"
 #include "vfs/content.h"
 #include "vfs/durable/recorder.h"
+#include "vfs/durable/whole.h"
 
 #include <limits.h>
 #include <string.h>
@@ -246,6 +247,12 @@ static bool move_node(TmVfs *vfs, const Move *move, const char *name, GError **e
     if (move->target)
         tm_node_remove(vfs->tree, move->target);
     tm_node_move(vfs->tree, node, move->folder, name);
+    /* A writer renames its file when that is done. What a crash left may have lost data, and needs a touch.
+     * If the record fails, a resume calls the file unfinished and keeps it. */
+    TmBlob *blob = content.blob;
+    if (blob && move->role != TM_ROLE_SCRATCH && tm_blob_has_gaps(blob) && !blob->unfinished &&
+        !node->detail->busy)
+        (void)tm_whole_accept(vfs, blob, NULL);
     tm_content_drop_spares(vfs, node);
     return true;
 }

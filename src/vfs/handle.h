@@ -1,6 +1,7 @@
 /* A handle is an open file or folder. */
 #pragma once
 
+#include "vfs/holes.h"
 #include "vfs/tree.h"
 
 typedef struct TmHandle TmHandle;
@@ -9,10 +10,11 @@ struct TmHandle {
     TmNode *node;
     bool writes;
     pid_t opener;
-    int error;       /* of the first failed write */
-    TmBlob *held;    /* whose descriptor it keeps open */
-    uint64_t found;  /* the number of the blob that was complete when it opened, or 0 */
-    uint64_t run;    /* how far it has written from the start without a gap */
+    int error;      /* of the first failed write */
+    TmBlob *held;   /* whose descriptor it keeps open */
+    uint64_t found; /* the number of the blob that was complete when it opened, or 0 */
+    uint64_t run;   /* how far it has written from the start without a gap */
+    TmHoles holes;
     GArray *listing; /* of a folder: inode numbers */
 };
 

@@ -32,6 +32,7 @@ static int open_for_writing(TmVfs *vfs, TmHandle *handle, int flags)
     TmVerdict verdict = content.blob ? tm_judge(content, tm_role_of(vfs, node), &why) : TM_VERDICT_WANTING;
     if (verdict == TM_VERDICT_GOOD)
         handle->found = content.blob->number;
+    handle->holes = tm_holes_begin((flags & O_ACCMODE) == O_WRONLY, tm_node_size(vfs->tree, node));
     if (flags & O_APPEND)
         handle->run = tm_node_size(vfs->tree, node);
     return verdict == TM_VERDICT_UNKNOWN ? tm_node_failure(vfs, node, why) : 0;
@@ -126,6 +127,7 @@ int tm_vfs_fsync(TmVfs *vfs, TmHandle *handle)
     g_autoptr(GError) error = NULL;
     TmNode *node = handle->node;
     tm_gate_wait(vfs->gate, &tm_node_detail(vfs->tree, node)->busy);
+    tm_whole_count_holes(vfs, handle);
     return tm_whole_sync(vfs, node, &error) ? 0 : tm_node_failure(vfs, node, error);
 }
 

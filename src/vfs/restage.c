@@ -59,6 +59,7 @@ static void inherit(TmBlob *blob, TmBlob *from)
     blob->damaged = from->damaged;
     blob->unfinished = from->unfinished;
     blob->open_ended = from->open_ended;
+    blob->zero_tail = from->size == blob->size ? from->zero_tail : 0;
     for (uint64_t start = 0, end = 0;
          from->written.prefix < from->size && tm_ranges_next(&from->written, &start, &end);)
         (void)tm_ranges_add(&blob->written, start, MIN(end, blob->size));

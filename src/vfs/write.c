@@ -161,8 +161,12 @@ static bool perform(TmVfs *vfs, TmHandle *handle, const Write *write, GError **e
         return false;
     if (is_foreign(node->detail->content.blob, handle))
         tm_whole_begin_edit(node->detail->content.blob);
+    uint64_t before = node->detail->content.blob->size;
+    if (write->offset > before)
+        tm_whole_end_edit(node->detail->content.blob);
     if (!store(vfs, handle, write, error))
         return false;
+    tm_holes_note_write(&handle->holes, before, write->offset, write->size);
     if (write->offset <= handle->run)
         handle->run = write->offset + write->size;
     return true;
@@ -233,7 +237,9 @@ static int change_size(TmVfs *vfs, TmNode *node, TmHandle *handle, uint64_t size
     if (failure)
         return failure;
     g_autoptr(GError) error = NULL;
-    resize(vfs, node, handle, only_grow ? MAX(size, tm_node_size(vfs->tree, node)) : size, &error);
+    uint64_t before = tm_node_size(vfs->tree, node);
+    if (resize(vfs, node, handle, only_grow ? MAX(size, before) : size, &error) && handle && !only_grow)
+        tm_holes_note_resize(&handle->holes, before, size);
     return conclude(vfs, node, error);
 }
 
@@ -271,6 +277,7 @@ static void vouch_at_close(TmVfs *vfs, const TmHandle *handle, pid_t caller)
 {
     TmDetail *detail = handle->node->detail;
     tm_gate_wait(vfs->gate, &detail->busy);
+    tm_whole_count_holes(vfs, handle);
     TmBlob *blob = detail->content.blob;
     if (blob && !blob->vouched && !blob->unfinished &&
         (!blob->open_ended || (blob->editing && caller && caller == handle->opener)))

@@ -148,7 +148,7 @@ def test_a_folder_goes_by_the_usual_names(weights, others):
     tm("pack", "d", "-O", "out/")
     assert list(load("out")) == [weights.replace("/", ".")]
     assert not os.path.exists("out/optimizer.pt") and not os.path.exists(f"out/{weights}")
-    assert os.path.exists("out/training_args.bin") == (weights == "pytorch_model.bin")
+    assert not os.path.exists("out/training_args.bin")
 
 
 def test_safetensors_anywhere_in_a_folder_hides_the_others():

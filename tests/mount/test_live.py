@@ -160,8 +160,8 @@ def test_an_untouched_shard_keeps_its_inode_and_so_its_cache(model):
 
 def test_it_sees_an_open_mapping_and_does_not_finish_it(model):
     mount = Mount("m", "-O", "out/")
-    array = np.lib.format.open_memmap(mount / "a.npy", "w+", np.float32, (3 * MIB,))
-    array[0] = 1
+    array = np.load(mount / "a.npy", mmap_mode="r+")
+    array[:3] = 1, 0, 0
     with open(FIRST, "rb") as old:
         array[1] = 2
         assert np.frombuffer(load(FIRST)["a"].data, np.float32)[:3].tolist() == [1, 2, 0]

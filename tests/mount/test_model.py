@@ -63,6 +63,7 @@ class Model:
         self.versions = set()  # every tensor that was ever complete
         self.kept = {}  # path -> the tensor that a failed overwrite must leave
         self.handles = []
+        self.gaps = {}  # inode in the plain folder -> the offsets that nobody wrote; -1 once a kill has come
         os.mkdir("plain")
         self.plain = Plain("plain")
         if source == ["out"]:
@@ -82,6 +83,7 @@ class Model:
         shutil.rmtree("plain")
         os.mkdir("plain")
         self.kept.clear()
+        self.gaps.clear()
         self.versions |= set(tensors.values())
         for name, tensor in tensors.items():
             path, array = name.replace(".", "/") + ".npy", values(tensor)
@@ -92,6 +94,18 @@ class Model:
 
     def peek(self, path):
         return self.plain.read(path) if os.path.isfile(f"plain/{path}") else None
+
+    def gaps_of(self, file):
+        return self.gaps.setdefault(os.stat(file).st_ino, set())
+
+    def note_write(self, file, before, offset, size):
+        gaps = self.gaps_of(file)
+        gaps |= set(range(before, offset))
+        gaps -= set(range(offset, offset + size))
+
+    def tensor_at(self, path):
+        data = self.peek(path)
+        return tensor_in(data) if data and not self.gaps_of(f"plain/{path}") else None
 
     def both(self, call, *arguments):
         results = []
@@ -108,9 +122,15 @@ class Model:
         return None if results[0][0] else [result for _, result in results]
 
     def change(self, call, path, *arguments):
-        before = tensor_in(self.peek(path))
-        self.both(call, path, *arguments)
-        after = tensor_in(self.peek(path))
+        before, size, file = self.tensor_at(path), len(self.peek(path) or b""), f"plain/{path}"
+        if self.both(call, path, *arguments):
+            if call == "patch":
+                self.note_write(file, size, arguments[0], len(arguments[1]))
+            elif call == "truncate" and arguments[0]:
+                self.note_write(file, size, arguments[0], 1000)
+            else:
+                self.gaps_of(file).clear()
+        after = self.tensor_at(path)
         self.versions.add(after)
         if after or any(handle for handle in self.handles):
             self.kept.pop(path, None)
@@ -157,11 +177,14 @@ class Model:
             with pytest.raises(OSError):
                 self.ours.rename(path, target)
         elif data is None or not 8 < len(data.rstrip(b"\0")) < 10:
-            replaced = tensor_in(self.peek(target))
+            replaced = self.tensor_at(target)
             if self.both("rename", path, target) and target != path:
+                if target.endswith(".npy") and -1 not in self.gaps_of(f"plain/{target}"):
+                    self.gaps_of(f"plain/{target}").clear()
+                self.versions.add(self.tensor_at(target))
                 self.kept.pop(path, None)
                 self.kept.pop(target, None)
-                if replaced and not tensor_in(data) and not self.handles:
+                if replaced and not self.tensor_at(target) and not self.handles:
                     self.kept[target] = replaced
 
     def op_folder(self, _):
@@ -175,6 +198,7 @@ class Model:
         elif self.handles:
             pair = list(zip((self.plain, self.ours), self.handles[0], strict=True))
             data, offset = self.noise(2), HEADER + self.rng.randrange(20)
+            self.note_write(pair[0][1], os.stat(pair[0][1]).st_size, offset, len(data))
             for folder, handle in pair:
                 folder.pwrite(handle, data, offset)
             contents = {folder.pread(handle, 4096, 0) for folder, handle in pair}
@@ -192,11 +216,7 @@ class Model:
         archive = load("out")
         with open("out", "rb") as file:
             assert "--reflink" in self.options or file.read() == reference(archive)
-        tensors = {
-            self.name_of(p): self.as_stored(tensor_in(data))
-            for p, data in files.items()
-            if p.endswith(".npy")
-        }
+        tensors = {self.name_of(p): self.as_stored(self.tensor_at(p)) for p in files if p.endswith(".npy")}
         complete = {name: tensor for name, tensor in tensors.items() if tensor}
         assert status == (0 if len(complete) == len(files) else 3)
         assert complete.items() <= archive.items()
@@ -217,6 +237,8 @@ class Model:
             self.close_handle()
         if self.rng.random() < 0.6:
             self.ours.kill()
+            for gaps in filter(None, self.gaps.values()):
+                gaps.add(-1)
         else:
             self.refill(self.check_publish(self.ours.finish()))
             shutil.rmtree("out.left-out", ignore_errors=True)

@@ -81,13 +81,21 @@ def test_an_edit_counts_once_it_is_synced_or_closed(ending, then):
     assert load("out") == (old if then == "nothing" else {"w": stored(np.maximum(f32(9000), 1))})
 
 
-def test_an_unmount_that_finds_the_mount_busy_takes_no_half_filled_file():
+def test_neither_a_busy_unmount_nor_a_commit_takes_a_half_filled_file():
     old = save("m", {"w": f32(9000)})
     mount = Mount("m", "-O", "m")
     array = mapped(mount, (9000,))
     array[:4000] = 7
     mount.unmount(code=1)
     assert load("m") == old
+    assert "unfinished" in mount.commit(code=3).stderr and load("m") == old
+
+
+def test_a_commit_takes_an_open_edit_as_it_is():
+    save("m", {"w": f32(9000)})
+    mount = Mount("m", "-O", "m")
+    array = np.load(mount / "w.npy", mmap_mode="r+")
+    array[:4000] = 7
     assert "w.npy: taken as it is, though still open for writing" in mount.commit().stdout
     assert load("m") == {"w": stored(np.array(array))}
 

@@ -26,7 +26,7 @@ void tm_whole_note_write(TmBlob *blob, const char *data, size_t size, uint64_t o
         blob->zero_tail = unset_end(blob, data, size);
         size -= blob->zero_tail;
     }
-    /* One that is dropped only leaves the file open-ended until it is closed. */
+    /* One that is dropped leaves a gap, which the user can accept. */
     (void)tm_ranges_add(&blob->written, offset, offset + size);
 }
 
@@ -49,8 +49,9 @@ void tm_whole_end_edit(TmBlob *blob)
 bool tm_whole_accept(TmVfs *vfs, TmBlob *blob, GError **error)
 {
     tm_whole_end_edit(blob);
-    blob->open_ended = false;
-    return blob->vouched || blob->unfinished || tm_stage_vouch(vfs->stage, blob, error);
+    (void)tm_ranges_add(&blob->written, 0, blob->size);
+    blob->open_ended = blob->unfinished = false;
+    return blob->vouched || tm_stage_vouch(vfs->stage, blob, error);
 }
 
 void tm_whole_review(TmVfs *vfs, TmNode *node)
@@ -58,19 +59,33 @@ void tm_whole_review(TmVfs *vfs, TmNode *node)
     TmBlob *blob = node->detail->content.blob;
     if (!blob || !tm_node_linked(node))
         return;
-    if (node->detail->writers == 0 && blob->zero_tail)
+    if (node->detail->writers == 0) {
         (void)tm_ranges_add(&blob->written, blob->size - blob->zero_tail, blob->size);
+        blob->zero_tail = 0;
+    }
     bool covered = blob->written.prefix >= blob->size;
     if (covered)
         blob->open_ended = blob->editing = blob->unfinished = false;
     /* If the record fails, a resume calls the file unfinished and keeps it. */
     if (node->detail->writers == 0) {
-        (void)tm_whole_accept(vfs, blob, NULL);
+        if (!blob->unfinished && !tm_blob_has_gaps(blob))
+            (void)tm_whole_accept(vfs, blob, NULL);
         tm_blob_drop_twin(blob);
     } else if (covered && blob->size > 0 &&
                (tm_role_of(vfs, node) == TM_ROLE_METADATA || tm_blob_is_complete(blob))) {
         (void)tm_whole_accept(vfs, blob, NULL);
     }
+}
+
+void tm_whole_count_holes(TmVfs *vfs, const TmHandle *handle)
+{
+    TmBlob *blob = tm_node_content(handle->node).blob;
+    /* It is a change, as the file may become a tensor. If that fails, it stays unfinished. */
+    if (!blob || handle->error || !tm_blob_has_gaps(blob) ||
+        !tm_holes_are_meant(&handle->holes, blob->size) || tm_begin_change(vfs, handle->node) != 0)
+        return;
+    (void)tm_ranges_add(&blob->written, handle->holes.start, blob->size);
+    tm_whole_review(vfs, handle->node);
 }
 
 static bool is_value(const TmVfs *vfs, const TmNode *node, TmBlob *blob)
@@ -87,7 +102,7 @@ static bool is_value(const TmVfs *vfs, const TmNode *node, TmBlob *blob)
 static bool sync_blob(TmVfs *vfs, const TmNode *node, TmBlob *blob, GError **error)
 {
     bool value = is_value(vfs, node, blob);
-    if ((value || !blob->open_ended) && !tm_whole_accept(vfs, blob, error))
+    if ((value || !(blob->open_ended || blob->unfinished)) && !tm_whole_accept(vfs, blob, error))
         return false;
     blob->sealed |= value;
     tm_blob_ref(blob)->pins += value;
