@@ -100,6 +100,8 @@ static cJSON *tensor_json(const TmOptions *options, const TmTensor *tensor, cons
     cJSON_AddItemToObject(entry, "dtype", tm_json_text(tm_payload_undecoded(tensor).dtype->name));
     cJSON_AddItemToObject(entry, "shape", tm_json_shape(tensor->shape, tensor->rank));
     cJSON_AddItemToObject(entry, "bytes", tm_json_count(tm_payload_undecoded(tensor).size));
+    if (tensor->codes)
+        cJSON_AddTrueToObject(entry, "codes");
     if (figures->has_stats) {
         cJSON_AddNumberToObject(entry, "min", stats->min);
         cJSON_AddNumberToObject(entry, "max", stats->max);
@@ -184,10 +186,10 @@ static void print_row(const TmTensor *tensor, const Figures *figures, Widths wid
     g_autofree char *name = tm_printable(tensor->name);
     g_autofree char *shape = tm_shape_text(tensor->shape, tensor->rank);
     g_autofree char *size = tm_size_text(tm_payload_undecoded(tensor).size);
-    g_autoptr(GString) more = g_string_new(NULL);
+    g_autoptr(GString) more = g_string_new(tensor->codes ? "  codes" : "");
     if (figures->has_stats && !isnan(stats->mean))
-        g_string_printf(more, "  min %-11.5g max %-11.5g mean %-11.5g std %-11.5g", stats->min, stats->max,
-                        stats->mean, stats->std);
+        g_string_append_printf(more, "  min %-11.5g max %-11.5g mean %-11.5g std %-11.5g", stats->min,
+                               stats->max, stats->mean, stats->std);
     if (figures->has_stats)
         g_string_append_printf(more, "  NaN %" PRIu64 "  Inf %" PRIu64, stats->nan, stats->inf);
     if (figures->has_histogram)

@@ -9,6 +9,7 @@
 #include "output/output.h"
 #include "publish/changes.h"
 #include "publish/in_place.h"
+#include "source/quantized/codes.h"
 #include "stage/stage.h"
 
 /* One run. */
@@ -68,6 +69,25 @@ static bool add_inputs(Pack *pack, GError **error)
     return tm_selection_check(selection, error);
 }
 
+static const TmTensor *find_untouched(const char *name, const void *contents)
+{
+    const TmItem *item = tm_contents_find(contents, name);
+    return item && tm_item_is_from_source(item) ? item->from : NULL;
+}
+
+static bool check_scales(const Pack *pack, const TmItem *item, GError **error)
+{
+    const TmTensor *codes =
+        tm_item_is_from_source(item)
+            ? NULL
+            : tm_codes_scaled_as(pack->source, item->name, find_untouched, &pack->contents);
+    bool exact = false;
+    if (codes && !tm_holds_exactly(codes->dtype, item->from, NULL, &exact, NULL, error))
+        return false;
+    return !codes || exact || tm_codes_refuse(codes, error) ||
+           tm_fail_prefix(error, "%s: ", tm_file_path(item->from->file));
+}
+
 static bool gather(Pack *pack, GError **error)
 {
     const TmCheckpoint *source = pack->source;
@@ -92,6 +112,8 @@ static bool gather(Pack *pack, GError **error)
         if (i > 0 && tm_item_by_name(item - 1, item) == 0)
             return tm_fail(error, EINVAL, "tensor '%.200s' is in both %s and %s", item->name,
                            tm_file_path(item[-1].from->file), tm_file_path(item->from->file));
+        if (!check_scales(pack, item, error))
+            return false;
     }
     return tm_casts_check(pack->config->casts, names, items->len, error);
 }

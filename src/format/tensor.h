@@ -18,6 +18,7 @@ typedef struct {
     uint64_t offset;      /* of the stored bytes, from the start of the file */
     uint64_t size;        /* of the values in C order, however they are stored */
     uint32_t rank;
+    bool codes; /* of a quantized weight, whose scale is another tensor */
 } TmTensor;
 
 /* The product of the dimensions. Readers refuse a shape for which it overflows. */

@@ -1,6 +1,5 @@
 #include "output/item.h"
 
-#include "format/numbers/convert.h"
 #include "format/text.h"
 #include "tensor/payload.h"
 
@@ -8,31 +7,6 @@ TmItem tm_item_from_source(const TmTensor *tensor, size_t index)
 {
     return (TmItem){
         .name = tensor->name, .from = tensor, .id = index * 2, .dtype = tensor->dtype, .home = tensor};
-}
-
-typedef struct {
-    const TmDtype *type;
-    bool exact;
-    TmProgress *progress;
-} Trial;
-
-static bool try_narrowing(const void *singles, size_t size, uint64_t offset, void *data, GError **error)
-{
-    (void)offset;
-    Trial *trial = data;
-    trial->exact = tm_narrows_exactly(trial->type, singles, size / sizeof(float));
-    return trial->exact && tm_progress_add(trial->progress, 0, error);
-}
-
-static bool scan_exactness(const TmItem *item, TmExactness *result, TmProgress *progress, GError **error)
-{
-    Trial trial = {item->narrow, true, progress};
-    TmScan scan = {.take = try_narrowing, .data = &trial};
-    if (!tm_payload_scan(item->from, TM_TYPE(F32), &scan, error) && trial.exact)
-        return false;
-    result->exact |= (unsigned)trial.exact << item->narrow->id;
-    result->tried |= 1U << item->narrow->id;
-    return true;
 }
 
 bool tm_item_choose_type(TmItem *item, TmCastKind cast, const TmDtype *to, TmProgress *progress,
@@ -47,14 +21,11 @@ bool tm_item_choose_type(TmItem *item, TmCastKind cast, const TmDtype *to, TmPro
     }
     if (item->dtype->id != TM_F32 || (to && item->narrow && tm_dtype_castable(item->narrow)))
         item->narrow = NULL;
-    if (item->narrow && tm_payload_fits(item->from, item->narrow)) {
-        TmExactness unknown = {0};
-        TmExactness *known = item->exactness ? item->exactness : &unknown;
-        if (!(known->tried >> item->narrow->id & 1) && !scan_exactness(item, known, progress, error))
-            return false;
-        if (known->exact >> item->narrow->id & 1)
-            item->dtype = item->narrow;
-    }
+    bool exact = false;
+    if (item->narrow && !tm_holds_exactly(item->narrow, item->from, item->exactness, &exact, progress, error))
+        return false;
+    if (exact)
+        item->dtype = item->narrow;
     if (to && tm_dtype_castable(item->dtype)) {
         item->dtype = to;
         item->cast = cast;

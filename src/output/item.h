@@ -4,9 +4,7 @@
 #include "format/npy/npy.h"
 #include "format/numbers/loss.h"
 #include "io/file.h"
-#include "io/progress.h"
-
-#include <stdatomic.h>
+#include "tensor/exact.h"
 
 /* Which --cast has decided an item's type. */
 typedef enum __attribute__((packed)) {
@@ -15,12 +13,6 @@ typedef enum __attribute__((packed)) {
     TM_CAST_GLOB,
     TM_CAST_ALL,
 } TmCastKind;
-
-/* Remembers what reading a whole payload has shown, for any thread. Ready for use when zeroed. */
-typedef struct {
-    atomic_uint tried; /* a bit for each type */
-    atomic_uint exact;
-} TmExactness;
 
 typedef struct {
     const char *name;

@@ -3,6 +3,7 @@
 #include "format/metadata.h"
 #include "format/text.h"
 #include "source/discover.h"
+#include "source/quantized/codes.h"
 #include "vfs/content.h"
 #include "vfs/durable/whole.h"
 
@@ -80,10 +81,56 @@ static void leave_out(const Planner *planner, const TmNode *node, char *reason, 
     g_array_append_val(planner->plan->left_out, entry);
 }
 
+static const TmTensor *find_untouched(const char *name, const void *data)
+{
+    const Planner *planner = data;
+    const TmVfs *vfs = planner->vfs;
+    g_autoptr(GString) path = g_string_new(NULL);
+    tm_checkpoint_path(vfs->source, name, tm_tree_names(vfs->tree), path);
+    const TmNode *node = tm_node_at(vfs->tree, tm_node_get(vfs->tree, TM_ROOT), path->str);
+    TmContent content = node ? tm_node_content(node) : (TmContent){0};
+    bool written = content.blob && tm_judge(content, TM_ROLE_TENSOR, NULL) == TM_VERDICT_GOOD &&
+                   (planner->take_open || !content.blob->open_ended);
+    return written ? NULL : tm_origin_tensor(vfs->origins, content.origin);
+}
+
+/* The codes whose scale would apply to what this file holds, or NULL. */
+static const TmTensor *codes_under(const Planner *planner, const TmNode *node)
+{
+    const TmVfs *vfs = planner->vfs;
+    g_autofree char *path = tm_node_path(node, NULL);
+    g_autofree char *name = tm_checkpoint_name_at(vfs->source, path, tm_tree_names(vfs->tree), NULL);
+    return name ? tm_codes_scaled_as(vfs->source, name, find_untouched, planner) : NULL;
+}
+
+/* As tm_judge, for a content in this node's place. It may release the lock. */
+static TmVerdict judge(const Planner *planner, const TmNode *node, TmContent content, TmRole role,
+                       GError **why)
+{
+    TmVerdict verdict = tm_judge(content, role, why);
+    if (verdict != TM_VERDICT_GOOD || role != TM_ROLE_TENSOR || !content.blob ||
+        !planner->vfs->source->has_codes)
+        return verdict;
+    const TmTensor *codes = codes_under(planner, node);
+    if (!codes)
+        return verdict;
+    TmBlob *blob = tm_blob_ref(content.blob);
+    bool exact = false;
+    tm_unlock(planner->vfs);
+    bool read = tm_holds_exactly(codes->dtype, &blob->npy.tensor, &blob->exactness, &exact, NULL, why);
+    tm_lock(planner->vfs);
+    /* A publish that has just ended may have dropped a spare. */
+    exact &= blob->refs > 1;
+    tm_blob_unref(blob);
+    if (!read)
+        return TM_VERDICT_UNKNOWN;
+    return exact || tm_codes_refuse(codes, why) ? TM_VERDICT_GOOD : TM_VERDICT_WANTING;
+}
+
 static TmVerdict judge_own(const Planner *planner, const TmNode *node, TmRole role, GError **why)
 {
     TmContent own = tm_node_content(node);
-    TmVerdict verdict = tm_judge(own, role, why);
+    TmVerdict verdict = judge(planner, node, own, role, why);
     if (verdict != TM_VERDICT_GOOD || !own.blob || !own.blob->open_ended)
         return verdict;
     if (planner->take_open) {
@@ -96,15 +143,17 @@ static TmVerdict judge_own(const Planner *planner, const TmNode *node, TmRole ro
 }
 
 /* The first spare that is good, or else the origin. */
-static TmVerdict fall_back(TmContent own, TmRole role, TmContent *chosen, GError **error)
+static TmVerdict fall_back(const Planner *planner, const TmNode *node, TmRole role, TmContent *chosen,
+                           GError **error)
 {
+    TmContent own = tm_node_content(node);
     /* An older value is better than none when its successor was cut short by no fault of the writer. */
     bool cut_short = own.blob && (own.blob->unfinished || own.blob->open_ended || own.blob->damaged);
     for (size_t i = 0; i <= TM_MAX_SPARES && (!own.lapsed || cut_short); i++) {
-        TmBlob *spare = i < TM_MAX_SPARES ? own.spares[i] : NULL;
+        TmBlob *spare = i < TM_MAX_SPARES ? tm_node_content(node).spares[i] : NULL;
         *chosen = (TmContent){own.origin, .blob = spare, .replaces = spare ? own.replaces : NULL};
         g_autoptr(GError) why = NULL;
-        TmVerdict verdict = tm_judge(*chosen, role, &why);
+        TmVerdict verdict = judge(planner, node, *chosen, role, &why);
         if (verdict == TM_VERDICT_UNKNOWN)
             g_propagate_error(error, g_steal_pointer(&why));
         if (verdict == TM_VERDICT_GOOD || verdict == TM_VERDICT_UNKNOWN)
@@ -123,7 +172,7 @@ static bool choose_content(const Planner *planner, const TmNode *node, TmRole ro
     TmVerdict verdict = judge_own(planner, node, role, &problem);
     if (verdict == TM_VERDICT_UNKNOWN)
         return tm_fail(error, problem->code, "%s", problem->message);
-    if (problem && (verdict = fall_back(*chosen, role, chosen, error)) == TM_VERDICT_UNKNOWN)
+    if (problem && (verdict = fall_back(planner, node, role, chosen, error)) == TM_VERDICT_UNKNOWN)
         return false;
     const char *refusal = node->detail ? node->detail->refusal : NULL;
     if (refusal || problem) {
@@ -313,7 +362,8 @@ TmPlan *tm_plan_of_tree(TmVfs *vfs, bool take_open, GError **error)
     g_autoptr(GPtrArray) nodes = g_ptr_array_new();
     g_autoptr(GHashTable) places = g_hash_table_new(g_str_hash, g_str_equal);
     plan->changes = tm_gate_changes(vfs->gate);
-    tm_gate_bar(vfs->gate);
+    /* Values over codes are read, and must not change meanwhile. */
+    (vfs->source->has_codes ? tm_gate_close : tm_gate_bar)(vfs->gate);
     g_autoptr(GArray) live = g_array_new(FALSE, FALSE, sizeof(TmWrittenFile));
     const Planner planner = {vfs, plan, take_open, nodes, live, places};
     bool ok = walk(&planner, error);

@@ -47,6 +47,7 @@ typedef struct {
     bool whole;            /* that source was a folder */
     bool found_below;      /* and the root lies below it */
     bool merged;           /* there were several */
+    bool has_codes;        /* among its tensors */
     mode_t readers;        /* of all its shards, as in io/io.h */
     mode_t folder_readers; /* of the folders that were named, or else of the shards */
     GHashTable *by_name;

@@ -4,6 +4,7 @@
 #include "format/text.h"
 #include "source/discover.h"
 #include "source/load.h"
+#include "source/quantized/codes.h"
 #include "source/quantized/dequantize.h"
 #include "source/table.h"
 
@@ -158,9 +159,10 @@ TmCheckpoint *tm_checkpoint_open_except(const char *const *sources, TmOpening ho
         drop_disputed(checkpoint);
     guint share = LIGHT_BLOCKS / MAX(checkpoint->shards->len, 1);
     const TmSampling light = {.blocks = MAX(share, 2), .block_size = LIGHT_BLOCK_SIZE};
-    return sample_shards(checkpoint, light, &(uint64_t){0}, error) &&
-                   tm_checkpoint_index_names(checkpoint, error) &&
-                   (!how.dequantize || tm_dequantize(checkpoint, error))
-               ? g_steal_pointer(&checkpoint)
-               : NULL;
+    if (!sample_shards(checkpoint, light, &(uint64_t){0}, error) ||
+        !tm_checkpoint_index_names(checkpoint, error) ||
+        (how.dequantize && !tm_dequantize(checkpoint, error)))
+        return NULL;
+    tm_codes_mark(checkpoint);
+    return g_steal_pointer(&checkpoint);
 }

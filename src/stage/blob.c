@@ -202,6 +202,7 @@ void tm_blob_changed(TmBlob *blob, uint64_t offset)
 {
     blob->unsynced = blob->open_ended = true;
     blob->vouched = blob->is_json = false;
+    blob->exactness.tried = blob->exactness.exact = 0;
     g_clear_pointer(&blob->metadata, g_tree_unref);
     g_clear_error(&blob->metadata_problem);
     if (blob->parsed && blob->header != TM_NPY_SHORT &&

@@ -67,7 +67,7 @@ struct TmBlob {
     bool is_json;
     GTree *metadata;
     GError *metadata_problem;
-    TmExactness exactness; /* once it no longer changes; needs no lock */
+    TmExactness exactness; /* needs no lock while the blob cannot change */
 };
 
 /* Makes an empty one. `name` only helps a person who looks into the work folder. */

@@ -115,6 +115,18 @@ TmVerdict tm_judge(TmContent content, TmRole role, GError **why)
     return TM_VERDICT_WANTING;
 }
 
+/* Whether a plan may yet leave a good blob out, as values over scaled codes. What it replaced must then stay.
+ */
+static bool is_in_doubt(const TmVfs *vfs, TmContent content, TmRole role)
+{
+    const TmDtype *codes = content.replaces;
+    const TmTensor *origin = tm_origin_tensor(vfs->origins, content.origin);
+    if (role != TM_ROLE_TENSOR || !vfs->source->has_codes || !codes ||
+        (tm_dtype_castable(codes) && !(origin && origin->codes)))
+        return false;
+    return content.blob->npy.tensor.dtype != codes && !tm_known_exact(&content.blob->exactness, codes);
+}
+
 /* The type that a good blob hands on to the file that replaces it. */
 static const TmDtype *type_handed_on(const TmVfs *vfs, TmContent content)
 {
@@ -122,7 +134,9 @@ static const TmDtype *type_handed_on(const TmVfs *vfs, TmContent content)
     const TmDtype *type = npy->tensor.dtype;
     if (npy->mark && !(vfs->config.keep_types && content.replaces))
         return npy->mark;
-    return content.replaces && content.replaces->kind == TM_KIND_FLOAT && tm_dtype_castable(type)
+    if (content.replaces && content.replaces->kind == TM_KIND_FLOAT)
+        return tm_dtype_castable(type) ? content.replaces : type;
+    return content.replaces && vfs->source->has_codes && type->bits >= content.replaces->bits
                ? content.replaces
                : type;
 }
@@ -146,7 +160,7 @@ bool tm_content_fallback(const TmVfs *vfs, TmContent old, TmRole role, bool trus
         return false;
     }
     if (verdict == TM_VERDICT_GOOD && (!old.blob->open_ended || old.blob->editing)) {
-        tm_spares_renew(fallback, old.blob);
+        (is_in_doubt(vfs, old, role) ? tm_spares_push : tm_spares_renew)(fallback, old.blob);
         fallback->lapsed = false;
         fallback->replaces = role == TM_ROLE_TENSOR ? type_handed_on(vfs, old) : NULL;
     }
@@ -158,7 +172,8 @@ void tm_content_drop_spares(TmVfs *vfs, TmNode *node)
     TmContent content = tm_node_content(node);
     const TmBlob *blob = content.blob;
     if (!content.spares[0] || !blob || node->detail->busy || (node->detail->writers > 0 && !blob->precious) ||
-        tm_judge(content, tm_role_of(vfs, node), NULL) != TM_VERDICT_GOOD)
+        tm_judge(content, tm_role_of(vfs, node), NULL) != TM_VERDICT_GOOD ||
+        is_in_doubt(vfs, content, tm_role_of(vfs, node)))
         return;
     /* A resume passes over a spare whose file is gone, so this needs no record. */
     if (blob->precious)

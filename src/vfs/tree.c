@@ -252,6 +252,14 @@ void tm_spares_renew(TmContent *content, TmBlob *newest)
     memcpy((void *)content->spares, (void *)kept, sizeof kept);
 }
 
+void tm_spares_push(TmContent *content, TmBlob *newest)
+{
+    TmBlob **spares = content->spares;
+    size_t moved = spares[TM_MAX_SPARES - 1] ? TM_MAX_SPARES - 2 : TM_MAX_SPARES - 1;
+    memmove((void *)(spares + 1), (void *)spares, moved * sizeof(TmBlob *));
+    spares[0] = newest;
+}
+
 void tm_node_set_content(TmTree *tree, TmNode *node, TmContent content)
 {
     TmDetail *detail = tm_node_detail(tree, node);

@@ -28,6 +28,9 @@ void tm_content_unref(const TmContent *content);
  * newest that is precious, and any newer that are about to be. Changes no references. */
 void tm_spares_renew(TmContent *content, TmBlob *newest);
 
+/* The same, but it keeps all others. If there is no room, the second oldest goes. */
+void tm_spares_push(TmContent *content, TmBlob *newest);
+
 /* What an untouched node does without, so that millions of them stay small. */
 typedef struct {
     TmAttrs attrs;
