@@ -23,6 +23,7 @@ plumbing = [
   dependency('glib-2.0', version: '>= 2.72', include_type: 'system'),
   dependency('threads'),
   dependency('zlib', include_type: 'system'),
+  dependency('libdeflate', include_type: 'system'),
   cc.find_library('m'),
 ]
 cjson = dependency('libcjson', include_type: 'system')

@@ -35,6 +35,7 @@ sources = {
     'format/zip/zip.c',
   ),
   'io': files(
+    'io/checksums.c',
     'io/file.c',
     'io/inflate.c',
     'io/io.c',

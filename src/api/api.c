@@ -174,7 +174,9 @@ const void *tensormount_data(tensormount_checkpoint *checkpoint, const tensormou
     pthread_mutex_lock(&checkpoint->lock);
     const char *mapping = map_file(checkpoint, range.file, &error);
     pthread_mutex_unlock(&checkpoint->lock);
-    if (!mapping)
+    g_auto(TmLoan) loan = {0};
+    if (!mapping || !tm_file_borrow(range.file, &loan, &error) ||
+        !tm_loan_note_read(&loan, range.size, range.offset, &error))
         return report(error->code, error->message);
     *size = range.size;
     return *size ? mapping + range.offset : mapping;

@@ -3,6 +3,7 @@
 #include "cli/source.h"
 #include "cli/terminal.h"
 #include "format/text.h"
+#include "tensor/payload.h"
 #include "tensor/stats.h"
 
 #include <inttypes.h>
@@ -38,6 +39,22 @@ static void add_nonfinite(Findings *findings, const TmTensor *tensor, const TmSt
     cJSON_AddItemToArray(findings->nonfinite, entry);
 }
 
+static bool pass_over(G_GNUC_UNUSED const void *bytes, size_t size, G_GNUC_UNUSED uint64_t offset,
+                      void *progress, GError **error)
+{
+    return tm_progress_add(progress, size, error);
+}
+
+/* Other than floats are read only for their checksums, which a plain range in a file without any lacks. */
+static bool read_through(const TmTensor *tensor, TmStats *stats, TmProgress *progress, GError **error)
+{
+    if (tensor->dtype->kind == TM_KIND_FLOAT || tensor->dtype->kind == TM_KIND_COMPLEX)
+        return tm_tensor_stats(tensor, true, stats, progress, error);
+    if (tm_payload_range(tensor, tensor->dtype, &(TmRange){0}) && !tm_file_has_checksums(tensor->file))
+        return tm_progress_add(progress, tensor->size, error);
+    return tm_payload_scan(tensor, tensor->dtype, &(TmScan){.take = pass_over, .data = progress}, error);
+}
+
 static void examine(Findings *findings, const TmCheckpoint *checkpoint)
 {
     for (guint i = 0; i < checkpoint->warnings->len; i++)
@@ -47,10 +64,8 @@ static void examine(Findings *findings, const TmCheckpoint *checkpoint)
     for (guint i = 0; i < tensors->len; i++) {
         const TmTensor *tensor = tensors->pdata[i];
         g_autoptr(GError) error = NULL;
-        TmStats stats;
-        if (tensor->dtype->kind != TM_KIND_FLOAT && tensor->dtype->kind != TM_KIND_COMPLEX) {
-            progress.done += tensor->size;
-        } else if (!tm_tensor_stats(tensor, true, &stats, &progress, &error)) {
+        TmStats stats = {0};
+        if (!read_through(tensor, &stats, &progress, &error)) {
             g_prefix_error(&error, "tensor '%s': ", tensor->name);
             add_problem(findings, error->message);
         } else if (stats.nan || stats.inf) {

@@ -24,6 +24,7 @@ struct TmFile {
     uint64_t sample;
     struct timespec mtime;
     mode_t mode;
+    TmChecksums *checksums; /* or NULL */
 };
 
 static const char *kind_of(mode_t mode)
@@ -103,6 +104,16 @@ mode_t tm_file_readers(const TmFile *file)
     return tm_readers(file->mode);
 }
 
+void tm_file_add_checksum(TmFile *file, TmSummed stretch, const char *tensor, uint64_t bytes)
+{
+    tm_checksums_add(&file->checksums, stretch, tensor, bytes);
+}
+
+bool tm_file_has_checksums(const TmFile *file)
+{
+    return file->checksums != NULL;
+}
+
 TmFile *tm_file_as_now(const TmFile *file, GError **error)
 {
     struct stat st;
@@ -146,6 +157,7 @@ void tm_file_hold_sparingly(TmFile *file)
 void tm_file_free(TmFile *file)
 {
     tm_file_let_go(file);
+    g_clear_pointer(&file->checksums, tm_checksums_free);
     g_free(file->path);
     g_free(file);
 }
@@ -194,12 +206,27 @@ bool tm_loan_check(const TmLoan *loan, GError **error)
     return !file->changed || fail_changed(file, error);
 }
 
+static bool note_read(const TmLoan *loan, const void *data, uint64_t size, uint64_t offset, GError **error)
+{
+    g_autoptr(GError) why = NULL;
+    TmFile *file = loan->file;
+    if (!file->checksums || tm_checksums_note(file->checksums, loan->fd, data, size, offset, &why))
+        return true;
+    return tm_loan_check(loan, error) && tm_fail(error, why->code, "%s: %s", file->path, why->message);
+}
+
+bool tm_loan_note_read(const TmLoan *loan, uint64_t size, uint64_t offset, GError **error)
+{
+    return note_read(loan, NULL, size, offset, error);
+}
+
 bool tm_loan_read(const TmLoan *loan, void *data, size_t size, uint64_t offset, GError **error)
 {
     ssize_t count = tm_pread(loan->fd, data, size, offset);
     if (count < 0)
         return tm_fail_errno(error, "cannot read %s", loan->file->path);
-    return (size_t)count == size || fail_changed(loan->file, error);
+    return (size_t)count == size ? note_read(loan, data, size, offset, error)
+                                 : fail_changed(loan->file, error);
 }
 
 bool tm_file_sample(TmFile *file, TmSampling sampling, uint64_t *sample, GError **error)
@@ -262,7 +289,7 @@ bool tm_file_clone(TmFile *file, uint64_t offset, uint64_t size, int fd, uint64_
         ioctl(fd, FICLONERANGE, &(struct file_clone_range){loan.fd, offset, size, to}) == 0 ? 0 : errno;
     if (*refusal == EIO || *refusal == ENOSPC || *refusal == EDQUOT)
         return tm_fail_errno(error, "cannot clone from %s", file->path);
-    return tm_loan_check(&loan, error);
+    return (*refusal || tm_loan_note_read(&loan, size, offset, error)) && tm_loan_check(&loan, error);
 }
 
 /* btrfs tries to clone first, and for that sends all of the source to the disk even if the offsets rule it
@@ -290,6 +317,8 @@ bool tm_file_copy(TmFile *file, uint64_t offset, uint64_t size, int fd, uint64_t
             break;
         done += (uint64_t)count;
     }
+    if (!tm_loan_note_read(&loan, done, offset, error))
+        return false;
     g_autofree char *buffer = g_malloc(MIN(size - done, COPY_BUFFER));
     while (done < size) {
         size_t count = MIN(size - done, COPY_BUFFER);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "format/tensor.h"
+#include "io/checksums.h"
 #include "io/io.h"
 #include "io/sample.h"
 
@@ -32,6 +33,10 @@ mode_t tm_file_readers(const TmFile *file);
 /* Samples it, and remembers that. If its inode or change time then differs but its stamp does not, the
  * sample decides whether it has changed. Without one, it has. */
 bool tm_file_sample(TmFile *file, TmSampling sampling, uint64_t *sample, GError **error);
+
+/* As tm_checksums_add. Every way of reading the file then keeps to that. */
+void tm_file_add_checksum(TmFile *file, TmSummed stretch, const char *tensor, uint64_t bytes);
+bool tm_file_has_checksums(const TmFile *file);
 
 /* The same file as it is now, edits included. `file` must outlive it. */
 TmFile *tm_file_as_now(const TmFile *file, GError **error);
@@ -65,6 +70,9 @@ bool tm_loan_check(const TmLoan *loan, GError **error);
 
 /* Reads exactly `size` bytes, without the check. */
 bool tm_loan_read(const TmLoan *loan, void *data, size_t size, uint64_t offset, GError **error);
+
+/* For bytes that reach their reader in another way, as by a mapping: compares the checksum if that is due. */
+bool tm_loan_note_read(const TmLoan *loan, uint64_t size, uint64_t offset, GError **error);
 
 bool tm_file_check(TmFile *file, GError **error);
 

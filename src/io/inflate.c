@@ -4,6 +4,7 @@
 #include "io/lock.h"
 
 #include <fcntl.h>
+#include <libdeflate.h>
 #include <stdlib.h>
 #include <unistd.h>
 #include <zlib.h>
@@ -19,6 +20,8 @@ enum {
 struct TmInflater {
     TmDeflated deflated;
     pthread_mutex_t lock; /* held for a read, so that the next finds where this one ended. It comes first */
+    bool trusted;         /* its checksum has held, or it has none */
+    const char *damage;   /* how it has failed that, or NULL */
 };
 
 /* The state of inflating after `out` bytes. */
@@ -27,7 +30,7 @@ typedef struct {
     z_stream stream;
     uint64_t in;
     uint64_t out;
-    uLong crc;
+    uint32_t crc;
     bool lasting; /* at an interval, so a read goes on with a copy */
 } Point;
 
@@ -115,7 +118,7 @@ static void spill_clear(Spill *spill)
 TmInflater *tm_inflater_new(TmDeflated deflated)
 {
     TmInflater *inflater = g_atomic_rc_box_new(TmInflater);
-    *inflater = (TmInflater){deflated, PTHREAD_MUTEX_INITIALIZER};
+    *inflater = (TmInflater){deflated, PTHREAD_MUTEX_INITIALIZER, .trusted = deflated.crc == 0};
     return inflater;
 }
 
@@ -144,16 +147,19 @@ void tm_inflater_unref(TmInflater *inflater)
     g_atomic_rc_box_release_full(inflater, forget);
 }
 
-static bool fail_damaged(const TmLoan *loan, const char *how, GError **error)
+static bool fail_damaged(TmInflater *inflater, const TmLoan *loan, const char *how, GError **error)
 {
-    return tm_loan_check(loan, error) &&
-           tm_fail(error, EIO, "%s is damaged: a deflated member %s", tm_file_path(loan->file), how);
+    if (!tm_loan_check(loan, error))
+        return false;
+    inflater->damage = how;
+    return tm_fail(error, EIO, "%s is damaged: a deflated member %s", tm_file_path(loan->file), how);
 }
 
 /* Inflates the next `size` bytes. What it has read and not used stays in `input` for the next call. */
-static bool advance(Point *point, const TmLoan *loan, Bytef *input, Bytef *out, uInt size, GError **error)
+static bool advance(TmInflater *inflater, Point *point, const TmLoan *loan, Bytef *input, Bytef *out,
+                    uInt size, GError **error)
 {
-    const TmDeflated *deflated = &point->owner->deflated;
+    const TmDeflated *deflated = &inflater->deflated;
     z_stream *stream = &point->stream;
     stream->next_out = out;
     stream->avail_out = size;
@@ -170,17 +176,23 @@ static bool advance(Point *point, const TmLoan *loan, Bytef *input, Bytef *out, 
         if (result == Z_MEM_ERROR)
             return tm_fail(error, ENOMEM, "no memory to inflate %s", tm_file_path(loan->file));
         if (result != Z_OK && (result != Z_STREAM_END || stream->avail_out))
-            return fail_damaged(loan, "does not inflate", error);
+            return fail_damaged(inflater, loan, "does not inflate", error);
     }
     point->out += size;
-    point->crc = deflated->crc ? crc32(point->crc, out, size) : 0;
-    return point->out < deflated->size || point->crc == deflated->crc ||
-           fail_damaged(loan, "fails its checksum", error);
+    if (inflater->trusted)
+        return true;
+    point->crc = libdeflate_crc32(point->crc, out, size);
+    if (point->out < deflated->size)
+        return true;
+    inflater->trusted = point->crc == deflated->crc;
+    return inflater->trusted || fail_damaged(inflater, loan, "fails its checksum", error);
 }
 
 static bool read_locked(TmInflater *inflater, const TmLoan *loan, Bytef *out, size_t size, uint64_t offset,
                         GError **error)
 {
+    if (inflater->damage && !inflater->trusted)
+        return fail_damaged(inflater, loan, inflater->damage, error);
     g_autoptr(Point) point = take_point(inflater, offset);
     if (!point)
         return tm_fail(error, ENOMEM, "no memory to inflate %s", tm_file_path(loan->file));
@@ -190,7 +202,7 @@ static bool read_locked(TmInflater *inflater, const TmLoan *loan, Bytef *out, si
     while (point->out < offset + size) {
         bool skips = point->out < offset;
         uint64_t count = MIN((skips ? offset : offset + size) - point->out, interval - point->out % interval);
-        if (!advance(point, loan, buffers, skips ? buffers + BUFFER : out + (point->out - offset),
+        if (!advance(inflater, point, loan, buffers, skips ? buffers + BUFFER : out + (point->out - offset),
                      (uInt)MIN(count, BUFFER), error))
             return false;
         Point *copy = point->out % interval ? NULL : point_new(inflater, point);
@@ -206,7 +218,16 @@ bool tm_inflater_read(TmInflater *inflater, const TmLoan *loan, void *out, size_
                       GError **error)
 {
     TM_HOLDING(&inflater->lock);
-    return size == 0 || read_locked(inflater, loan, out, size, offset, error);
+    uint64_t end = inflater->deflated.size;
+    Bytef last = 0;
+    return size == 0 || (read_locked(inflater, loan, out, size, offset, error) &&
+                         (inflater->trusted || read_locked(inflater, loan, &last, 1, end - 1, error)));
+}
+
+bool tm_inflater_peek(TmInflater *inflater, const TmLoan *loan, void *out, size_t size, GError **error)
+{
+    TM_HOLDING(&inflater->lock);
+    return size == 0 || read_locked(inflater, loan, out, size, 0, error);
 }
 
 static bool add_spill(TmInflater *inflater, const TmLoan *loan, GError **error)

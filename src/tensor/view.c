@@ -105,7 +105,7 @@ static bool map_piece(TmSlice *slice, TmRange range)
     if (mapping == MAP_FAILED)
         return false;
     slice->mapping = (struct iovec){mapping, length};
-    if (!tm_loan_check(&loan, NULL))
+    if (!tm_loan_note_read(&loan, range.size, range.offset, NULL) || !tm_loan_check(&loan, NULL))
         return false;
     slice->pieces[slice->count++] = (struct iovec){mapping + lead, range.size};
     return true;

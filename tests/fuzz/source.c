@@ -30,7 +30,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         g_autoptr(GError) error = NULL;
         if (tm_view_read(tensor, &style, buffer, READ, 0, &error) < 0 ||
             tm_view_read(tensor, &style, buffer, READ, end - MIN(end, READ), &error) < 0)
-            g_assert(strstr(error->message, "deflated member"));
+            g_assert(strstr(error->message, "deflated member") ||
+                     strstr(error->message, "fails its checksum"));
     }
     return 0;
 }

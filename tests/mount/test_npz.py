@@ -40,13 +40,13 @@ def bytes_read(mount):
 
 
 @pytest.mark.threads
-def test_a_deflated_member_is_read_once_in_order_and_a_seek_starts_nearby():
+def test_a_deflated_member_is_checked_once_then_read_in_order_and_a_seek_starts_nearby():
     array = np.random.default_rng(0).integers(0, 16, 24 * MIB, np.uint8)
     np.savez_compressed("m.npz", a=array, b=array[::-1].copy())
     size, mount = os.path.getsize("m.npz") // 2, Mount("m.npz")
     before = bytes_read(mount)
     assert np.array_equal(np.load(mount / "a.npy"), array)
-    assert bytes_read(mount) - before < 2.5 * size
+    assert bytes_read(mount) - before < 3.5 * size
     mapped = np.load(mount / "b.npy", mmap_mode="r")
     assert mapped[-1] == array[0]
     before = bytes_read(mount)

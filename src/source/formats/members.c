@@ -1,6 +1,6 @@
 #include "source/formats/members.h"
 
-#include <zlib.h>
+#include <libdeflate.h>
 
 struct TmMembers {
     TmFile *file;
@@ -61,7 +61,7 @@ const TmZipMember *tm_members_find(const TmMembers *members, const char *name)
 bool tm_members_locate(TmMembers *members, const TmZipMember *member, TmStretch *stretch, GError **error)
 {
     const TmStretch *known = g_hash_table_lookup(members->located, member);
-    *stretch = known ? *known : (TmStretch){.size = member->size};
+    *stretch = known ? *known : (TmStretch){.size = member->size, .crc = member->crc, .file = members->file};
     if (known)
         return true;
     /* The directory's own entry for it follows, so this much is in the file. */
@@ -83,11 +83,11 @@ GBytes *tm_members_read(TmMembers *members, const TmZipMember *member, size_t li
     if (!tm_members_locate(members, member, &stretch, error) || !tm_file_borrow(members->file, &loan, error))
         return NULL;
     size_t size = MIN(member->size, limit);
-    g_autofree Bytef *data = g_malloc(size + 1);
-    if (!(stretch.inflater ? tm_inflater_read(stretch.inflater, &loan, data, size, 0, error)
+    g_autofree char *data = g_malloc(size + 1);
+    if (!(stretch.inflater ? tm_inflater_peek(stretch.inflater, &loan, data, size, error)
                            : tm_loan_read(&loan, data, size, stretch.offset, error)))
         return NULL;
-    if (size == member->size && member->crc && crc32_z(0, data, size) != member->crc) {
+    if (size == member->size && member->crc && libdeflate_crc32(0, data, size) != member->crc) {
         tm_set_error(error, EINVAL, "the zip archive is damaged: '%.200s' fails its checksum", member->name);
         return NULL;
     }
@@ -98,4 +98,8 @@ void tm_stretch_place(TmStretch stretch, uint64_t start, bool scattered, TmTenso
 {
     tensor->offset = stretch.offset + (stretch.inflater ? 0 : start);
     tensor->encoding = stretch.inflater ? tm_encoding_inflated(stretch.inflater, start, scattered) : NULL;
+    /* How much a read of scattered elements takes is hard to tell, so their first is checked. */
+    if (!stretch.inflater && stretch.crc && tensor->size)
+        tm_file_add_checksum(stretch.file, (TmSummed){stretch.offset, stretch.size, stretch.crc},
+                             tensor->name, scattered ? 0 : tensor->size);
 }

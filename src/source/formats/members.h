@@ -11,6 +11,8 @@ typedef struct {
     uint64_t offset;
     uint64_t size;
     TmInflater *inflater; /* or NULL. It belongs to the members */
+    uint32_t crc;         /* 0 for none */
+    TmFile *file;         /* if it has one */
 } TmStretch;
 
 TmMembers *tm_members_open(TmFile *file, GError **error);
@@ -25,8 +27,9 @@ const TmZipMember *tm_members_find(const TmMembers *members, const char *name);
 
 bool tm_members_locate(TmMembers *members, const TmZipMember *member, TmStretch *stretch, GError **error);
 
-/* At most `limit` bytes from its start. If that is all of it, its checksum has been compared. */
+/* At most `limit` bytes from its start. Only if that is all of it has its checksum been compared. */
 GBytes *tm_members_read(TmMembers *members, const TmZipMember *member, size_t limit, GError **error);
 
-/* Sets the offset and the encoding of a tensor whose bytes lie `start` into the stretch. */
+/* Sets the offset and the encoding of a tensor whose bytes lie `start` into the stretch, and has its reads
+ * checked. */
 void tm_stretch_place(TmStretch stretch, uint64_t start, bool scattered, TmTensor *tensor);

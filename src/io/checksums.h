@@ -1,0 +1,28 @@
+/* The stretches of a file that have a CRC-32, which is compared as they are read.
+ *
+ * The sum follows a reader that goes from the start, while the bytes are at hand, and takes no notice of one
+ * that jumps about. Once as much has been read of a stretch as its smallest tensor has, the rest is summed.
+ * So the read that completes a tensor is the latest to fail, and all reads after it do. For any thread. */
+#pragma once
+
+#include "format/error.h"
+
+#include <stdint.h>
+
+typedef struct TmChecksums TmChecksums;
+
+typedef struct {
+    uint64_t offset;
+    uint64_t size;
+    uint32_t crc;
+} TmSummed;
+
+/* Notes a tensor in a stretch, of which a whole read takes `bytes`. Makes *checksums if it is NULL. Only
+ * before the first read. */
+void tm_checksums_add(TmChecksums **checksums, TmSummed stretch, const char *tensor, uint64_t bytes);
+void tm_checksums_free(TmChecksums *checksums);
+
+/* Notes a read of the file `fd`. `data` is what it gave, or NULL if the kernel has moved the bytes. The
+ * caller puts the path before an error. */
+bool tm_checksums_note(TmChecksums *checksums, int fd, const void *data, uint64_t size, uint64_t offset,
+                       GError **error);
