@@ -5,23 +5,33 @@
 
 #include <libdeflate.h>
 #include <stdatomic.h>
+#include <zlib.h>
 
 enum {
     BUFFER = 128 * 1024,
     /* Threads and the kernel's read-ahead bring a run of reads this far out of order. */
     SLACK = 4 << 20,
+    MAX_EARLY = 16,
 };
+
+/* The sum of a read that came before its turn. */
+typedef struct {
+    uint64_t start;
+    uint64_t end;
+    uint32_t crc;
+} Part;
 
 typedef struct {
     TmSummed summed; /* first, for the tree's order */
     char *tensor;    /* the first that lies in it */
     uint64_t due;    /* after this many bytes */
+    atomic_uint_fast64_t served;
     atomic_bool good;
 
     pthread_mutex_t lock;
-    uint64_t served;
-    uint64_t done; /* the bytes that `crc` covers */
+    atomic_uint_fast64_t done; /* the bytes that `crc` covers */
     uint32_t crc;
+    GSList *early; /* of Part, by their starts */
 } Stretch;
 
 struct TmChecksums {
@@ -38,6 +48,7 @@ static int by_offset(gconstpointer a, gconstpointer b, G_GNUC_UNUSED gpointer da
 static void stretch_free(gpointer data)
 {
     g_free(((Stretch *)data)->tensor);
+    g_slist_free_full(((Stretch *)data)->early, g_free);
     g_free(data);
 }
 
@@ -69,12 +80,6 @@ static Stretch *find(const TmChecksums *checksums, uint64_t offset)
     return stretch && offset - stretch->summed.offset < stretch->summed.size ? stretch : NULL;
 }
 
-static void add(Stretch *stretch, const void *data, size_t size)
-{
-    stretch->crc = libdeflate_crc32(stretch->crc, data, size);
-    stretch->done += size;
-}
-
 static bool read_up_to(Stretch *stretch, int fd, uint64_t end, GError **error)
 {
     g_autofree char *buffer = stretch->done < end ? g_malloc(MIN(end - stretch->done, BUFFER)) : NULL;
@@ -84,30 +89,77 @@ static bool read_up_to(Stretch *stretch, int fd, uint64_t end, GError **error)
         if (count != (ssize_t)size)
             return count < 0 ? tm_fail_errno(error, "cannot read it")
                              : tm_fail(error, EIO, "it ends too soon");
-        add(stretch, buffer, size);
+        stretch->crc = libdeflate_crc32(stretch->crc, buffer, size);
+        stretch->done += size;
     }
     return true;
 }
 
-bool tm_checksums_note(TmChecksums *checksums, int fd, const void *data, uint64_t size, uint64_t offset,
-                       GError **error)
+/* Sums at least up to `end`, and reads only what no part covers. */
+static bool advance(Stretch *stretch, int fd, uint64_t end, GError **error)
 {
-    Stretch *stretch = size ? find(checksums, offset) : NULL;
-    if (!stretch || stretch->good)
+    for (Part *part; stretch->early && (part = stretch->early->data)->start <= MAX(end, stretch->done);) {
+        if (!read_up_to(stretch, fd, part->start, error))
+            return false;
+        if (part->start == stretch->done) {
+            stretch->crc =
+                (uint32_t)crc32_combine(stretch->crc, part->crc, (z_off_t)(part->end - part->start));
+            stretch->done = part->end;
+        }
+        stretch->early = g_slist_delete_link(stretch->early, stretch->early);
+        g_free(part);
+    }
+    return read_up_to(stretch, fd, end, error);
+}
+
+static int by_start(gconstpointer a, gconstpointer b)
+{
+    return (((const Part *)a)->start > ((const Part *)b)->start) -
+           (((const Part *)a)->start < ((const Part *)b)->start);
+}
+
+/* Counts `served` bytes as read. */
+static bool follow(Stretch *stretch, int fd, const void *data, Part part, uint64_t served, GError **error)
+{
+    bool near = part.start <= stretch->done + SLACK && part.end > stretch->done;
+    bool due = served && (stretch->served += served) >= stretch->due;
+    /* A copy must not wait for the thread that prepares what it will need next. */
+    if (!near && !due && stretch->done < stretch->summed.size)
         return true;
+    /* Before the lock, so that threads share the work. */
+    if (near && data)
+        part.crc = libdeflate_crc32(0, data, part.end - part.start);
     TM_HOLDING(&stretch->lock);
-    uint64_t start = offset - stretch->summed.offset;
-    uint64_t end = MIN(start + size, stretch->summed.size);
-    if (start <= stretch->done + SLACK && !read_up_to(stretch, fd, data ? start : end, error))
-        return false;
-    if (data && start <= stretch->done && stretch->done < end)
-        add(stretch, (const char *)data + (stretch->done - start), end - stretch->done);
-    stretch->served += size;
-    if (stretch->served >= stretch->due && !read_up_to(stretch, fd, stretch->summed.size, error))
+    if (near && data)
+        stretch->early = g_slist_insert_sorted(stretch->early, g_memdup2(&part, sizeof part), by_start);
+    bool waits = !near || (data && g_slist_length(stretch->early) < MAX_EARLY);
+    uint64_t end = waits ? 0 : part.end;
+    if (!advance(stretch, fd, due ? stretch->summed.size : end, error))
         return false;
     if (stretch->done < stretch->summed.size)
         return true;
     stretch->good = stretch->crc == stretch->summed.crc;
     return stretch->good ||
            tm_fail(error, EIO, "damaged: the member that holds '%s' fails its checksum", stretch->tensor);
+}
+
+static Part part_of(const Stretch *stretch, uint64_t size, uint64_t offset)
+{
+    uint64_t start = offset - stretch->summed.offset;
+    return (Part){start, .end = MIN(start + size, stretch->summed.size)};
+}
+
+bool tm_checksums_note(TmChecksums *checksums, int fd, const void *data, uint64_t size, uint64_t offset,
+                       GError **error)
+{
+    Stretch *stretch = size ? find(checksums, offset) : NULL;
+    return !stretch || stretch->good ||
+           follow(stretch, fd, data, part_of(stretch, size, offset), size, error);
+}
+
+void tm_checksums_prepare(TmChecksums *checksums, int fd, uint64_t size, uint64_t offset)
+{
+    Stretch *stretch = find(checksums, offset);
+    if (stretch && !stretch->good)
+        (void)follow(stretch, fd, NULL, part_of(stretch, size, offset), 0, NULL);
 }

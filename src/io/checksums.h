@@ -26,3 +26,6 @@ void tm_checksums_free(TmChecksums *checksums);
  * caller puts the path before an error. */
 bool tm_checksums_note(TmChecksums *checksums, int fd, const void *data, uint64_t size, uint64_t offset,
                        GError **error);
+
+/* Does the work for such a read ahead of it. An error is left for the read to meet. */
+void tm_checksums_prepare(TmChecksums *checksums, int fd, uint64_t size, uint64_t offset);

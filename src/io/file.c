@@ -114,6 +114,13 @@ bool tm_file_has_checksums(const TmFile *file)
     return file->checksums != NULL;
 }
 
+void tm_range_prepare(TmRange range)
+{
+    g_auto(TmLoan) loan = {0};
+    if (range.file->checksums && tm_file_borrow(range.file, &loan, NULL))
+        tm_checksums_prepare(range.file->checksums, loan.fd, range.size, range.offset);
+}
+
 TmFile *tm_file_as_now(const TmFile *file, GError **error)
 {
     struct stat st;

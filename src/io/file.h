@@ -38,6 +38,9 @@ bool tm_file_sample(TmFile *file, TmSampling sampling, uint64_t *sample, GError 
 void tm_file_add_checksum(TmFile *file, TmSummed stretch, const char *tensor, uint64_t bytes);
 bool tm_file_has_checksums(const TmFile *file);
 
+/* As tm_checksums_prepare. */
+void tm_range_prepare(TmRange range);
+
 /* The same file as it is now, edits included. `file` must outlive it. */
 TmFile *tm_file_as_now(const TmFile *file, GError **error);
 

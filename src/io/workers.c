@@ -48,7 +48,7 @@ static void *labour(void *data)
         g_autoptr(GError) error = NULL;
         bool ok = work->prepare(index, room, work->data, &error);
         wait_for_turn(crew, index);
-        if (!crew->stopped && !(ok && work->conclude(index, room, work->data, &error))) {
+        if (!crew->stopped && !(ok && (!work->conclude || work->conclude(index, room, work->data, &error)))) {
             crew->error = g_steal_pointer(&error);
             crew->stopped = true;
         }

@@ -12,7 +12,7 @@ typedef struct {
     uint64_t pieces;
     size_t room;
     TmPiece *prepare;  /* runs for many pieces at once */
-    TmPiece *conclude; /* follows it, for one piece at a time and in their order */
+    TmPiece *conclude; /* follows it, for one piece at a time and in their order; may be NULL */
     void *data;
     bool alone; /* other threads would not help */
 } TmWork;

@@ -1,11 +1,20 @@
 #include "output/copy.h"
 
+#include "io/workers.h"
 #include "tensor/payload.h"
 
 #include <fcntl.h>
+#include <stdatomic.h>
 #include <sys/statvfs.h>
 
-enum { COPY_CHUNK = 8 << 20 };
+enum {
+    COPY_CHUNK = 8 << 20,
+    /* Checksums are worked out in such steps, at most so far ahead of the copy that the cache keeps the
+       pages. */
+    SUM_CHUNK = 1 << 20,
+    MAX_LEAD = 32 << 20,
+    LEAD_PAUSE_US = 2000,
+};
 
 /* The part of an extent that has been cloned. */
 typedef struct {
@@ -16,9 +25,12 @@ typedef struct {
 typedef struct {
     int fd;
     TmProgress *progress;
-    uint64_t start;   /* of the extent being written */
-    uint64_t written; /* from the start of the file, with no gap */
+    uint64_t start;               /* of the extent being written */
+    atomic_uint_fast64_t written; /* from the start of the file, with no gap */
     uint64_t flushed;
+    const TmImage *image;
+    const Shared *shared; /* for each extent */
+    atomic_bool over;
 } Writer;
 
 /* Starts the disk on everything before `end`, so that the final fsync has little left to do.
@@ -119,23 +131,66 @@ static bool claim_blocks(const Writer *writer, const TmImage *image, Shared *sha
     return tm_reserve(writer->fd, claimed, image->size - claimed) || tm_fail_errno(error, "cannot write");
 }
 
+static bool write_extents(Writer *writer, GError **error)
+{
+    const GArray *extents = writer->image->extents;
+    for (guint i = 0; i < extents->len; i++) {
+        const TmExtent *extent = &g_array_index(extents, TmExtent, i);
+        writer->written = writer->start = extent->start;
+        if (!(extent->item ? copy_item(writer, extent->item, error)
+                           : copy_around(writer, extent->range, writer->shared[i], error)))
+            return false;
+        start_writeback(writer, extent->start + extent->range.size);
+    }
+    return true;
+}
+
+static bool is_summed(const TmExtent *extent)
+{
+    return !extent->item && tm_file_has_checksums(extent->range.file);
+}
+
+/* The kernel's copy keeps one core busy, so another can work out the checksums that it will need. */
+static void sum_ahead(const Writer *writer)
+{
+    const GArray *extents = writer->image->extents;
+    for (guint i = 0; i < extents->len; i++) {
+        const TmExtent *extent = &g_array_index(extents, TmExtent, i);
+        TmRange range = extent->range;
+        for (uint64_t done = 0; is_summed(extent) && done < range.size; done += SUM_CHUNK) {
+            while (!writer->over && extent->start + done > writer->written + MAX_LEAD)
+                g_usleep(LEAD_PAUSE_US);
+            if (writer->over)
+                return;
+            tm_range_prepare((TmRange){range.file, range.offset + done, MIN(range.size - done, SUM_CHUNK)});
+        }
+    }
+}
+
+static bool write_or_sum(uint64_t index, G_GNUC_UNUSED void *room, void *data, GError **error)
+{
+    Writer *writer = data;
+    if (index > 0) {
+        sum_ahead(writer);
+        return true;
+    }
+    bool ok = write_extents(writer, error);
+    writer->over = true;
+    return ok;
+}
+
 bool tm_image_write(const TmImage *image, int fd, TmProgress *progress, GError **error)
 {
-    Writer writer = {.fd = fd, .progress = progress};
     g_autofree Shared *shared = g_new0(Shared, image->extents->len + 1);
+    Writer writer = {.fd = fd, .progress = progress, .image = image, .shared = shared};
     if (!claim_blocks(&writer, image, shared, error))
         return false;
     if (!tm_pwrite(fd, g_bytes_get_data(image->header, NULL), g_bytes_get_size(image->header), 0))
         return tm_fail_errno(error, "cannot write");
-    for (guint i = 0; i < image->extents->len; i++) {
-        const TmExtent *extent = &g_array_index(image->extents, TmExtent, i);
-        writer.start = writer.written = extent->start;
-        if (!(extent->item ? copy_item(&writer, extent->item, error)
-                           : copy_around(&writer, extent->range, shared[i], error)))
-            return false;
-        start_writeback(&writer, extent->start + extent->range.size);
-    }
-    return true;
+    bool summed = false;
+    for (guint i = 0; !summed && i < image->extents->len; i++)
+        summed = is_summed(&g_array_index(image->extents, TmExtent, i));
+    return tm_work(&(TmWork){1U + summed, .room = 1, .prepare = write_or_sum, .data = &writer}, error);
 }
 
 static bool pass_over(G_GNUC_UNUSED const void *bytes, size_t size, G_GNUC_UNUSED uint64_t offset,
