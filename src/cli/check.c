@@ -2,7 +2,9 @@
 #include "cli/commands.h"
 #include "cli/source.h"
 #include "cli/terminal.h"
+#include "format/config.h"
 #include "format/text.h"
+#include "source/model.h"
 #include "tensor/payload.h"
 #include "tensor/stats.h"
 
@@ -55,8 +57,40 @@ static bool read_through(const TmTensor *tensor, TmStats *stats, TmProgress *pro
     return tm_payload_scan(tensor, tensor->dtype, &(TmScan){.take = pass_over, .data = progress}, error);
 }
 
+/* Loaders start from these. */
+static void examine_config(Findings *findings, const TmModel *model, const char *path)
+{
+    static const char *const names[] = {"config.json", "adapter_config.json", "modules.json",
+                                        "model_index.json", NULL};
+    g_autofree char *name = g_path_get_basename(path);
+    if (!g_strv_contains(names, name))
+        return;
+    g_autofree char *whole = g_build_filename(model->root, path, NULL);
+    g_autoptr(GError) error = NULL;
+    g_autoptr(GBytes) text = tm_read_whole(whole, TM_MAX_CONFIG, "too large", &error);
+    if (text && !tm_config_check(text, &error))
+        g_prefix_error(&error, "%s: invalid JSON: ", whole);
+    if (error && error->code != EFBIG)
+        add_problem(findings, error->message);
+}
+
+static void examine_configs(Findings *findings, const TmCheckpoint *checkpoint)
+{
+    g_autoptr(GError) error = NULL;
+    g_autoptr(TmModel) model = tm_model_open(checkpoint, NULL, "", &error);
+    if (!model) {
+        add_problem(findings, error->message);
+        return;
+    }
+    for (guint i = 0; i < model->companions->len; i++)
+        examine_config(findings, model, ((const TmCompanion *)model->companions->pdata[i])->path);
+    for (guint i = 0; i < model->missing->len; i++)
+        examine_config(findings, model, g_array_index(model->missing, TmMissing, i).path);
+}
+
 static void examine(Findings *findings, const TmCheckpoint *checkpoint)
 {
+    examine_configs(findings, checkpoint);
     for (guint i = 0; i < checkpoint->warnings->len; i++)
         add_problem(findings, checkpoint->warnings->pdata[i]);
     g_autoptr(GPtrArray) tensors = tm_checkpoint_sorted(checkpoint);

@@ -184,3 +184,18 @@ def test_an_interrupted_pack_leaves_no_model():
         pack.send_signal(signal.SIGINT)
         os.unlink("pause")
     assert pack.returncode != 0 and os.listdir() == ["in"]
+
+
+@pytest.mark.parametrize("source", ["in", "in/model.safetensors"])
+@pytest.mark.parametrize("path", ["config.json", "modules.json", "1_Pooling/config.json"])
+@pytest.mark.parametrize(
+    "text", ["", '{"layers": 2,}', "\ufeff{}", "version https://git-lfs.github.com/spec/v1"]
+)
+def test_check_reports_a_config_that_is_not_json(source, path, text):
+    modules = '[{"path": ""}, {"path": "1_Pooling"}]'
+    write({"model.safetensors": AB, "config.json": '{"eps": NaN}', "modules.json": modules})
+    write({"1_Pooling/config.json": "{}"})
+    tm("check", source)
+    write({path: text})
+    [problem] = json.loads(tm("check", "--json", source, code=1).stdout)["problems"]
+    assert problem.startswith(f"in/{path}: invalid JSON")
