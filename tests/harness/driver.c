@@ -1,6 +1,7 @@
 /* Drives a session without FUSE: driver OUTPUT MAX_SHARD_SIZE OPTIONS [SOURCE...]
  *
- * OPTIONS may hold --tree, --raw, --reflink, --dequantize, --cast=, --exclude= and --rename=.
+ * OPTIONS may hold --tree, --raw, --reflink, --dequantize, --cast=, --exclude= and --rename=, and once each
+ * --metadata= and --companion=.
  *
  * Reads a command a line, with base64 for data, and answers "ERRNO RESULT". The first answer is
  * for the start. tests/mount/driver.py is the other end. */
@@ -168,9 +169,8 @@ static void answer(int failure, const char *result)
         abort();
 }
 
-int main(int argc, char **argv)
+static TmConfig configure(char **argv, char **options)
 {
-    g_assert(argc >= 4);
     TmConfig config = {
         .output = argv[1],
         .layout = {number(argv[2]), strstr(argv[3], "--reflink")},
@@ -181,11 +181,16 @@ int main(int argc, char **argv)
     };
     static TmCasts *casts;
     static TmSelection *selection;
-    g_auto(GStrv) options = g_strsplit(argv[3], " ", 0);
+    static char *metadata[2];
+    static char *companions[2];
     for (char **option = options; *option; option++) {
-        const char *value = strchr(*option, '=');
+        char *value = strchr(*option, '=');
         if (g_str_has_prefix(*option, "--cast="))
             g_assert_true(tm_casts_add(&casts, value + 1, NULL));
+        else if (g_str_has_prefix(*option, "--metadata="))
+            (config.opening.metadata = metadata)[0] = value + 1;
+        else if (g_str_has_prefix(*option, "--companion="))
+            (config.layout.companions = companions)[0] = value + 1;
         else if (value)
             g_assert_true(tm_selection_add(&selection,
                                            g_str_has_prefix(*option, "--exclude=") ? TM_EXCLUDE : TM_RENAME,
@@ -193,6 +198,14 @@ int main(int argc, char **argv)
     }
     config.casts = casts;
     config.selection = selection;
+    return config;
+}
+
+int main(int argc, char **argv)
+{
+    g_assert(argc >= 4);
+    g_auto(GStrv) options = g_strsplit(argv[3], " ", 0);
+    TmConfig config = configure(argv, options);
     g_autoptr(GError) error = NULL;
     g_autoptr(TmSession) session = tm_session_new(&config, NULL, &error);
     TmVfs *vfs = session ? tm_session_vfs(session) : NULL;

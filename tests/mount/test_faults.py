@@ -9,11 +9,12 @@ from pathlib import Path
 
 import pytest
 from driver import Died, Driver, Plain
-from forge import gguf_of, zipped
+from forge import gguf_of, tensor, torch_zip, zipped
 from harness import SANITIZED, read_folder, sh
-from judges import BF16, f32, load, npy, save, save_sharded
+from judges import BF16, f32, load, metadata_of, npy, save, save_sharded
 
 SOURCE = [{"a": f32(2100), "b": f32(9)}, {"c": f32(4).astype(BF16), "d": f32(5), "e": f32(6)}]
+ARRAYS = SOURCE[0] | SOURCE[1]
 STEPS = [
     ("save", "new.npy", npy(f32(3, 4).T)[:128], npy(f32(3, 4).T)[128:]),
     ("mkdir", "dir"),
@@ -40,6 +41,7 @@ SETUPS = {
     "dequantized": ("out", "q", 0, "--dequantize"),
     "npz": ("out", "z", 0),
     "gguf": ("out", "g", 0),
+    "pickle": ("out/", "p/m.pt", 0, "--metadata=note --companion=extra.dat"),
     "raw tree": ("out/", "src", 0, "--raw --tree"),
 }
 
@@ -60,6 +62,11 @@ class Scenario:
             "template/q", SOURCE[0] | SOURCE[1] | {"a": f32(3, 4).astype("float8_e5m2"), "a_scale": f32(3, 1)}
         )
         Path("template/g").write_bytes(gguf_of(SOURCE[0] | SOURCE[1] | {"a": f32(32)}))
+        os.mkdir("template/p")
+        views = {n: tensor(n, a.size, kind="BFloat16" if n == "c" else "Float") for n, a in ARRAYS.items()}
+        storages = {name: array.tobytes() for name, array in ARRAYS.items()}
+        Path("template/p/m.pt").write_bytes(torch_zip(views | {"note": "kept", "token": "x"}, storages))
+        sh("cd template/p; echo x | tee extra.dat README.md .env")
         self.learn()
 
     def reset(self):
@@ -112,10 +119,13 @@ class Scenario:
     def check_output(self, step):
         folder = Path(self.output)
         if list(Path().glob(".*/folder.steps")) and not list(folder.glob("*.index.json")):
-            held = {name: tensor for shard in folder.iterdir() for name, tensor in load(shard).items()}
+            held = dict(item for shard in folder.glob("*.safetensors") for item in load(shard).items())
             assert any(held.items() <= archive.items() for archive in self.archives[step : step + 2])
         else:
             assert self.archive() in self.archives[step : step + 2]
+        if "--companion" in self.options and folder.exists():
+            assert set(os.listdir(folder)) == {"model.safetensors", "extra.dat", "README.md"}
+            assert metadata_of(folder / "model.safetensors") == {"format": "pt", "note": "kept"}
         assert self.in_place or read_folder("src") == read_folder("../template/src")
 
     def resume(self, step):

@@ -287,7 +287,9 @@ def test_short_lives_on_other_formats(source, in_memory):
     for seed in range(3 if SANITIZED else 15):
         os.mkdir(f"life{seed}")
         with contextlib.chdir(f"life{seed}"):
-            model = Model(Driver, seed, [source], "--dequantize" * (source == "fp8"))
+            model = Model(
+                Driver, seed, [source], {"fp8": "--dequantize", "torch": "--metadata=*"}.get(source, "")
+            )
             if source == "torch":
                 model.ours.unlink("__metadata__.json")
             model.run(60)

@@ -23,12 +23,12 @@ CUTS = int(os.environ.get("TM_CUTS", 2 if SANITIZED else 15))
 SETUPS = {
     "new file": ("one", "out"),
     "in place": ("one", "one"),
-    "model folder": ("many", "out/"),
+    "model folder": ("many", "out/", "--companion=extra.dat"),
     "folder in place": ("many", "many/"),
     "reflink": ("one", "one", "--reflink"),
     "reflink folder": ("many", "out/", "--reflink"),
     "dequantized": ("fp8", "out", "--dequantize"),
-    "torch": ("pt", "out"),
+    "torch": ("pt", "out", "--metadata=*"),
     "gguf": ("gguf", "out"),
     "chosen": ("more", "out", "--exclude=junk", "--rename=^x.=", "--cast=*=F32"),
 }
@@ -60,6 +60,7 @@ class Life:
         save_sharded("disk/run/many", [{name: array} for name, array in self.now.items()])
         save("disk/run/more", {f"x.{name}": array for name, array in self.now.items()} | {"junk": f32(1)})
         Path("disk/run/many/config.json").write_text("0")
+        Path("disk/run/many/extra.dat").write_text("extra")
         Path("disk/run/pt").write_bytes(state_dict(self.now))
         Path("disk/run/gguf").write_bytes(gguf_of(self.now))
         self.configs = ["0"]
@@ -205,6 +206,10 @@ class Life:
             assert (load(self.output) if os.path.exists(self.output) else None) in self.archives
         assert Mount(*self.command).unmount(code=None).returncode in (0, 3)
         assert not self.output.endswith("/") or Path(self.output, "config.json").read_text() in self.configs
+        assert (
+            "--companion=extra.dat" not in self.command
+            or Path(self.output, "extra.dat").read_text() == "extra"
+        )
         archive = load(self.output)
         for name in archive.keys() | set(NAMES):
             assert archive.get(name) in self.allowed[name], name
