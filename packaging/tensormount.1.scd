@@ -20,9 +20,9 @@ as float32, exactly. Separate scales are applied only with *--dequantize*.
 
 With *--output* the folder can be changed with ordinary tools. Changes are staged
 on disk beside the output, and _published_ by writing a new archive and renaming
-it into place: on *commit*, on *sync* _MOUNTPOINT_, on any unmount, on SIGINT,
-SIGTERM and SIGHUP, and by autosave when the mount is quiet. After a crash, the
-same mount command resumes.
+it into place, on *commit* and on any unmount. Autosave, *sync* _MOUNTPOINT_,
+SIGINT, SIGTERM and SIGHUP publish only to a new output, or additions. After a
+crash, or a signal that published nothing, the same mount command resumes.
 
 The unlisted folder _MOUNTPOINT_/.model is the model that publishing would write
 at this moment. Loaders can load it, and with a folder output its config and other
@@ -55,7 +55,7 @@ The rest need no FUSE.
 	Merge .npy files, folders of them and checkpoints into one output.
 
 *tensormount check* [*--json*] _SOURCE_
-	Report damage to the structure, and tensors that hold NaN or Inf.
+	Report damage, configs that are not JSON, and tensors that hold NaN or Inf.
 
 *tensormount diff* [*--json*] _A_ _B_ [_GLOB_...]
 	Report differences in tensors, types, shapes, values and metadata, and renames.
@@ -71,6 +71,7 @@ Options may stand anywhere. *tensormount* _COMMAND_ *-h* lists those of a comman
 
 *--force*
 	Replace an existing output that is not the source; let *extract* overwrite.
+	In place, allow *--include* and a result with no tensors.
 
 *--tree*
 	Split tensor names on "." into folders.
@@ -97,7 +98,7 @@ Options may stand anywhere. *tensormount* _COMMAND_ *-h* lists those of a comman
 	F32, F16 or BF16: store F64, F32, F16 and BF16 tensors so. keep: leave them,
 	and round a replacement to the type that it replaces. May be repeated, and the
 	last that matches wins. Without _GLOB_ it spares the scales of quantized
-	weights, and sets the dtype in a model folder's config.json.
+	weights, and sets the dtype in a model folder's config.json. An overflow fails.
 
 *--align* _N_
 	Start each .npy payload at a multiple of _N_, a power of two from 64 to 65536.
@@ -173,7 +174,7 @@ Options may stand anywhere. *tensormount* _COMMAND_ *-h* lists those of a comman
 	Wrong usage. For *diff*, any trouble.
 
 *3*
-	Published, but some files were left out.
+	Published, but some files were left out; or a signal left the changes unpublished.
 
 # FILES
 

@@ -74,7 +74,8 @@ TENSORMOUNT_API uint64_t tensormount_stride(const tensormount_tensor *tensor, si
 /* The stored bytes, little-endian and read-only, without a copy; `size` receives their number.
  * They are as aligned as they are in the file. This is a mapping: if another program truncates the
  * file, touching it raises SIGBUS. tensormount_npy_read() has no such risk. Fails with ENOTSUP for a
- * tensor that is not one plain range: one with strides, or deflated, or quantized. */
+ * tensor that is not one plain range: one with strides, or deflated, or quantized. If the tensor has a
+ * checksum, as in a zip archive, the first call reads it all and fails with EIO on a mismatch. */
 TENSORMOUNT_API const void *tensormount_data(tensormount_checkpoint *checkpoint,
                                              const tensormount_tensor *tensor, size_t *size);
 

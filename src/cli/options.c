@@ -380,8 +380,8 @@ char *tm_options_help(TmCommand command)
         g_autofree char *name = g_strjoin(" ", option->name, option->argument, NULL);
         g_string_append_printf(help, "  %3s --%-20s %s\n", letter, name, option->help);
     }
-    g_string_append(help,
-                    "\nA SOURCE is a SafeTensors, PyTorch, GGUF or .npz file, an index, or a model folder.\n"
-                    "Exit status: 0 done, 1 failed, 2 usage, 3 published with files left out.\n");
+    g_string_append(
+        help, "\nA SOURCE is a SafeTensors, PyTorch, GGUF or .npz file, an index, or a model folder.\n"
+              "Exit status: 0 done, 1 failed, 2 usage, 3 files left out, or changes left unpublished.\n");
     return g_string_free(help, FALSE);
 }
