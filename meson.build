@@ -1,7 +1,7 @@
 project(
   'tensormount',
   'c',
-  version: '0.2.0',
+  version: '0.3.0',
   license: 'MIT',
   meson_version: '>= 0.61',
   default_options: ['c_std=c11', 'warning_level=2', 'optimization=3', 'debug=true'],
