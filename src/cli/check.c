@@ -4,7 +4,7 @@
 #include "cli/terminal.h"
 #include "format/config.h"
 #include "format/text.h"
-#include "source/model.h"
+#include "source/companions/walk.h"
 #include "tensor/payload.h"
 #include "tensor/stats.h"
 

@@ -6,6 +6,7 @@
 #include "format/text.h"
 #include "output/cast.h"
 #include "output/replace.h"
+#include "source/companions/walk.h"
 #include "source/names.h"
 
 #include <string.h>

@@ -1,6 +1,5 @@
 #include "source/model.h"
 
-#include "source/companions/walk.h"
 #include "source/names.h"
 
 #include <string.h>
@@ -22,9 +21,9 @@ static void missing_clear(gpointer missing)
     g_free(((TmMissing *)missing)->path);
 }
 
-TmModel *tm_model_open(const TmCheckpoint *checkpoint, char *const *globs, const char *output, GError **error)
+TmModel *tm_model_new(const TmCheckpoint *checkpoint)
 {
-    g_autoptr(TmModel) model = g_new(TmModel, 1);
+    TmModel *model = g_new(TmModel, 1);
     *model = (TmModel){
         .checkpoint = checkpoint,
         .root = g_strdup(checkpoint->root),
@@ -40,11 +39,7 @@ TmModel *tm_model_open(const TmCheckpoint *checkpoint, char *const *globs, const
     g_array_set_clear_func(model->missing, missing_clear);
     if (!model->root && checkpoint->shards->len)
         model->root = g_path_get_dirname(tm_file_path(tm_checkpoint_file(checkpoint, 0)));
-    if (!tm_companions_find(model, globs, output, error))
-        return NULL;
-    for (guint i = 0; i < model->left_behind->len; i++)
-        g_hash_table_add(model->behind, model->left_behind->pdata[i]);
-    return g_steal_pointer(&model);
+    return model;
 }
 
 void tm_model_free(TmModel *model)

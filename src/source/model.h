@@ -29,10 +29,8 @@ typedef struct {
     GRegex *writable;
 } TmModel;
 
-/* `globs` adds companions by their paths; it may be NULL, and must outlive the model. It overlooks `output`,
- * an absolute path, unless that is the root. */
-TmModel *tm_model_open(const TmCheckpoint *checkpoint, char *const *globs, const char *output,
-                       GError **error);
+/* With no companions yet; source/companions/walk.h finds them. */
+TmModel *tm_model_new(const TmCheckpoint *checkpoint);
 void tm_model_free(TmModel *model);
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(TmModel, tm_model_free)

@@ -340,9 +340,9 @@ static GHashTable *new_set(void)
     return g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
 }
 
-bool tm_companions_find(TmModel *model, char *const *globs, const char *output, GError **error)
+TmModel *tm_model_open(const TmCheckpoint *checkpoint, char *const *globs, const char *output, GError **error)
 {
-    const TmCheckpoint *checkpoint = model->checkpoint;
+    g_autoptr(TmModel) model = tm_model_new(checkpoint);
     g_autoptr(GHashTable) own = new_set();
     for (guint i = 0; i < checkpoint->shards->len; i++)
         g_hash_table_add(own, g_canonicalize_filename(tm_file_path(tm_checkpoint_file(checkpoint, i)), NULL));
@@ -359,9 +359,11 @@ bool tm_companions_find(TmModel *model, char *const *globs, const char *output, 
                        own,   inside};
     g_autofree char *real = model->root ? resolve(model->root, error) : NULL;
     if (model->root && !(real && walk_folder(&walk, (Folder){.path = ""}, real, error)))
-        return false;
+        return NULL;
+    for (guint i = 0; i < model->left_behind->len; i++)
+        g_hash_table_add(model->behind, model->left_behind->pdata[i]);
     while (globs && *globs && g_hash_table_contains(matched, *globs))
         globs++;
     model->unmatched = globs ? *globs : NULL;
-    return true;
+    return g_steal_pointer(&model);
 }

@@ -3,5 +3,7 @@
 
 #include "source/model.h"
 
-/* Fills in the model from what lies below its root. The arguments are as for tm_model_open. */
-bool tm_companions_find(TmModel *model, char *const *globs, const char *output, GError **error);
+/* `globs` adds companions by their paths; it may be NULL, and must outlive the model. It overlooks `output`,
+ * an absolute path, unless that is the root. */
+TmModel *tm_model_open(const TmCheckpoint *checkpoint, char *const *globs, const char *output,
+                       GError **error);
