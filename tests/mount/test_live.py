@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from harness import MIB, Mount, read_folder, sh, tm, wait_until
+from harness import Mount, read_folder, sh, tm, wait_until
 from judges import BF16, all_stored, f32, load, npy, parse, reference, save, save_sharded
 from safetensors import safe_open
 

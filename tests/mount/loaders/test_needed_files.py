@@ -1,4 +1,4 @@
-"""The rule for companions must not cost a model a file that it needs. Each model is copied from among clutter,
+"""The rule for companions must not cost a model a file that it needs. Each is copied from among clutter,
 and must then give what the original gives."""
 
 import json
