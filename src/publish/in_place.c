@@ -3,10 +3,11 @@
 bool tm_in_place_check_options(const TmConfig *config, GError **error)
 {
     return config->force || !tm_selection_includes(config->selection) ||
-           tm_fail(
-               error, EPERM,
-               "--include would drop all other tensors of %s for good; choose another output, or add --force",
-               config->output);
+           tm_fail(error, EPERM,
+                   "--include would drop all other tensors of %s for good; choose another output, or %s",
+                   config->output,
+                   config->sources && !config->sources[0] ? "name it as the source too and add --force"
+                                                          : "add --force");
 }
 
 bool tm_in_place_check_result(const TmConfig *config, const TmCheckpoint *source, const TmContents *result,
