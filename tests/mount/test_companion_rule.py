@@ -87,7 +87,7 @@ def test_from_a_file_with_no_config():
 
 
 @WAYS
-@pytest.mark.parametrize("others", [[], ["home/b/deep/model.safetensors"], ["home/loose.safetensors"]])
+@pytest.mark.parametrize("others", [[], ["home/b/deep/model.safetensors"], ["home/model.safetensors"]])
 def test_from_a_folder_that_is_no_model(way, others):
     for path in ["home/a/model.safetensors", *others]:
         save(path, W)
@@ -102,7 +102,7 @@ def test_from_a_folder_that_is_no_model(way, others):
     )
     os.symlink("../notes.txt", "home/a/README.md")
     convert(way, "home")
-    assert companions() - {"loose.safetensors"} == {"a/config.json" if others else "config.json"}
+    assert companions() == {"a/config.json" if others else "config.json"}
 
 
 def test_a_pipeline_below_such_a_folder_is_whole():
@@ -134,6 +134,27 @@ def test_what_the_model_names_goes_along(way):
     write("m", *named, "train.py", "keys.json", "ops/notes.txt", "os.py", "2_Dense/.env", **texts)
     convert(way, "m/model.safetensors")
     assert companions() == {*named, *texts}
+
+
+@pytest.mark.parametrize("source", ["m", "m/model.safetensors"])
+def test_what_processors_load_goes_along(source):
+    save("m/model.safetensors", W)
+    voices = {"speaker_embeddings_path.json": {"repo_or_path": "m", "v2/a": {"fine": "voices/v2/a.npy"}}}
+    needed = """config.json voices/v2/a.npy alphabet.json language_model/5gram.bin language_model/unigrams.txt
+        qformer_tokenizer/vocab.txt""".split()
+    write("m", *needed, "voices/other.npy", "language_model/corpus.gz", **voices)
+    convert("pack", source)
+    assert companions() == {*needed, *voices}
+    sh("rm -r out; chmod 700 m/qformer_tokenizer")
+    assert "left out qformer_tokenizer/" in convert("pack", source, code=3).stderr
+
+
+def test_the_adapters_of_a_speech_model_go_along():
+    for name in "model", "adapter.eng":
+        save(f"m/{name}.safetensors", W)
+    write("m", "config.json", "adapter.eng.bin", "adapter.fra.bin", "pytorch_model.bin")
+    convert("pack", "m")
+    assert companions() == {"config.json", "adapter.eng.safetensors", "adapter.fra.bin"}
 
 
 def test_weights_in_another_format_go_along_only_as_a_part_of_the_model():

@@ -12,7 +12,7 @@
 #define TOKENIZER_TABLES \
     "tokenizer(\\.[0-9.]+)?|special_tokens_map|added_tokens|(entity_|target_)?vocab|vocab-(src|tgt)|" \
     "normalizer|" \
-    "tekken|emoji|byte_maps|word_(shape|pronunciation)|chat_template"
+    "tekken|emoji|byte_maps|word_(shape|pronunciation)|chat_template|alphabet|speaker_embeddings_path"
 #define VOCABULARIES \
     "(vocab|merges|dict)\\.txt|(tokenizer|spiece|sentencepiece(\\.bpe)?|spm(_char)?|tiktoken)\\.model(\\." \
     "v\\w+)?|" \
@@ -37,7 +37,8 @@ static const struct {
     {"^((README|NOTICE|COPYING|USE_POLICY|(MODEL_)?LICEN[CS]E([-_]\\w+)?)(\\.(md|txt|rst))?|\\.gitattributes)"
      "$",
      TM_FILE_CARD},
-    {"^((pytorch_|diffusion_pytorch_|adapter_)?model|consolidated)([-.].*)?\\.(safetensors|bin)(\\.index\\..*"
+    {"^((pytorch_|diffusion_pytorch_|adapter_)?model|consolidated|adapter(?=\\.))([-.].*)?\\.(safetensors|"
+     "bin)(\\.index\\..*"
      "json)?$",
      TM_FILE_WEIGHTS},
     {"^\\.|" TRAINERS "|" TELLING_WORD "|" OTHER_INDEX, TM_FILE_OTHER},

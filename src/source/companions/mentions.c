@@ -6,6 +6,8 @@
 
 #include <string.h>
 
+#define LANGUAGE_MODEL "language_model/"
+
 enum { MAX_TEXT = 64 << 20, MAX_DEPTH = 16 };
 
 typedef struct {
@@ -105,6 +107,31 @@ static void read_components(const Reader *reader, TmJson *json)
     }
 }
 
+/* Bark's object of voices, each with the paths of its arrays. */
+static void read_voices(const Reader *reader, TmJson *json, int depth)
+{
+    g_autoptr(GString) text = g_string_new(NULL);
+    char first = tm_json_peek(json);
+    if (first == '{' && depth < MAX_DEPTH)
+        for (tm_json_open(json, '{'); tm_json_member(json, text);)
+            read_voices(reader, json, depth + 1);
+    else if (first != '"')
+        tm_json_skip(json);
+    else if (tm_json_string(json, text) && g_str_has_suffix(text->str, ".npy"))
+        name_path(reader, text->str, "");
+}
+
+/* The decoder of a speech model has its alphabet beside a folder of n-grams. */
+static void name_language_model(const Reader *reader)
+{
+    g_autofree char *folder = g_build_filename(reader->mentions->root, reader->folder, LANGUAGE_MODEL, NULL);
+    g_autoptr(GPtrArray) names = tm_list_folder(folder, NULL);
+    name_path(reader, LANGUAGE_MODEL, "");
+    for (guint i = 0; names && i < names->len; i++)
+        if (g_regex_match_simple("^[^.].*\\.(bin|binary|arpa)$", names->pdata[i], G_REGEX_RAW, 0))
+            name_path(reader, LANGUAGE_MODEL, names->pdata[i]);
+}
+
 /* Leaves *text NULL if there is no such file for a loader to read. */
 static bool read_text(const TmMentions *mentions, const char *path, GBytes **text, GError **error)
 {
@@ -166,7 +193,10 @@ bool tm_mentions_read(const TmMentions *mentions, const char *folder, const char
 {
     bool modules = strcmp(name, "modules.json") == 0;
     bool components = g_str_has_suffix(name, "model_index.json");
-    if (!modules && !components && !g_str_has_suffix(name, "config.json"))
+    bool voices = strcmp(name, "speaker_embeddings_path.json") == 0;
+    if (strcmp(name, "alphabet.json") == 0)
+        name_language_model(&(Reader){mentions, folder, NULL});
+    if (!modules && !components && !voices && !g_str_has_suffix(name, "config.json"))
         return true;
     g_autofree char *path = g_strconcat(folder, name, NULL);
     g_autoptr(GBytes) file = NULL;
@@ -183,6 +213,8 @@ bool tm_mentions_read(const TmMentions *mentions, const char *folder, const char
         read_modules(&reader, &json);
     else if (components)
         read_components(&reader, &json);
+    else if (voices)
+        read_voices(&reader, &json, 0);
     else
         read_classes(&reader, &json, false, 0);
     return follow_code(mentions, code, error);

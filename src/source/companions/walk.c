@@ -167,15 +167,24 @@ static bool add_companion(TmModel *model, const Entry *entry, GError **error)
     return true;
 }
 
-/* Whether it tells of a component in this folder as that was, and so would go stale. A model and its adapter
- * may share a folder. */
+/* A model, its adapter and its adapter.LANGUAGE.bin may share a folder. Gives how much of a name tells which.
+ */
+static size_t role_length(const char *name)
+{
+    if (g_str_has_prefix(name, "adapter."))
+        return (size_t)(strrchr(name, '.') - name);
+    return g_str_has_prefix(name, TM_ADAPTER_STEM) ? strlen(TM_ADAPTER_STEM) : 0;
+}
+
+/* Whether it tells of a component in this folder as that was, and so would go stale. */
 static bool goes_stale(const Walk *walk, const char *folder, const char *name, TmFileKind kind)
 {
     const TmCheckpoint *checkpoint = walk->model->checkpoint;
     for (guint i = 0; i < checkpoint->components->len; i++) {
         const TmComponent *component = tm_checkpoint_component(checkpoint, i);
-        bool same_role = g_str_has_prefix(component->lead ? component->lead : "", TM_ADAPTER_STEM) ==
-                         g_str_has_prefix(name, TM_ADAPTER_STEM);
+        const char *lead = component->lead ? component->lead : "";
+        bool same_role =
+            role_length(lead) == role_length(name) && strncmp(lead, name, role_length(name)) == 0;
         if (strcmp(component->folder, folder) == 0 &&
             (kind == TM_FILE_WEIGHTS ? same_role || !checkpoint->whole
                                      : component->dequantized && tm_is_settings_name(name)))
@@ -217,9 +226,12 @@ static Folder enter(const Walk *walk, const Folder *above, const Entry *entry, c
                  (above->take && strcmp(entry->name, TEMPLATES) == 0);
     if (entry->asked || (above->take == TAKE_ALL && !bar && entry->name[0] != '.'))
         return (Folder){path, TAKE_ALL, .home = is_at_home(above, real) ? above->home : real};
+    /* A processor saves each further tokenizer in such a folder. */
+    bool tokenizer = above->take && entry->name[0] != '.' && g_str_has_suffix(entry->name, "_tokenizer");
     if (bar || (!named && tm_is_foreign_folder(entry->name)))
-        return (Folder){path, .is_part = named};
-    return (Folder){path, named ? TAKE_TEXT : TAKE_NOTHING, above->in_model || named,
+        return (Folder){path, .is_part = named || tokenizer};
+    Take take = tokenizer ? TAKE_LISTED : TAKE_NOTHING;
+    return (Folder){path, named ? TAKE_TEXT : take, above->in_model || named,
                     named || (above->has_parts && above->in_model), .home = above->home};
 }
 
@@ -289,8 +301,11 @@ static bool is_model_folder(const Walk *walk, const Folder *root, const char *re
         return false;
     if (!has_component(walk, "", false))
         return root->has_parts || has_model_config(real);
-    return has_kind(names, TM_FILE_NEEDED) || has_kind(names, TM_FILE_WEIGHTS) ||
-           has_name(names, "config.yaml");
+    bool others_below = false;
+    for (guint i = 0; i < checkpoint->components->len; i++)
+        others_below |= *tm_checkpoint_component(checkpoint, i)->folder != '\0';
+    return has_kind(names, TM_FILE_NEEDED) ||
+           (!others_below && (has_kind(names, TM_FILE_WEIGHTS) || has_name(names, "config.yaml")));
 }
 
 /* Decides by its names how much of it goes along. */
@@ -307,7 +322,7 @@ static void settle(const Walk *walk, Folder *folder, const char *real, const GPt
         folder->take = MAX(folder->take, TAKE_TEXT);
     else if (component || folder->has_parts)
         folder->take = MAX(folder->take, TAKE_LISTED);
-    if (folder->take && (!folder->home || folder->take == TAKE_LISTED))
+    if (folder->take && (!folder->home || (folder->take == TAKE_LISTED && (component || folder->has_parts))))
         folder->home = real;
 }
 
