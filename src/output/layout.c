@@ -345,7 +345,11 @@ static bool add_companions(const Job *job, GHashTable *taken, GError **error)
         g_ptr_array_add(along, companion->path);
     }
     note_paths(job, "went along", along);
-    note_paths(job, "left behind", model->left_behind);
+    g_autoptr(GPtrArray) behind = g_ptr_array_new();
+    for (guint i = 0; i < model->left_behind->len; i++)
+        if (!g_hash_table_contains(taken, model->left_behind->pdata[i]))
+            g_ptr_array_add(behind, model->left_behind->pdata[i]);
+    note_paths(job, "left behind", behind);
     return true;
 }
 

@@ -258,3 +258,18 @@ def test_in_place_the_rest_stays_where_it_is(cluttered):
         "photo.png": b"new\n",
         "model.safetensors": 0,
     }
+
+
+def test_in_place_it_is_not_replaced_unseen(cluttered):
+    mount = Mount("m", "-O", "m/")
+    sh("echo more >> mnt/.model/train.log")
+    assert "it is no companion" in mount.unmount(code=1).stderr
+    assert Path("m/train.log").read_text() == "{}"
+
+
+@WAYS
+def test_the_summary_does_not_call_an_old_output_clean(cluttered, way):
+    write("out", ".env", "wandb/log")
+    command = ["m", "-O", "out/", "--force"]
+    done = tm("pack", *command) if way == "pack" else Mount(*command).unmount()
+    assert "the output already had these, and keeps them: .env, wandb/\n" in done.stdout

@@ -1,6 +1,7 @@
 #include "output/folder/companions.h"
 
 #include "format/config.h"
+#include "format/text.h"
 #include "source/discover.h"
 
 #include <inttypes.h>
@@ -62,9 +63,13 @@ static bool claim_superseded(const TmFolderJob *job, const TmNewFile *file, GErr
         return tm_claims_take(target->claims, file->path, error);
     Present present = {0};
     g_autofree char *path = g_build_filename(target->path, file->path, NULL);
-    return !target->updating ||
-           (find_owner(job, file->path, &present, error) &&
-            (present.owner != TM_OWNER_OTHER || tm_fail(error, EEXIST, TM_NOT_OURS, path)));
+    if (target->updating && !find_owner(job, file->path, &present, error))
+        return false;
+    bool unseen = job->folder->in_place &&
+                  g_hash_table_contains(tm_layout_model(job->folder->layout)->behind, file->path);
+    return present.owner != TM_OWNER_OTHER ||
+           tm_fail(error, EEXIST, TM_NOT_OURS "%s", path,
+                   unseen ? " (it is no companion, so the mount does not show it)" : "");
 }
 
 /* The signature of a companion is the number of what the user wrote, REMOVED, the type of a cast, or NULL. */
@@ -161,6 +166,23 @@ bool tm_companions_survey(const TmFolderJob *job, const GArray *files, GError **
             !tm_job_drop_if_ours(job, path->data, error))
             return false;
     return true;
+}
+
+void tm_companions_note_remains(const TmFolderJob *job)
+{
+    const TmModelFolder *folder = job->folder;
+    const GPtrArray *behind = tm_layout_model(folder->layout)->left_behind;
+    g_autoptr(GPtrArray) there = g_ptr_array_new();
+    for (guint i = 0; folder->target->updating && !folder->in_place && i < behind->len; i++) {
+        g_autofree char *path = g_build_filename(folder->target->path, behind->pdata[i], NULL);
+        if (!g_hash_table_contains(folder->prepared, behind->pdata[i]) &&
+            g_file_test(path, G_FILE_TEST_EXISTS))
+            g_ptr_array_add(there, behind->pdata[i]);
+    }
+    g_autofree char *list = tm_list_text_up_to(there, G_MAXUINT);
+    if (there->len)
+        g_ptr_array_add(job->notes,
+                        g_strconcat("but the output already had these, and keeps them: ", list, NULL));
 }
 
 void tm_companions_note_withdrawals(const TmFolderJob *job)

@@ -11,5 +11,8 @@ bool tm_companions_survey(const TmFolderJob *job, const GArray *files, GError **
  * version of them. If both have changed, the publish is refused. */
 bool tm_companion_prepare(const TmFolderJob *job, const TmNewFile *file, GError **error);
 
+/* Names what is left behind, but lies in the output all the same. It is not ours to delete. */
+void tm_companions_note_remains(const TmFolderJob *job);
+
 /* In place, a commit has replaced the source's own file for good, so taking the change back does nothing. */
 void tm_companions_note_withdrawals(const TmFolderJob *job);

@@ -225,6 +225,7 @@ bool tm_model_folder_prepare(TmModelFolder *folder, const GArray *files, bool ag
             ok = file->kind == TM_NEW_INDEX ? prepare_index(&job, file, error)
                                             : tm_companion_prepare(&job, file, error);
     }
+    tm_companions_note_remains(&job);
     tm_companions_note_withdrawals(&job);
     return ok && tm_sync_parents(next, folder->fresh, error) && predict_stamp(&job, stamp, error);
 }
