@@ -15,6 +15,7 @@ from harness import FAULTY, Mount, run, sh
 from judges import BF16, f32, npy, save, save_sharded
 
 SHARDS = [{"a": f32(3), "b": f32(4).astype(BF16)}, {"c": f32(5), "gone": f32(1)}, {"still": f32(6)}]
+MORE_COMPANIONS = ["--companion=*.dat", "--companion=extra"]
 
 
 def edit(mount):
@@ -58,23 +59,12 @@ def with_companions(output):
         for name in README.md vocab.txt merges.txt voice.dat old.dat same.dat extra/table.csv; do
             echo source > $name
         done""")
-    mount = Mount("m", "-O", output)
+    mount = Mount("m", "-O", output, *MORE_COMPANIONS)
     sh("""cd mnt; echo '{"step": 1}' > config.json; echo early > voice.dat; echo more >> .model/README.md
         echo added > .model/notes.dat; rm .model/merges.txt""")
     mount.commit()
     sh("""cd mnt; echo '{"step": 2}' > .model/config.json; rm .model/old.dat .model/vocab.txt
         mkdir extra; echo late > extra/table.csv""")
-    return mount
-
-
-def with_odd_tensors():
-    """Arrays that later versions would not take as they are."""
-    save("m", {"eight": f32(4).astype("float8_e4m3fn")})
-    mount = Mount("m", "-O", "m", "--no-autosave")
-    np.save(mount / "eight.npy", f32(4, start=2).astype("float8_e4m3fn"))
-    np.save(mount / "._hidden.npy", f32(2))
-    np.lib.format.open_memmap(mount / "sparse.npy", "w+", "f4", (3000,))[0] = 1
-    mount.commit()
     return mount
 
 
@@ -95,4 +85,3 @@ if __name__ == "__main__":
     freeze(root / "mid-exchange", mid_exchange)
     freeze(root / "companions-new", lambda: with_companions("out/"))
     freeze(root / "companions-in-place", lambda: with_companions("m/"))
-    freeze(root / "odd-tensors", with_odd_tensors)

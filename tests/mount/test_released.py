@@ -6,6 +6,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from freeze import MORE_COMPANIONS
 from harness import ROOT, Mount, read_folder
 from judges import BF16, all_stored, f32, load, metadata_of, npy
 
@@ -57,9 +58,11 @@ def test_a_model_folder_in_mid_exchange_resumes(version, source):
 def test_companions_resume(version, name, output, crashes):
     thaw(version, name)
     weights = Path("m/model.safetensors").read_bytes()
+    # Before version 5, every file was a companion.
+    command = ["m", "-O", output, *(MORE_COMPANIONS if version >= "v5" else [])]
     for _ in range(crashes):
-        Mount("m", "-O", output).kill()
-    Mount("m", "-O", output).unmount()
+        Mount(*command).kill()
+    Mount(*command).unmount()
     assert read_folder(output) == {
         "model.safetensors": weights,
         "config.json": b'{"step": 2}\n',
