@@ -122,7 +122,7 @@ static int by_start(gconstpointer a, gconstpointer b)
 static bool follow(Stretch *stretch, int fd, const void *data, Part part, uint64_t served, GError **error)
 {
     bool near = part.start <= stretch->done + SLACK && part.end > stretch->done;
-    bool due = served && (stretch->served += served) >= stretch->due;
+    bool due = served && atomic_fetch_add(&stretch->served, served) + served >= stretch->due;
     /* A copy must not wait for the thread that prepares what it will need next. */
     if (!near && !due && stretch->done < stretch->summed.size)
         return true;
