@@ -20,7 +20,8 @@ static void check_name(const char *name, bool tree)
     for (char **each = components; *each; each++) {
         g_assert(**each && **each != '.' && strlen(*each) <= NAME_MAX &&
                  strcmp(*each, TM_METADATA_FILE) != 0);
-        g_assert(tm_names_is_tensor(*each) == (each[1] == NULL));
+        /* Our files end in small letters, so a folder named x.NPY is in the way of none. */
+        g_assert(each[1] ? !g_str_has_suffix(*each, TM_NPY_SUFFIX) : tm_names_is_tensor(*each));
     }
     g_autofree char *back = tm_names_from_path(&names, path->str, NULL);
     g_assert(strcmp(name, TM_METADATA_KEY) == 0 ? !back : g_strcmp0(back, name) == 0);

@@ -23,6 +23,18 @@ def test_arrays_in_any_letter_case():
     assert load("packed") == load("out") == all_stored({"W": f32(3), "x": f32(2)})
 
 
+def test_a_folder_named_like_an_array_in_capitals_is_a_folder():
+    tensors = {"x.NPY/w": f32(3), "x": f32(2)}
+    Path("in").write_bytes(reference(tensors))
+    tm("extract", "in", "d")
+    tm("pack", "d", "-O", "packed")
+    mount = Mount("in", "-O", "out")
+    sh("cp mnt/x.NPY/w.npy mnt/x.NPY/v.npy")
+    mount.unmount()
+    assert load("packed") == all_stored(tensors)
+    assert load("out") == all_stored(tensors | {"x.NPY/v": f32(3)})
+
+
 @pytest.mark.parametrize(
     ("name", "data"),
     {
