@@ -75,7 +75,7 @@ END_TEST
 START_TEST(flags)
 {
     ck_assert(!open_sample(0, 1) && strstr(tensormount_error(), "truncated"));
-    ck_assert(!open_sample(8, 0) && errno == EINVAL);
+    ck_assert(!open_sample(1U << 31, 0) && errno == EINVAL);
     tensormount_checkpoint *checkpoint = open_sample(TENSORMOUNT_SALVAGE, 1);
     ck_assert_uint_eq(tensormount_count(checkpoint), 2);
     tensormount_close(checkpoint);
