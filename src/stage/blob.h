@@ -104,5 +104,11 @@ static inline bool tm_blob_has_gaps(const TmBlob *blob)
     return !blob->editing && blob->written.prefix + blob->zero_tail < blob->size;
 }
 
+/* Whether it is left out until the user accepts it. */
+static inline bool tm_blob_needs_accepting(const TmBlob *blob)
+{
+    return blob->unfinished || tm_blob_has_gaps(blob);
+}
+
 void tm_blob_unwatch(TmBlob *blob);
 void tm_blob_drop_twin(TmBlob *blob);

@@ -102,7 +102,7 @@ TmVerdict tm_judge(TmContent content, TmRole role, GError **why)
         return TM_VERDICT_WANTING;
     }
     TmVerdict verdict = judge_blob(content, role, why);
-    if (verdict != TM_VERDICT_GOOD || !(content.blob->unfinished || tm_blob_has_gaps(content.blob)))
+    if (verdict != TM_VERDICT_GOOD || !tm_blob_needs_accepting(content.blob))
         return verdict;
     if (content.blob->unfinished)
         tm_set_error(why, EINVAL,

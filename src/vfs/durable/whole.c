@@ -68,7 +68,7 @@ void tm_whole_review(TmVfs *vfs, TmNode *node)
         blob->open_ended = blob->editing = blob->unfinished = false;
     /* If the record fails, a resume calls the file unfinished and keeps it. */
     if (node->detail->writers == 0) {
-        if (!blob->unfinished && !tm_blob_has_gaps(blob))
+        if (!tm_blob_needs_accepting(blob))
             (void)tm_whole_accept(vfs, blob, NULL);
         tm_blob_drop_twin(blob);
     } else if (covered && blob->size > 0 &&
