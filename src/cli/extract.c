@@ -127,16 +127,11 @@ static bool check_free(int root, const char *path, bool force, GError **error)
     return force || tm_fail(error, EEXIST, "it exists; use --force to overwrite it");
 }
 
-static mode_t folder_mode(const TmCheckpoint *source)
-{
-    return source->readers & source->folder_readers;
-}
-
 /* The file appears whole or not at all. */
 static bool extract_one(int root, const TmCheckpoint *source, const Shown *shown, const TmNpyStyle *style,
                         TmProgress *progress, GError **error)
 {
-    g_auto(TmFd) folder = open_parent(root, shown->path, folder_mode(source), error);
+    g_auto(TmFd) folder = open_parent(root, shown->path, tm_checkpoint_tree_readers(source), error);
     if (folder < 0)
         return false;
     g_autofree char *partial = g_strdup_printf(".tensormount-%08x", g_random_int());
@@ -157,7 +152,7 @@ static bool extract_all(const TmOptions *options, const TmCheckpoint *source, co
                         const char *target, GError **error)
 {
     const TmNpyStyle *style = &options->config.style;
-    g_auto(TmFd) root = g_mkdir_with_parents(target, (int)folder_mode(source)) == 0
+    g_auto(TmFd) root = g_mkdir_with_parents(target, (int)tm_checkpoint_tree_readers(source)) == 0
                             ? open(target, O_PATH | O_DIRECTORY | O_CLOEXEC)
                             : -1;
     if (root < 0)

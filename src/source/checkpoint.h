@@ -72,6 +72,12 @@ void tm_checkpoint_free(TmCheckpoint *checkpoint);
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(TmCheckpoint, tm_checkpoint_free)
 
+/* The readers of a folder that holds its tensors as files, whose names tell of them too. */
+static inline mode_t tm_checkpoint_tree_readers(const TmCheckpoint *checkpoint)
+{
+    return checkpoint->readers & checkpoint->folder_readers;
+}
+
 static inline const TmTensor *tm_checkpoint_tensor(const TmCheckpoint *checkpoint, size_t index)
 {
     return &g_array_index(checkpoint->tensors, TmTensor, index);

@@ -196,7 +196,7 @@ TmAttrs tm_node_attrs(const TmTree *tree, const TmNode *node)
         return node->detail->attrs;
     TmAttrs attrs = tree->defaults;
     const TmCheckpoint *source = tm_origins_source(tree->origins);
-    attrs.mode = node->folder ? S_IFDIR | (0755 & source->readers & source->folder_readers)
+    attrs.mode = node->folder ? S_IFDIR | (0755 & tm_checkpoint_tree_readers(source))
                               : S_IFREG | (0644 & source->readers);
     const TmTensor *tensor = tm_origin_tensor(tree->origins, tm_node_content(node).origin);
     if (tensor)
