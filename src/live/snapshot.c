@@ -80,9 +80,11 @@ static TmShown *enter(TmSnapshot *snapshot, const char *path, bool folder, GErro
     if (parent)
         g_ptr_array_add(parent->names, g_strdup(slash ? slash + 1 : path));
     shown = g_new0(TmShown, 1);
-    shown->names = folder ? g_ptr_array_new_with_free_func(g_free) : NULL;
-    g_autofree char *as_folder = g_strconcat(path, "/", NULL);
-    shown->readers = tm_model_folder_readers(as_folder, tm_layout_model(snapshot->layout));
+    if (folder) {
+        g_autofree char *as_folder = g_strconcat(path, "/", NULL);
+        shown->names = g_ptr_array_new_with_free_func(g_free);
+        shown->readers = tm_model_folder_readers(as_folder, tm_layout_model(snapshot->layout));
+    }
     g_hash_table_insert(snapshot->shown, g_strdup(path), shown);
     return shown;
 }
