@@ -1,5 +1,4 @@
-/* One quantized weight, as the schemes see it. Each scheme is a file of this folder and a row in
- * dequantize.c.
+/* One quantized weight, as the schemes see it. Each scheme is a file of schemes/ and a row in dequantize.c.
  *
  * A *part* is a tensor that goes into the weight, and disappears. Errors are about the weight, whose name the
  * caller adds. */
