@@ -25,6 +25,7 @@ sources = {
     'format/safetensors/index.c',
     'format/safetensors/parse.c',
     'format/safetensors/write.c',
+    'format/setting.c',
     'format/sniff.c',
     'format/sum.c',
     'format/tensor.c',

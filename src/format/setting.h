@@ -1,0 +1,19 @@
+/* The values in a config, as Python sees them. */
+#pragma once
+
+#include "format/cjson.h"
+#include "format/error.h"
+
+#include <stdint.h>
+
+/* A JSON object of at most 4 MiB, as Python reads it. */
+cJSON *tm_settings_parse(GBytes *text, GError **error);
+
+/* These take NULL, and give NULL, "" or 0 for a member that is missing or of another kind. */
+const cJSON *tm_setting(const cJSON *object, const char *key);
+const char *tm_setting_text(const cJSON *object, const char *key);
+uint64_t tm_setting_count(const cJSON *object, const char *key);
+uint64_t tm_count_of(const cJSON *number);
+
+/* Whether Python would take it for true. */
+bool tm_setting_is_set(const cJSON *object, const char *key);
