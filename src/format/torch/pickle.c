@@ -2,7 +2,7 @@
 
 #include "format/cursor.h"
 
-enum { MAX_STEPS = 6000000, MAX_OBJECTS = 4000000, MAX_GLOBAL = 1024, LAST_PROTOCOL = 5 };
+enum { MAX_STEPS = 6000000, MAX_OBJECTS = 4000000, MAX_GLOBAL = 1024, MAX_DIGITS = 80, LAST_PROTOCOL = 5 };
 
 typedef struct {
     TmPickles *pickles;
@@ -129,6 +129,43 @@ static void push_line(Machine *machine)
          (TmValue){TM_VALUE_TEXT, .count = bytes ? (uint32_t)count : 0, .bytes = bytes ? bytes : ""});
 }
 
+/* Multiplies a number in two's complement, lowest byte first, by ten and adds a digit of either sign. */
+static void append_digit(uint8_t *bytes, size_t count, int digit)
+{
+    int carry = digit;
+    for (size_t i = 0; i < count; i++) {
+        carry += bytes[i] * 10;
+        bytes[i] = (uint8_t)carry;
+        carry = (carry - bytes[i]) / 256;
+    }
+}
+
+/* Protocol 1 spells large numbers in decimal, and truth values as 00 and 01. */
+static void push_decimal(Machine *machine)
+{
+    push_line(machine);
+    TmValue *value = top(machine);
+    const char *text = value->bytes;
+    bool negative = value->count > 0 && text[0] == '-';
+    uint32_t end = value->count - (value->count > 0 && text[value->count - 1] == 'L');
+    uint8_t bytes[MAX_DIGITS / 2] = {0};
+    bool valid = end > negative && end < MAX_DIGITS;
+    for (uint32_t i = negative; valid && i < end && (valid = g_ascii_isdigit(text[i])); i++)
+        append_digit(bytes, sizeof bytes, negative ? '0' - text[i] : text[i] - '0');
+    if (!valid)
+        refuse(machine, "a number is none, or is too long");
+    uint32_t count = sizeof bytes;
+    while (count > sizeof(int64_t) && bytes[count - 1] == (bytes[count - 2] & 0x80 ? 0xFF : 0))
+        count--;
+    if (count > sizeof(int64_t))
+        *value = (TmValue){TM_VALUE_LONG, .count = count,
+                           .bytes = tm_arena_copy(&machine->pickles->arena, bytes, count)};
+    else
+        *value =
+            (TmValue){value->count == 2 && text[0] == '0' ? TM_VALUE_BOOL : TM_VALUE_INT,
+                      .integer = tm_take_signed(&(TmCursor){(const char *)bytes, count, .at = 0}, count)};
+}
+
 static void join_global(Machine *machine)
 {
     const TmValue *name = pop(machine);
@@ -150,7 +187,18 @@ static void join_global(Machine *machine)
 static void push_object(Machine *machine)
 {
     TmValue *arguments = pop(machine);
-    push(machine, (TmValue){TM_VALUE_OBJECT, .callee = pop(machine), .arguments = arguments});
+    TmValue *callee = pop(machine);
+    /* Protocol 1 makes an object from its class, the built-in class below that, and its value as one. */
+    TmValue *value = tm_value_is(callee, "copy_reg._reconstructor") ? tm_value_item(arguments, 2) : NULL;
+    if (value) {
+        callee = arguments->items[0];
+        guint height = machine->stack->len;
+        if (value->kind != TM_VALUE_NONE)
+            g_ptr_array_add(machine->stack, value);
+        collect(machine, height, TM_VALUE_TUPLE);
+        arguments = pop(machine);
+    }
+    push(machine, (TmValue){TM_VALUE_OBJECT, .callee = callee, .arguments = arguments});
 }
 
 static void push_persistent(Machine *machine)
@@ -197,6 +245,7 @@ static bool run_constant(Machine *machine, uint8_t opcode)
     case 'M':  push(machine, (TmValue){TM_VALUE_INT, .integer = (int64_t)tm_take(in, 2)}); break; /* BININT2 */
     case 0x8A: push_bytes(machine, TM_VALUE_LONG, 1); break;             /* LONG1 */
     case 0x8B: push_bytes(machine, TM_VALUE_LONG, 4); break;             /* LONG4 */
+    case 'I':  case 'L': push_decimal(machine); break;                   /* INT, LONG */
     case 'G':  push_float(machine); break;                               /* BINFLOAT */
     case 0x8C: case 'U': push_bytes(machine, TM_VALUE_TEXT, 1); break;   /* SHORT_BINUNICODE, SHORT_BINSTRING */
     case 'X':  case 'T': push_bytes(machine, TM_VALUE_TEXT, 4); break;   /* BINUNICODE, BINSTRING */
@@ -240,7 +289,7 @@ static void run(Machine *machine, uint8_t opcode)
     case 0x92: collect(machine, below(machine, 2), TM_VALUE_TUPLE); push_object(machine); break; /* NEWOBJ_EX */
     case 'b':  set_state(machine); break;                                        /* BUILD */
     case 'Q':  push_persistent(machine); break;                                  /* BINPERSID */
-    default:   if (!run_constant(machine, opcode)) refuse(machine, "an opcode is none of protocols 2 to 5");
+    default:   if (!run_constant(machine, opcode)) refuse(machine, "an opcode is none of protocols 1 to 5");
     }
 }
 // clang-format on

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #define MAGIC "\x8A\x0A\x6C\xFC\x9C\x46\xF9\x20\x6A\xA8\x50\x19."
+#define MAGIC_OF_PROTOCOL_1 "L119547037146038801333356L\n."
 
 enum { PICKLE_MAGIC, PICKLE_VERSION, PICKLE_SYSTEM, PICKLE_OBJECT, PICKLE_KEYS, PICKLES };
 enum { MAGIC_WITHIN = 32, MAX_KEY = 256 };
@@ -32,6 +33,9 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Legacy, legacy_clear)
 
 static bool recognise(const char *head, uint64_t file_size)
 {
+    if (file_size >= strlen(MAGIC_OF_PROTOCOL_1) &&
+        memcmp(head, MAGIC_OF_PROTOCOL_1, strlen(MAGIC_OF_PROTOCOL_1)) == 0)
+        return true;
     return file_size > 0 && head[0] == '\x80' &&
            memmem(head, MIN(file_size, MAGIC_WITHIN), MAGIC, strlen(MAGIC));
 }

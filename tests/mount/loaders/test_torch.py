@@ -101,7 +101,7 @@ def test_random_views_in_random_nests(form, seed):
                     2 if dtype == torch.bool else 256, (8000 * dtype.itemsize,), dtype=torch.uint8
                 ).view(dtype)
             )
-    save(random_tree(rng, bases, 4), form, pickle_protocol=2 + seed % 4)
+    save(random_tree(rng, bases, 4), form, pickle_protocol=1 + seed % 5)
     check(flatten(torch.load("m.pt", weights_only=False)))
 
 
@@ -130,6 +130,26 @@ class Net(torch.nn.Module):
 
     def forward(self, x):
         return self.head(self.body(x))
+
+
+class Table(dict):
+    pass
+
+
+class Row(list):
+    pass
+
+
+@pytest.mark.parametrize("form", ["zip", "legacy"])
+def test_protocol_1_shows_what_protocol_2_does(form):
+    table = Table(w=torch.ones(2), row=Row([torch.zeros(3), 5]))
+    numbers = [True, False, -(2**40), 2**63, -(2**63), 2**70, -(2**70)]
+    value = {"net": torch.nn.BatchNorm1d(2), "table": table, "args": argparse.Namespace(n=numbers)}
+    for protocol in (1, 2):
+        save(value, form, pickle_protocol=protocol)
+        tm("pack", "m.pt", "-O", protocol)
+    assert "table/row/0" in safetensors.torch.load_file("2") and metadata_of("1") == metadata_of("2")
+    assert pathlib.Path("1").read_bytes() == pathlib.Path("2").read_bytes()
 
 
 @pytest.mark.parametrize(("form", "protocol"), [("zip", 2), ("legacy", 2), ("zip", 5), ("legacy", 4)])
