@@ -35,7 +35,6 @@ SALVAGED = {
     "function": (holding(call("torch._utils _rebuild_tensor_v9", tensor("0", 4))), "_rebuild_tensor_v9"),
     "legacy cut": (LEGACY[:-1], "truncated"),
     "gguf cut": (GGUF[:-1], "truncated"),
-    "gguf type": (gguf([("v", [4], 0, 0), ("w", [8], 4, 32)], data=GGUF[-64:]), "unknown GGUF type 4"),
     "gguf rows": (gguf([("v", [4], 0, 0), ("w", [8, 4], 8, 32)], data=GGUF[-64:]), "whole blocks"),
 }
 REFUSED = {

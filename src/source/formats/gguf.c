@@ -1,4 +1,5 @@
 #include "format/gguf/header.h"
+#include "format/json.h"
 #include "format/metadata.h"
 #include "source/formats/format.h"
 #include "tensor/encodings/blocks.h"
@@ -6,8 +7,11 @@
 #include <inttypes.h>
 #include <string.h>
 
+enum { MAX_RANK = 64 };
+
 typedef struct {
     TmListing *listing;
+    GTree *metadata;
     uint64_t file_size;
     uint64_t end; /* of the tensors so far */
     const char *previous;
@@ -26,12 +30,23 @@ static bool parse(const char *text, size_t size, void *gguf, GError **error)
     return tm_gguf_parse(text, size, gguf, error);
 }
 
+/* Of a type that is newer than we are, or retired, we know only that it ends before the next tensor. */
+static bool describe_unknown(const TmGgufTensor *entry, uint64_t next, TmTensor *tensor, GError **why)
+{
+    g_autofree char *name = g_strdup_printf("GGUF_%" PRIu32, entry->type);
+    if (!(tensor->dtype = tm_dtype_resolve(name, why)) ||
+        !tm_shape_bytes(entry->shape, entry->rank, 32, &tensor->size, why))
+        return false;
+    tensor->size = tensor->size ? MAX(next, entry->offset + 1) - entry->offset : 0;
+    return true;
+}
+
 /* Sets its type and size as they are stored. */
-static bool describe(const TmGgufTensor *entry, TmTensor *tensor, GError **why)
+static bool describe(const TmGgufTensor *entry, uint64_t next, TmTensor *tensor, GError **why)
 {
     const TmGgufType *type = tm_gguf_type(entry->type);
     if (!type)
-        return tm_fail(why, EINVAL, "it has the unknown GGUF type %" PRIu32, entry->type);
+        return describe_unknown(entry, next, tensor, why);
     tensor->dtype = type->plain ? type->plain : tm_dtype_resolve(type->name, why);
     if (!tensor->dtype ||
         !tm_shape_bytes(entry->shape, entry->rank, type->plain ? type->plain->bits : 32, &tensor->size, why))
@@ -43,11 +58,34 @@ static bool describe(const TmGgufTensor *entry, TmTensor *tensor, GError **why)
            tm_fail(why, EINVAL, "its rows are not whole blocks of %s", type->name);
 }
 
-static bool add_tensor(Job *job, const TmGgufTensor *entry, GError **error)
+/* ComfyUI-GGUF reshapes a tensor until its rows are whole blocks, and notes the true shape. */
+static bool restore_shape(const Job *job, TmTensor *tensor, GArray *shape, GError **why)
+{
+    g_autofree char *key = g_strconcat("comfy.gguf.orig_shape.", tensor->name, NULL);
+    const char *text = g_tree_lookup(job->metadata, key);
+    if (!text)
+        return true;
+    TmJson json = tm_json_begin(text, strlen(text));
+    tm_json_open(&json, '[');
+    for (uint64_t length = 0;
+         shape->len <= MAX_RANK && tm_json_element(&json) && tm_json_uint(&json, &length);)
+        g_array_append_val(shape, length);
+    uint64_t elements = 0;
+    if (shape->len > MAX_RANK || !tm_json_finish(&json, NULL) ||
+        !tm_shape_bytes((const void *)shape->data, shape->len, 8, &elements, NULL) ||
+        elements != tm_tensor_elements(tensor))
+        return tm_fail(why, EINVAL, "its comfy.gguf.orig_shape, %.100s, does not fit it", text);
+    tensor->shape = (const void *)shape->data;
+    tensor->rank = shape->len;
+    return true;
+}
+
+static bool add_tensor(Job *job, const TmGgufTensor *entry, uint64_t next, GError **error)
 {
     TmTensor tensor = {entry->name, .shape = entry->shape, .offset = entry->offset, .rank = entry->rank};
+    g_autoptr(GArray) shape = g_array_new(FALSE, FALSE, sizeof(uint64_t));
     g_autoptr(GError) why = NULL;
-    if (!describe(entry, &tensor, &why))
+    if (!describe(entry, next, &tensor, &why) || !restore_shape(job, &tensor, shape, &why))
         return tm_listing_refuse(job->listing, entry->name, why->message, error);
     if (tensor.size && tensor.offset < job->end)
         return tm_fail(error, EINVAL, "tensors '%.200s' and '%.200s' overlap", job->previous, entry->name);
@@ -60,15 +98,15 @@ static bool add_tensor(Job *job, const TmGgufTensor *entry, GError **error)
         return true;
     }
     const TmGgufType *type = tm_gguf_type(entry->type);
-    if (type->decode) {
+    if (type && type->decode) {
         tensor.encoding = tm_encoding_blocks(type, tensor.dtype, tensor.size);
         tensor.dtype = TM_TYPE(F32);
         tensor.size = tm_tensor_elements(&tensor) * sizeof(float);
-    } else if (!type->plain && !job->warned) {
+    } else if (!(type && type->plain) && !job->warned) {
         tm_listing_warn(job->listing,
                         "tensor '%.200s' has the type %s, which has no decoder here; it is shown and stored "
                         "as raw bytes, which no loader of SafeTensors takes",
-                        entry->name, type->name);
+                        entry->name, tensor.dtype->name);
         job->warned = true;
     }
     job->intact++;
@@ -82,10 +120,14 @@ static bool list(TmFile *file, G_GNUC_UNUSED const char *head, TmListing *listin
     if (!text)
         return false;
     g_clear_pointer(&text, g_bytes_unref);
-    Job job = {listing, tm_file_size(file), .previous = ""};
-    for (guint i = 0; i < gguf.tensors->len; i++)
-        if (!add_tensor(&job, &g_array_index(gguf.tensors, TmGgufTensor, i), error))
+    Job job = {listing, gguf.metadata, tm_file_size(file), .previous = ""};
+    for (guint i = 0, next = 0; i < gguf.tensors->len; i++) {
+        const TmGgufTensor *all = (const void *)gguf.tensors->data;
+        while (next < gguf.tensors->len && all[next].offset <= all[i].offset)
+            next++;
+        if (!add_tensor(&job, &all[i], next < gguf.tensors->len ? all[next].offset : job.file_size, error))
             return false;
+    }
     if (job.lacking &&
         !tm_listing_truncated(listing, job.file_size, job.end, job.intact, gguf.tensors->len, error))
         return false;
