@@ -53,6 +53,7 @@ sources = {
     'tensor/encodings/blocks.c',
     'tensor/encodings/held.c',
     'tensor/encodings/inflated.c',
+    'tensor/encodings/multiplied.c',
     'tensor/encodings/negated.c',
     'tensor/encodings/scaled.c',
     'tensor/encodings/strided.c',

@@ -177,7 +177,7 @@ static bool find_levels(Decoder *decoder, GError **error)
     for (unsigned code = 0; code < CODES; code++) {
         levels[code] = decoder->integers.of_code[code] = (float)code;
         if (scaled->levels == TM_TYPE(I8))
-            levels[code] = (int8_t)code;
+            levels[code] = decoder->integers.of_code[code] = (int8_t)code;
         else if (scaled->levels)
             tm_widen(scaled->levels, &(uint8_t){(uint8_t)code}, &levels[code], 1);
     }
@@ -241,7 +241,7 @@ TM_VECTORISED(apply, (const TmScaled *scaled, Blocks blocks, uint64_t skip, TmLo
               (scaled, blocks, skip, out, count))
 {
     const float after = scaled->after;
-    if (scaled->block_columns == 1) {
+    if (scaled->block_columns == 1 && !scaled->divides) {
         for (size_t i = 0; i < count; i++)
             out[i] = (out[i] - blocks.zeros[i]) * blocks.scales[i] * after + blocks.biases[i];
         return;
@@ -249,6 +249,8 @@ TM_VECTORISED(apply, (const TmScaled *scaled, Blocks blocks, uint64_t skip, TmLo
     for (size_t block = 0, done = 0; done < count; block++, skip = 0) {
         const float zero = blocks.zeros[block], scale = blocks.scales[block], bias = blocks.biases[block];
         size_t end = done + MIN(scaled->block_columns - skip, count - done);
+        for (; scaled->divides && done < end; done++)
+            out[done] = (out[done] - zero) / scale * after + bias;
         for (; done < end; done++)
             out[done] = (out[done] - zero) * scale * after + bias;
     }

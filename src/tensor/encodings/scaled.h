@@ -4,7 +4,7 @@
  *
  *     (level of the code - (zero of the block + zero)) * (scale * factor / divisor) * after + (bias + base)
  *
- * in float32, from left to right. */
+ * in float32, from left to right. With `divides`, the first * is a /. */
 #pragma once
 
 #include "tensor/encoding.h"
@@ -46,6 +46,7 @@ typedef struct {
     float divisor;
     float after;
     float base;
+    bool divides; /* not with a plane of groups */
 } TmScaled;
 
 enum { TM_MAX_GROUPS = 65536 }; /* in a row, if there is a plane of groups */
