@@ -5,6 +5,8 @@
 
 #include <string.h>
 
+enum { MAX_DEPTH = 128 };
+
 #define STRING "\"(?:[^\"\\\\]++|\\\\.)*+\""
 
 /* Each pattern also matches any other string, so that it never starts inside one. */
@@ -54,11 +56,16 @@ GString *tm_config_set_dtype(GBytes *text, const TmDtype *type)
     return g_bytes_equal(changed, text) ? NULL : g_steal_pointer(&out);
 }
 
-/* Appends the object at the cursor without those members, in itself and in the objects that it has directly.
- */
+bool tm_config_is_quantization(const char *key)
+{
+    return strcmp(key, "compression_config") == 0 || strcmp(key, "quantization") == 0 ||
+           g_str_has_prefix(key, "quantization_") || g_str_has_prefix(key, "quantize_") ||
+           g_str_has_suffix(key, "quant_config") || g_str_has_suffix(key, "_quantization_config");
+}
+
+/* Appends the object at the cursor without those members, in itself and in the objects within. */
 static void copy_without(TmJson *json, const char *text, int depth, GString *out)
 {
-    static const char *const dropped[] = {"quantization_config", "compression_config", "quantization", NULL};
     g_autoptr(GString) key = g_string_new(NULL);
     tm_json_open(json, '{');
     g_string_append_c(out, '{');
@@ -66,7 +73,7 @@ static void copy_without(TmJson *json, const char *text, int depth, GString *out
     const char *start = json->at;
     for (; tm_json_member(json, key); start = json->at) {
         bool object = tm_json_peek(json) == '{';
-        if (object && g_strv_contains(dropped, key->str)) {
+        if (object && tm_config_is_quantization(key->str)) {
             tm_json_skip(json);
             continue;
         }
@@ -74,10 +81,10 @@ static void copy_without(TmJson *json, const char *text, int depth, GString *out
         const char *comma = start + strspn(start, " \t\r\n");
         start = !any && *comma == ',' ? comma + 1 : start;
         any = true;
-        if (!object || depth > 0)
+        if (!object || depth == MAX_DEPTH)
             tm_json_skip(json);
         g_string_append_len(out, text + (start - json->start), json->at - start);
-        if (object && depth == 0)
+        if (object && depth < MAX_DEPTH)
             copy_without(json, text, depth + 1, out);
     }
     g_string_append_len(out, text + (start - json->start), json->at - start);

@@ -15,5 +15,8 @@ bool tm_config_check(GBytes *text, GError **error);
  * changed. NULL if that is the same text. */
 GString *tm_config_set_dtype(GBytes *text, const TmDtype *type);
 
-/* Likewise without its entries about quantization. */
+/* Whether an object under this key, at any depth, tells how the weights are quantized. */
+bool tm_config_is_quantization(const char *key);
+
+/* The text without those, and no other byte changed. NULL if it has none. */
 GString *tm_config_unquantized(GBytes *text);

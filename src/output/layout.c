@@ -188,8 +188,10 @@ static void add_component(const Job *job, size_t number, GPtrArray *items)
     if (cast)
         g_hash_table_insert(job->configs, g_strconcat(component->folder, "config.json", NULL),
                             (gpointer)cast);
-    if (component->dequantized)
+    if (component->dequantized) {
         g_hash_table_add(job->plain, g_strconcat(component->folder, "config.json", NULL));
+        g_hash_table_add(job->plain, g_strconcat(component->folder, "params.json", NULL));
+    }
     const TmShardNames *names = tm_layout_names(job->layout, number);
     g_autoptr(GPtrArray) shards = split(job, component, names, items);
     const TmNewShard *first = shards->pdata[0];
