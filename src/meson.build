@@ -87,6 +87,7 @@ sources = {
     'source/open.c',
     'source/quantized/codes.c',
     'source/quantized/dequantize.c',
+    'source/quantized/known.c',
     'source/quantized/layer.c',
     'source/quantized/schemes/awq.c',
     'source/quantized/schemes/bitsandbytes.c',

@@ -6,6 +6,8 @@
 
 #include <stdint.h>
 
+#define TM_NAMES(...) ((const char *const[]){__VA_ARGS__, NULL})
+
 /* A JSON object of at most 4 MiB, as Python reads it. */
 cJSON *tm_settings_parse(GBytes *text, GError **error);
 
