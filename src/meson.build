@@ -89,6 +89,7 @@ sources = {
     'source/quantized/dequantize.c',
     'source/quantized/known.c',
     'source/quantized/layer.c',
+    'source/quantized/method.c',
     'source/quantized/schemes/awq.c',
     'source/quantized/schemes/bitsandbytes.c',
     'source/quantized/schemes/fp8.c',
