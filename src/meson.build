@@ -85,6 +85,7 @@ sources = {
     'source/model.c',
     'source/names.c',
     'source/open.c',
+    'source/quantized/axes.c',
     'source/quantized/codes.c',
     'source/quantized/dequantize.c',
     'source/quantized/known.c',
