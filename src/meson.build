@@ -90,6 +90,7 @@ sources = {
     'source/quantized/dequantize.c',
     'source/quantized/known.c',
     'source/quantized/layer.c',
+    'source/quantized/leftovers.c',
     'source/quantized/method.c',
     'source/quantized/schemes/awq.c',
     'source/quantized/schemes/bitsandbytes.c',

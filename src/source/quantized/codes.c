@@ -1,5 +1,7 @@
 #include "source/quantized/codes.h"
 
+#include "source/quantized/signs.h"
+
 #include <string.h>
 
 /* How the names of codes and of their scale end, after a common start. */
@@ -25,7 +27,7 @@ static const TmTensor *codes_of(const TmCheckpoint *checkpoint, const TmTensor *
     g_autofree char *name = with_end(scale->name, pairs[pair].scale, pairs[pair].codes);
     const TmTensor *codes = name ? tm_checkpoint_find(checkpoint, name) : NULL;
     /* bitsandbytes may label its packed bytes as floats. */
-    if (!codes || strcmp(pairs[pair].scale, ".absmax") == 0)
+    if (!codes || strcmp(pairs[pair].scale, ".absmax") == 0 || tm_is_nvfp4_blocks(codes))
         return codes;
     const TmDtype *type = codes->dtype;
     return type->bits <= 32 && type->kind != TM_KIND_BOOL && !tm_dtype_castable(type) ? codes : NULL;
