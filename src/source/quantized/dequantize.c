@@ -1,32 +1,34 @@
 #include "source/quantized/dequantize.h"
 
-#include "format/metadata.h"
+#include "source/quantized/known.h"
 #include "source/quantized/layer.h"
+#include "source/quantized/leftovers.h"
+#include "source/quantized/marks.h"
 #include "source/quantized/signs.h"
 
 #include <string.h>
 
-#define COMFY_KEY "_quantization_metadata"
-
-extern const TmScheme tm_fp8_scheme, tm_gpt_oss_scheme, tm_mxfp4_scheme, tm_nf4_scheme, tm_int8_scheme,
-    tm_packed_scheme, tm_awq_scheme, tm_gptq_scheme, tm_mlx_scheme, tm_nvfp4_packed_scheme, tm_nvfp4_scheme;
+extern const TmScheme tm_nf4_scheme, tm_mistral_scheme, tm_deepseek_scheme, tm_modelopt_scheme, tm_fp8_scheme,
+    tm_gpt_oss_scheme, tm_nvfp4_packed_scheme, tm_nvfp4_modelopt_scheme, tm_nvfp4_comfy_scheme,
+    tm_mxfp4_scheme, tm_int8_scheme, tm_packed_scheme, tm_awq_scheme, tm_gptq_scheme, tm_mlx_scheme;
 
 /* The first that matches decides. */
-static const TmScheme *const schemes[] = {&tm_nf4_scheme,          &tm_fp8_scheme,    &tm_gpt_oss_scheme,
-                                          &tm_nvfp4_packed_scheme, &tm_nvfp4_scheme,  &tm_mxfp4_scheme,
-                                          &tm_int8_scheme,         &tm_packed_scheme, &tm_awq_scheme,
-                                          &tm_gptq_scheme,         &tm_mlx_scheme,    NULL};
+static const TmScheme *const schemes[] = {
+    &tm_nf4_scheme,         &tm_mistral_scheme, &tm_deepseek_scheme,     &tm_modelopt_scheme,
+    &tm_fp8_scheme,         &tm_gpt_oss_scheme, &tm_nvfp4_packed_scheme, &tm_nvfp4_modelopt_scheme,
+    &tm_nvfp4_comfy_scheme, &tm_mxfp4_scheme,   &tm_int8_scheme,         &tm_packed_scheme,
+    &tm_awq_scheme,         &tm_gptq_scheme,    &tm_mlx_scheme,          NULL};
 
 typedef struct {
     TmCheckpoint *checkpoint;
     bool *parts;
     TmTensor *results;    /* by the index of their codes; without a name for any other tensor */
-    GHashTable *settings; /* by folder */
+    GHashTable *settings; /* by folder and header */
+    TmMethod *unsaid;     /* for a scheme that its names tell */
     /* Of the shard at hand: */
     const TmShard *shard;
     const TmSettings *current;
-    cJSON *comfy;
-    GHashTable *markers; /* its layers, by name */
+    TmMarkers *markers;
 } Job;
 
 static void job_clear(Job *job)
@@ -34,56 +36,60 @@ static void job_clear(Job *job)
     g_free(job->parts);
     g_free(job->results);
     g_hash_table_unref(job->settings);
-    g_hash_table_unref(job->markers);
-    cJSON_Delete(job->comfy);
+    tm_method_free(job->unsaid);
+    g_clear_pointer(&job->markers, tm_markers_free);
 }
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Job, job_clear)
 
-static bool read_markers(Job *job, const char *text, GError **error)
+/* For what is wrong with a whole shard: names its first quantized weight. */
+static bool blame_shard(const Job *job, const TmShard *shard, GError **error)
 {
-    g_hash_table_remove_all(job->markers);
-    g_clear_pointer(&job->comfy, cJSON_Delete);
-    g_autoptr(GBytes) bytes = text ? g_bytes_new_static(text, strlen(text)) : NULL;
-    if (bytes && !(job->comfy = tm_settings_parse(bytes, error)))
-        return tm_fail_prefix(error, "the metadata " COMFY_KEY ": ");
-    const cJSON *marker = NULL;
-    cJSON_ArrayForEach (marker, tm_setting(job->comfy, "layers"))
-        if (marker->string)
-            g_hash_table_insert(job->markers, marker->string, (gpointer)marker);
-    return true;
+    const TmTensor *example = NULL;
+    for (guint i = 0; i < job->checkpoint->tensors->len && !(example && tm_may_be_codes(example)); i++) {
+        const TmTensor *tensor = tm_checkpoint_tensor(job->checkpoint, i);
+        if (tensor->file == shard->file && tm_may_be_codes(tensor))
+            example = tensor;
+    }
+    return tm_fail_prefix(
+        error, "cannot dequantize '%.200s': ", example ? example->name : tm_file_path(shard->file));
 }
 
-static bool enter_shard(Job *job, const TmTensor *tensor, GError **error)
+static bool enter_shard(Job *job, const TmShard *shard, GError **error)
 {
     const TmCheckpoint *checkpoint = job->checkpoint;
-    const TmShard *shard = tm_checkpoint_shard_of(checkpoint, tensor);
     if (job->shard && shard == job->shard)
         return true;
     job->shard = shard;
-    g_autofree char *folder = checkpoint->root && !checkpoint->merged
-                                  ? g_build_filename(checkpoint->root, shard->component->folder, NULL)
+    bool own = checkpoint->root && !checkpoint->merged;
+    g_autofree char *folder = own ? g_build_filename(checkpoint->root, shard->component->folder, NULL)
                                   : g_path_get_dirname(tm_file_path(shard->file));
-    job->current = g_hash_table_lookup(job->settings, folder);
-    if (!job->current && (job->current = tm_settings_read(folder, error)))
-        g_hash_table_insert(job->settings, g_steal_pointer(&folder), (gpointer)job->current);
-    return job->current && read_markers(job, g_tree_lookup(shard->metadata, COMFY_KEY), error);
+    const char *header = g_tree_lookup(shard->metadata, TM_SETTINGS_KEY);
+    if (!header && !checkpoint->merged)
+        header = g_tree_lookup(shard->component->metadata, TM_SETTINGS_KEY);
+    g_autofree char *key = g_strconcat(folder, "\n", header, NULL);
+    job->current = g_hash_table_lookup(job->settings, key);
+    if (!job->current && (job->current = tm_settings_read(folder, own, header, error)))
+        g_hash_table_insert(job->settings, g_steal_pointer(&key), (gpointer)job->current);
+    g_clear_pointer(&job->markers, tm_markers_free);
+    if (!job->current || !(job->markers = tm_markers_read(shard->metadata, error)))
+        return blame_shard(job, shard, error);
+    shard->component->dequantized |= job->current->methods->len || tm_markers_listed(job->markers);
+    return true;
 }
 
-static bool check_method(const TmLayer *layer, const TmScheme *scheme, GError **error)
+static bool find_method(const Job *job, TmLayer *layer, const TmScheme *scheme, GError **error)
 {
-    const TmSettings *settings = layer->settings;
-    if (!g_strv_contains(scheme->methods, settings->method))
-        return *settings->method
-                   ? tm_fail(error, EINVAL, "config.json names the method '%.50s' instead", settings->method)
-                   : tm_fail(error, EINVAL,
-                             "its names admit several readings, and the config.json that would tell is "
-                             "missing or silent");
-    const cJSON *sparsity = tm_setting(settings->config, "sparsity_config");
-    if (tm_setting_is_set(settings->config, "transform_config") ||
-        !g_strv_contains(TM_NAMES("", "dense"), tm_setting_text(sparsity, "format")))
-        return tm_fail(error, EINVAL,
-                       "config.json has a transform_config or a sparse format, which change what it means");
-    return true;
+    const GPtrArray *said = layer->settings->methods;
+    for (const char *const *name = scheme->methods; *name && !layer->method; name++)
+        layer->method = **name || said->len ? tm_settings_method(layer->settings, *name) : job->unsaid;
+    if (layer->method)
+        return true;
+    if (said->len)
+        return tm_fail(error, EINVAL, "its config names the method '%.50s' instead",
+                       ((const TmMethod *)said->pdata[0])->name);
+    return tm_fail(
+        error, EINVAL,
+        "its names admit several readings, and the config.json that would tell is missing or silent");
 }
 
 /* ComfyUI has formats that are rotated. */
@@ -92,45 +98,36 @@ static bool check_marker(const cJSON *marker, const TmScheme *scheme, GError **e
     const char *format = cJSON_IsString(marker) ? marker->valuestring : tm_setting_text(marker, "format");
     if (!scheme->markers || !g_strv_contains(scheme->markers, format))
         return tm_fail(error, EINVAL, "its marker names the format '%.50s' instead", format);
-    const cJSON *member = NULL;
-    cJSON_ArrayForEach (member, marker)
-        if (!cJSON_IsFalse(member) && !g_strv_contains(TM_NAMES("format", "full_precision_matrix_mult",
-                                                                "group_size", "orig_dtype", "orig_shape"),
-                                                       member->string))
-            return tm_fail(error, EINVAL, "its marker has the unknown setting '%.50s'", member->string);
-    return true;
+    return tm_known_check(TM_COMFY_MARKER, marker, error);
 }
 
 static bool build_marked(const Job *job, TmLayer *layer, const TmScheme *scheme, GError **error)
 {
-    static const char prefix[] = "model.diffusion_model.";
     const TmTensor *own = tm_layer_take(layer, "comfy_quant");
     g_autoptr(cJSON) parsed = own ? tm_layer_json(own, error) : NULL;
     g_autofree char *key = tm_layer_key(layer);
-    layer->marker = own ? parsed : g_hash_table_lookup(job->markers, key);
-    if (!layer->marker && g_str_has_prefix(key, prefix))
-        layer->marker = g_hash_table_lookup(job->markers, key + strlen(prefix));
+    layer->marker = own ? parsed : tm_markers_find(job->markers, key);
     if ((own && !parsed) || (layer->marker && !check_marker(layer->marker, scheme, error)))
         return false;
-    if (job->comfy && !layer->marker)
-        return tm_fail(error, EINVAL, "the metadata " COMFY_KEY " does not list it");
+    if (tm_markers_listed(job->markers) && !layer->marker)
+        return tm_fail(error, EINVAL, "the metadata _quantization_metadata does not list it");
     if (layer->codes->size == 0 || layer->codes->rank > TM_LAYER_MAX_RANK)
         return tm_fail(error, EINVAL, "it is empty, or has over %d axes", TM_LAYER_MAX_RANK);
     return scheme->build(layer, error);
 }
 
-static bool keep_result(const Job *job, TmLayer *layer, GError **error)
+static bool keep_result(const Job *job, TmLayer *layer, const TmScheme *scheme, GError **error)
 {
     TmCheckpoint *checkpoint = job->checkpoint;
     TmTensor result = *layer->codes;
-    if (!tm_shape_bytes(layer->shape, layer->rank, 32, &result.size, error))
+    if (!tm_shape_bytes(layer->shape, layer->rank, 32, &result.size, error) ||
+        !(result.encoding = tm_layer_encoding(layer, scheme->axes, error)))
         return false;
     result.name =
         layer->name ? tm_arena_copy(&checkpoint->arena, layer->name, strlen(layer->name) + 1) : result.name;
     result.dtype = TM_TYPE(F32);
     result.rank = layer->rank;
     result.shape = tm_arena_copy(&checkpoint->arena, layer->shape, layer->rank * sizeof(uint64_t));
-    result.encoding = tm_encoding_scaled(&layer->scaled);
     size_t index = tm_checkpoint_index(checkpoint, layer->codes);
     job->results[index] = result;
     job->parts[index] = job->shard->component->dequantized = true;
@@ -139,44 +136,18 @@ static bool keep_result(const Job *job, TmLayer *layer, GError **error)
 
 static bool try_schemes(Job *job, const TmTensor *codes, GError **error)
 {
-    TmLayer layer = {
-        job->checkpoint,         job->current, NULL, codes, tm_last_name(codes->name), job->parts,
-        .scaled = TM_SCALED_INIT};
+    TmLayer layer = {job->checkpoint,     job->current,
+                     .codes = codes,      .last = tm_last_name(codes->name),
+                     .parts = job->parts, .scaled = TM_SCALED_INIT};
     const TmScheme *const *scheme = schemes;
     while (*scheme && !(*scheme)->matches(&layer))
         scheme++;
-    bool ok = !*scheme || (check_method(&layer, *scheme, error) &&
-                           build_marked(job, &layer, *scheme, error) && keep_result(job, &layer, error));
-    g_free(layer.name);
-    tm_scaled_clear(&layer.scaled);
+    bool ok =
+        !*scheme || (find_method(job, &layer, *scheme, error) && build_marked(job, &layer, *scheme, error) &&
+                     keep_result(job, &layer, *scheme, error));
+    tm_layer_clear(&layer);
     return ok || tm_fail_prefix(error, "cannot dequantize '%.200s', which looks like %s: ", codes->name,
                                 (*scheme)->title);
-}
-
-/* An FP8 weight may be a plain cast, but not among weights that have scales. */
-static bool check_leftover(const Job *job, const TmTensor *tensor, GError **error)
-{
-    const char *last = tm_last_name(tensor->name);
-    const char *method = job->current->method;
-    const TmLayer layer = {job->checkpoint, .codes = tensor, .last = last};
-    bool among = job->shard->component->dequantized || *method || job->comfy;
-    bool codes = tm_may_be_codes(tensor) &&
-                 (among || tm_layer_find(&layer, "scale") || tm_layer_find(&layer, "scales"));
-    if (codes && !job->shard->component->dequantized && *method)
-        return tm_fail(error, EINVAL,
-                       "cannot dequantize '%.200s': its scales are missing, or the method '%.50s' is unknown",
-                       tensor->name, method);
-    if (codes && (tensor->dtype->kind == TM_KIND_FLOAT || strstr(last, "weight")))
-        return tm_fail(error, EINVAL,
-                       "cannot dequantize '%.200s': its scales are missing, or its scheme is unknown",
-                       tensor->name);
-    if (tm_is_quantized_part(tensor) ||
-        (among && (strcmp(last, "scales") == 0 || g_str_has_suffix(last, "proj_scales"))))
-        return tm_fail(error, EINVAL,
-                       "cannot dequantize '%.200s': it is part of an unknown scheme, or its weight or its "
-                       "scales are missing",
-                       tensor->name);
-    return true;
 }
 
 static bool find_layers(Job *job, GError **error)
@@ -184,16 +155,45 @@ static bool find_layers(Job *job, GError **error)
     const TmCheckpoint *checkpoint = job->checkpoint;
     for (guint i = 0; i < checkpoint->tensors->len; i++) {
         const TmTensor *tensor = tm_checkpoint_tensor(checkpoint, i);
-        if (!enter_shard(job, tensor, error) || (!job->parts[i] && !try_schemes(job, tensor, error)))
+        if (!enter_shard(job, tm_checkpoint_shard_of(checkpoint, tensor), error) ||
+            (!job->parts[i] && !try_schemes(job, tensor, error)))
             return false;
     }
-    for (guint i = 0; i < checkpoint->tensors->len; i++) {
+    return true;
+}
+
+static bool check_leftovers(const Job *job, GError **error)
+{
+    const TmCheckpoint *checkpoint = job->checkpoint;
+    g_autoptr(TmLeftovers) leftovers = tm_leftovers_new();
+    for (guint i = 0; i < checkpoint->tensors->len; i++)
+        if (job->results[i].name || !job->parts[i])
+            tm_leftovers_see(leftovers,
+                             job->parts[i] ? &job->results[i] : tm_checkpoint_tensor(checkpoint, i),
+                             job->parts[i]);
+    /* Codes say more of the cause than what lies beside them, so they come first. */
+    for (guint turn = 0; turn < 2 * checkpoint->tensors->len; turn++) {
+        guint i = turn % checkpoint->tensors->len;
         const TmTensor *tensor = tm_checkpoint_tensor(checkpoint, i);
-        if (!enter_shard(job, tensor, error))
-            return false;
-        job->parts[i] |= job->shard->component->dequantized && tm_is_activation_part(tensor);
-        if (!job->parts[i] && !check_leftover(job, tensor, error))
-            return false;
+        bool quantized = tm_checkpoint_shard_of(checkpoint, tensor)->component->dequantized;
+        job->parts[i] |= quantized && tm_is_activation_part(tensor);
+        if (!job->parts[i] && tm_may_be_codes(tensor) == (turn == i) &&
+            !tm_leftovers_check(leftovers, tensor, quantized, error))
+            return tm_fail_prefix(error, "cannot dequantize '%.200s': ", tensor->name);
+    }
+    return true;
+}
+
+static bool remove_marks(const Job *job, GError **error)
+{
+    const TmComponent *done = NULL;
+    for (guint i = 0; i < job->checkpoint->shards->len; i++) {
+        const TmShard *shard = tm_checkpoint_shard(job->checkpoint, i);
+        const TmComponent *component = shard->component;
+        if (component->dequantized && (!tm_marks_remove(shard->metadata, error) ||
+                                       (component != done && !tm_marks_remove(component->metadata, error))))
+            return blame_shard(job, shard, error);
+        done = component;
     }
     return true;
 }
@@ -204,8 +204,8 @@ bool tm_dequantize(TmCheckpoint *checkpoint, GError **error)
     g_auto(Job) job = {
         checkpoint, g_new0(bool, count), g_new0(TmTensor, count),
         g_hash_table_new_full(g_str_hash, g_str_equal, g_free, (GDestroyNotify)tm_settings_free),
-        .markers = g_hash_table_new(g_str_hash, g_str_equal)};
-    bool ok = find_layers(&job, error);
+        .unsaid = tm_method_new("")};
+    bool ok = find_layers(&job, error) && check_leftovers(&job, error) && remove_marks(&job, error);
     g_hash_table_remove_all(checkpoint->by_name);
     g_autofree const char **names = g_new(const char *, count);
     for (guint i = 0; i < count; i++) {
@@ -216,13 +216,6 @@ bool tm_dequantize(TmCheckpoint *checkpoint, GError **error)
         names[i] = tensor->name;
     }
     tm_checkpoint_keep(checkpoint, 0, names);
-    for (guint i = 0; i < checkpoint->shards->len; i++) {
-        const TmShard *shard = tm_checkpoint_shard(checkpoint, i);
-        if (shard->component->dequantized) {
-            g_tree_remove(shard->metadata, COMFY_KEY);
-            g_tree_remove(shard->component->metadata, COMFY_KEY);
-        }
-    }
     return ok && tm_checkpoint_index_names(checkpoint, error);
 }
 
@@ -235,5 +228,5 @@ bool tm_looks_quantized(const TmCheckpoint *checkpoint)
     for (guint i = 0; codes && i < checkpoint->tensors->len; i++)
         if (tm_is_quantized_part(tm_checkpoint_tensor(checkpoint, i)))
             return true;
-    return false;
+    return checkpoint->has_codes;
 }

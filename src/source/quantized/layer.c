@@ -2,11 +2,45 @@
 
 #include "format/config.h"
 #include "format/text.h"
+#include "source/quantized/signs.h"
+#include "tensor/encodings/strided.h"
 #include "tensor/payload.h"
 #include "tensor/stats.h"
 
 #include <inttypes.h>
 #include <string.h>
+
+void tm_layer_clear(TmLayer *layer)
+{
+    g_free(layer->name);
+    tm_scaled_clear(&layer->scaled);
+    tm_encoding_free(layer->encoding);
+}
+
+TmEncoding *tm_layer_encoding(TmLayer *layer, TmStoredAxes axes, GError **error)
+{
+    const TmAxes *plain = &layer->settings->axes;
+    g_autofree char *key = tm_layer_key(layer);
+    bool turned = false;
+    if (axes != TM_AS_PLAIN && layer->rank == 2 &&
+        !tm_axes_is_conv1d(plain, tm_last_name(key), &turned, error))
+        return NULL;
+    turned |= axes == TM_ALL_AS_LINEAR &&
+              tm_axes_is_embedding(plain, tm_last_name(key), layer->shape[0], layer->shape[1]);
+    TmEncoding *encoding =
+        layer->encoding ? g_steal_pointer(&layer->encoding) : tm_encoding_scaled(&layer->scaled);
+    if (!turned)
+        return encoding;
+    memcpy(layer->shape, (uint64_t[]){layer->shape[1], layer->shape[0]}, 2 * sizeof(uint64_t));
+    return tm_encoding_fortran(&(TmTensor){.dtype = TM_TYPE(F32), .shape = layer->shape, .rank = 2},
+                               encoding);
+}
+
+const cJSON *tm_layer_entry(const TmLayer *layer, const char *method)
+{
+    const TmMethod *said = tm_settings_method(layer->settings, method);
+    return said ? said->entry : NULL;
+}
 
 bool tm_layer_is(const TmLayer *layer, const char *last, const TmDtype *type)
 {
@@ -20,7 +54,7 @@ char *tm_layer_key(const TmLayer *layer)
     return g_strndup(start, (gsize)MAX(layer->last - start - 1, 0));
 }
 
-static char *name_of(const TmLayer *layer, const char *last)
+char *tm_layer_name(const TmLayer *layer, const char *last)
 {
     if (*last == '*')
         return g_strconcat(layer->codes->name, last + 1, NULL);
@@ -29,7 +63,7 @@ static char *name_of(const TmLayer *layer, const char *last)
 
 const TmTensor *tm_layer_find(const TmLayer *layer, const char *last)
 {
-    g_autofree char *name = name_of(layer, last);
+    g_autofree char *name = tm_layer_name(layer, last);
     return tm_checkpoint_find(layer->checkpoint, name);
 }
 
@@ -49,7 +83,7 @@ const TmTensor *tm_layer_need(TmLayer *layer, const char *last, const TmDtype *t
         (rank ? tm_tensors_same_shape(part, &(TmTensor){.shape = shape, .rank = rank})
               : tm_tensor_elements(part) == 1))
         return part;
-    g_autofree char *name = name_of(layer, last);
+    g_autofree char *name = tm_layer_name(layer, last);
     g_autofree char *wanted = tm_shape_text(shape, rank);
     g_autofree char *found = part ? tm_shape_text(part->shape, part->rank) : NULL;
     if (part)
@@ -83,6 +117,42 @@ bool tm_layer_check_range(const TmTensor *part, uint64_t most, GError **error)
     return (!stats.nan && !stats.inf && stats.min >= 0 && stats.max <= (double)most) ||
            tm_fail(error, EINVAL, "'%.200s' has a value out of the range from 0 to %" PRIu64, part->name,
                    most);
+}
+
+bool tm_layer_find_block(TmLayer *layer, TmBlock count, GError **error)
+{
+    const GArray *blocks = layer->method->blocks;
+    TmScaled *scaled = &layer->scaled;
+    bool found = false;
+    for (guint i = 0; i < blocks->len; i++) {
+        TmBlock block = g_array_index(blocks, TmBlock, i);
+        block = (TmBlock){MIN(block.rows, scaled->rows), MIN(block.columns, scaled->columns)};
+        bool fits = tm_divide_up(scaled->rows, block.rows) == count.rows &&
+                    tm_divide_up(scaled->columns, block.columns) == count.columns;
+        /* With partial blocks at the edges, many sizes give one grid. */
+        if (fits && found && (block.rows != scaled->block_rows || block.columns != scaled->block_columns))
+            return tm_fail(error, EINVAL, "it fits several sizes of groups or blocks in its config equally");
+        if (fits || i == 0) {
+            scaled->block_rows = block.rows;
+            scaled->block_columns = block.columns;
+        }
+        found |= fits;
+    }
+    return blocks->len > 0 ||
+           tm_fail(error, EINVAL,
+                   "its scales are not one for the tensor or for each row, and no config gives a group_size, "
+                   "weight_block_size or block_structure");
+}
+
+bool tm_layer_find_groups(TmLayer *layer, uint64_t *groups, GError **error)
+{
+    const TmTensor *scales = tm_layer_find(layer, "scales");
+    TmScaled *scaled = &layer->scaled;
+    if (!tm_layer_find_block(layer, (TmBlock){scaled->rows, scales && scales->rank ? scales->shape[0] : 0},
+                             error))
+        return false;
+    *groups = tm_divide_up(scaled->columns, scaled->block_columns);
+    return true;
 }
 
 bool tm_layer_groups(TmLayer *layer, const char *last, GError **error)
@@ -119,7 +189,7 @@ bool tm_layer_check_rank(const TmLayer *layer, uint32_t rank, GError **error)
 
 void tm_layer_set_matrix(TmLayer *layer, uint64_t rows, uint64_t columns, uint64_t group)
 {
-    layer->name = name_of(layer, "weight");
+    layer->name = tm_layer_name(layer, "weight");
     layer->rank = 2;
     layer->shape[0] = layer->scaled.rows = rows;
     layer->shape[1] = layer->scaled.columns = columns;

@@ -13,7 +13,8 @@ enum { TM_LAYER_MAX_RANK = 8 };
 typedef struct {
     const TmCheckpoint *checkpoint;
     const TmSettings *settings;
-    const cJSON *marker; /* what ComfyUI says of this layer, or NULL */
+    const TmMethod *method; /* set once a scheme has matched */
+    const cJSON *marker;    /* what ComfyUI says of this layer, or NULL */
     const TmTensor *codes;
     const char *last; /* of its name: what follows the layer's and a dot */
     bool *parts;      /* by the tensors' indexes */
@@ -23,17 +24,28 @@ typedef struct {
     uint32_t rank;
     uint64_t shape[TM_LAYER_MAX_RANK];
     TmScaled scaled;
+    TmEncoding *encoding; /* in place of that, or NULL */
 } TmLayer;
+
+/* Which layers a scheme stores as [outputs, inputs], unlike the plain model. */
+typedef enum { TM_AS_PLAIN, TM_CONV1D_AS_LINEAR, TM_ALL_AS_LINEAR } TmStoredAxes;
 
 typedef struct {
     const char *title;
     const char *const *methods; /* that a config may name for it; "" if it needs none */
-    const char *const *markers; /* likewise, the formats of ComfyUI; or NULL */
     bool (*matches)(const TmLayer *layer);
     bool (*build)(TmLayer *layer, GError **error);
+    TmStoredAxes axes;
+    const char *const *markers; /* the formats that ComfyUI may name for it; or NULL */
 } TmScheme;
 
-#define TM_NAMES(...) ((const char *const[]){__VA_ARGS__, NULL})
+void tm_layer_clear(TmLayer *layer);
+
+/* Of a layer that is built. It takes the planes, and turns the shape if the plain model has it so. */
+TmEncoding *tm_layer_encoding(TmLayer *layer, TmStoredAxes axes, GError **error);
+
+/* What the settings say for this method, or NULL. */
+const cJSON *tm_layer_entry(const TmLayer *layer, const char *method);
 
 /* Whether the codes have this last name and type. */
 bool tm_layer_is(const TmLayer *layer, const char *last, const TmDtype *type);
@@ -41,7 +53,10 @@ bool tm_layer_is(const TmLayer *layer, const char *last, const TmDtype *type);
 /* The layer's name within its component, by which settings know it. */
 char *tm_layer_key(const TmLayer *layer);
 
-/* The layer's tensor of this last name, or NULL. A * in front stands for the last name of the codes. */
+/* The name of the layer's tensor of this last name. A * in front stands for the last name of the codes. */
+char *tm_layer_name(const TmLayer *layer, const char *last);
+
+/* That tensor, or NULL. */
 const TmTensor *tm_layer_find(const TmLayer *layer, const char *last);
 
 /* The same, and makes it a part. */
@@ -63,6 +78,13 @@ bool tm_layer_scalar(TmLayer *layer, const char *last, float *value, GError **er
 
 /* Fails unless all values of a part lie from 0 to `most`. */
 bool tm_layer_check_range(const TmTensor *part, uint64_t most, GError **error);
+
+/* Sets the size of the blocks to that of the method's which cuts a matrix into `count`; or else to its first,
+ * so that the check of the scales' shape tells what is wrong. The rows and columns must be set. */
+bool tm_layer_find_block(TmLayer *layer, TmBlock count, GError **error);
+
+/* The same for `scales` of [groups, rows]. Gives the number of groups in a row. */
+bool tm_layer_find_groups(TmLayer *layer, uint64_t *groups, GError **error);
 
 /* Takes the part that gives each column its group, if there is one. The scales must be set. */
 bool tm_layer_groups(TmLayer *layer, const char *last, GError **error);

@@ -1,4 +1,5 @@
 /* bitsandbytes: NF4 and FP4, whose scales may be quantized in turn, and int8. */
+#include "source/quantized/known.h"
 #include "source/quantized/layer.h"
 
 static const char *state_name(const TmLayer *layer)
@@ -70,7 +71,7 @@ static bool build_nibbles(TmLayer *layer, GError **error)
     g_autoptr(cJSON) state = tm_layer_json(tm_layer_take(layer, state_name(layer)), error);
     TmScaled *scaled = &layer->scaled;
     uint64_t count = 0;
-    if (!state || !read_shape(layer, state, &count, error) ||
+    if (!state || !tm_known_check(TM_QUANT_STATE, state, error) || !read_shape(layer, state, &count, error) ||
         !set_row(scaled, layer->codes, count, tm_setting_count(state, "blocksize"), error) ||
         !tm_layer_plane(layer, "*.quant_map", NULL, TM_SHAPE(16), false, &scaled->map, error))
         return false;
@@ -106,7 +107,7 @@ static bool build_int8(TmLayer *layer, GError **error)
     return true;
 }
 
-#define METHODS TM_NAMES("", "bitsandbytes", "bitsandbytes_4bit", "bitsandbytes_8bit")
-
-const TmScheme tm_nf4_scheme = {"bitsandbytes", METHODS, NULL, matches_nibbles, build_nibbles};
-const TmScheme tm_int8_scheme = {"bitsandbytes", METHODS, NULL, matches_int8, build_int8};
+const TmScheme tm_nf4_scheme = {"bitsandbytes", TM_NAMES("", "bitsandbytes"), matches_nibbles, build_nibbles,
+                                .axes = TM_CONV1D_AS_LINEAR};
+const TmScheme tm_int8_scheme = {"bitsandbytes", TM_NAMES("", "bitsandbytes"), matches_int8, build_int8,
+                                 .axes = TM_CONV1D_AS_LINEAR};

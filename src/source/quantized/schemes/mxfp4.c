@@ -50,7 +50,7 @@ static bool matches_packed(const TmLayer *layer)
 
 static bool build_packed(TmLayer *layer, GError **error)
 {
-    if (!tm_settings_next_group(layer->settings, "mxfp4-pack-quantized", NULL))
+    if (!tm_method_next_group(layer->method, "mxfp4-pack-quantized", NULL))
         return tm_fail(error, EINVAL,
                        "config.json does not give the format mxfp4-pack-quantized, and NVFP4's "
                        "weight_global_scale is missing");
@@ -65,6 +65,6 @@ static bool build_packed(TmLayer *layer, GError **error)
                       false);
 }
 
-const TmScheme tm_gpt_oss_scheme = {"MXFP4", TM_NAMES("", "mxfp4"), NULL, matches_gpt_oss, build_gpt_oss};
-const TmScheme tm_mxfp4_scheme = {"MXFP4", TM_NAMES("compressed-tensors"), NULL, matches_packed,
-                                  build_packed};
+const TmScheme tm_gpt_oss_scheme = {"MXFP4", TM_NAMES("", "mxfp4"), matches_gpt_oss, .build = build_gpt_oss};
+const TmScheme tm_mxfp4_scheme = {"MXFP4", TM_NAMES("compressed-tensors"), matches_packed,
+                                  .build = build_packed};

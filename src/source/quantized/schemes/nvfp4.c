@@ -4,6 +4,8 @@
 
 #include <string.h>
 
+#define WHOSE "it may be ComfyUI's or modelopt's, which order it differently; "
+
 enum { GROUP = 16, TILE_ROWS = 128, TILE_COLUMNS = 4 };
 
 static bool set_codes(TmLayer *layer, TmPacking packing, GError **error)
@@ -78,20 +80,37 @@ static bool matches_plain(const TmLayer *layer)
            (tm_layer_is(layer, "weight", TM_TYPE(U8)) && tm_layer_find(layer, "weight_scale_2"));
 }
 
-static bool build_plain(TmLayer *layer, GError **error)
+static bool matches_modelopt(const TmLayer *layer)
 {
-    bool modelopt = strcmp(layer->settings->method, "modelopt") == 0;
-    if (modelopt == (layer->marker != NULL))
-        return tm_fail(error, EINVAL, "it may be ComfyUI's or modelopt's, which order it differently; %s",
-                       modelopt
-                           ? "it has the marks of both"
-                           : "comfy_quant, _quantization_metadata and hf_quant_config.json are all missing");
-    return set_codes(layer, modelopt ? TM_ALONG : TM_ALONG_HIGH_FIRST, error) &&
-           (modelopt ? set_scales : set_tiled_scales)(layer, error) && unpad(layer, error) &&
+    return tm_layer_entry(layer, "modelopt") && matches_plain(layer);
+}
+
+static bool build_modelopt(TmLayer *layer, GError **error)
+{
+    /* Only its export for diffusers writes that, and only when it was asked for one of these things. */
+    if (layer->settings->in_header)
+        return tm_fail(error, EINVAL,
+                       "modelopt has put " TM_SETTINGS_KEY " into the metadata, so it may have padded the "
+                       "weight or tiled its scales, and the files do not say; export it with no "
+                       "enable_swizzle_layout, enable_layerwise_quant_metadata or padding_strategy");
+    if (layer->marker)
+        return tm_fail(error, EINVAL, WHOSE "it has the marks of both");
+    return set_codes(layer, TM_ALONG, error) && set_scales(layer, error) &&
            tm_layer_scalar(layer, "weight_scale_2", &layer->scaled.factor, error);
 }
 
-const TmScheme tm_nvfp4_packed_scheme = {"NVFP4", TM_NAMES("", "compressed-tensors"), NULL, matches_packed,
-                                         build_packed};
-const TmScheme tm_nvfp4_scheme = {"NVFP4", TM_NAMES("", "modelopt"), TM_NAMES("nvfp4"), matches_plain,
-                                  build_plain};
+static bool build_comfy(TmLayer *layer, GError **error)
+{
+    if (!layer->marker)
+        return tm_fail(error, EINVAL,
+                       WHOSE "comfy_quant, _quantization_metadata and hf_quant_config.json are all missing");
+    return set_codes(layer, TM_ALONG_HIGH_FIRST, error) && set_tiled_scales(layer, error) &&
+           unpad(layer, error) && tm_layer_scalar(layer, "weight_scale_2", &layer->scaled.factor, error);
+}
+
+const TmScheme tm_nvfp4_packed_scheme = {"NVFP4", TM_NAMES("", "compressed-tensors"), matches_packed,
+                                         .build = build_packed};
+const TmScheme tm_nvfp4_modelopt_scheme = {"NVFP4",        TM_NAMES("modelopt"), matches_modelopt,
+                                           build_modelopt, TM_CONV1D_AS_LINEAR,  TM_NAMES("nvfp4")};
+const TmScheme tm_nvfp4_comfy_scheme = {"NVFP4", TM_NAMES(""), matches_plain, build_comfy,
+                                        .markers = TM_NAMES("nvfp4")};

@@ -37,12 +37,9 @@ static bool find_form(const TmLayer *layer, uint64_t columns, Form *form, GError
     bool symmetric = !tm_layer_find(layer, "weight_zero_point");
     int best = 0;
     bool rivals = false;
-    for (const cJSON *group = NULL;
-         (group = tm_settings_next_group(layer->settings, "pack-quantized", group));) {
+    for (const cJSON *group = NULL; (group = tm_method_next_group(layer->method, "pack-quantized", group));) {
         Form other;
-        if (!tm_layer_find(layer, "weight_g_idx") &&
-            g_strv_contains(TM_NAMES("group", "dynamic"),
-                            tm_setting_text(tm_setting(group, "weights"), "actorder")))
+        if (!tm_layer_find(layer, "weight_g_idx") && tm_is_ordered(tm_setting(group, "weights")))
             return tm_fail(error, EINVAL,
                            "config.json orders its columns by activation, and its weight_g_idx is missing");
         if (!read_form(tm_setting(group, "weights"), columns, &other))
@@ -98,4 +95,4 @@ static bool build(TmLayer *layer, GError **error)
            tm_layer_groups(layer, "weight_g_idx", error);
 }
 
-const TmScheme tm_packed_scheme = {"pack-quantized", TM_NAMES("compressed-tensors"), NULL, matches, build};
+const TmScheme tm_packed_scheme = {"pack-quantized", TM_NAMES("compressed-tensors"), matches, .build = build};
