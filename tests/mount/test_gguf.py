@@ -127,3 +127,49 @@ def test_split_files_are_one_checkpoint():
     assert "one of 4 parts" in tm("ls", "stray.gguf", code=1).stderr
     Mount("stray.gguf", "--salvage")
     assert read_folder("mnt").keys() == {"w2.npy", "w3.npy"}
+
+
+@pytest.mark.parametrize("place", range(3))
+def test_a_type_that_is_newer_than_we_are_hides_nothing(place):
+    kinds = [42 if n == place else 0 for n in range(3)]
+    data = f32(24).tobytes()
+    Path("m").write_bytes(forge.gguf([(f"t{n}", [8], kinds[n], 32 * n) for n in range(3)], data=data))
+    mount = Mount("m")
+    assert f"'t{place}' has the type GGUF_42" in mount.stderr
+    assert b"".join(np.load(mount / f"t{n}.npy").tobytes() for n in range(3)) == data
+    assert [np.load(mount / f"t{n}.npy").dtype == "f4" for n in range(3)] == [not kind for kind in kinds]
+    assert f"cannot dequantize 't{place}'" in tm("ls", "m", "--dequantize", code=1).stderr
+
+
+@pytest.mark.parametrize("kind", [Type.F32, Type.Q8_0])
+@pytest.mark.parametrize("shape", [[8, 64], [2, 4, 8, 8], [512], [8, 65], [-8, -64]])
+def test_comfyui_notes_the_true_shape(kind, shape):
+    writer, blocks = gguf.GGUFWriter("m.gguf", "flux"), gguf.quantize(f32(2, 256), kind)
+    writer.add_tensor("img_in.weight", blocks, raw_dtype=kind)
+    writer.add_array("comfy.gguf.orig_shape.img_in.weight", shape)
+    finish(writer)
+    if shape[-1] in (65, -64):
+        assert "orig_shape" in tm("ls", "m.gguf", code=1).stderr
+        return
+    tm("pack", "m.gguf", "-O", "out")
+    assert load("out") == all_stored({"img_in.weight": gguf.dequantize(blocks, kind).reshape(shape)})
+
+
+@pytest.mark.parametrize("factors", [[0.25], [3, 0.5, 7], [1, 2]], ids=["one", "experts", "too few"])
+def test_nvfp4_has_a_further_factor(factors):
+    blocks = np.random.default_rng(0).integers(0, 120, (3, 700, 72), np.uint8)
+    writer = gguf.GGUFWriter("m.gguf", "llama")
+    writer.add_tensor("up_exps.weight", blocks, raw_dtype=Type.NVFP4)
+    writer.add_tensor("up_exps.scale", np.array(factors, "f4"))
+    writer.add_tensor("up_exps.input_scale", np.array(factors, "f4"))
+    writer.add_tensor("norm.scale", f32(2))
+    finish(writer)
+    assert "--dequantize" in Mount("m.gguf", at="plain").stderr and "codes" in tm("ls", "m.gguf").stdout
+    if len(factors) == 2:
+        assert "'up_exps.scale' is F32 [2]" in tm("ls", "m.gguf", "--dequantize", code=1).stderr
+        return
+    want = gguf.dequantize(blocks, Type.NVFP4) * np.array(factors, "f4")[:, None, None]
+    mount = Mount("m.gguf", "--dequantize", "-O", "out")
+    assert np.array_equal(np.load(mount / "up_exps.weight.npy"), want)
+    mount.unmount()
+    assert load("out") == all_stored({"up_exps.weight": want, "norm.scale": f32(2)})

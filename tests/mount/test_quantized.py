@@ -8,7 +8,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 from harness import MIB, Mount, read_folder, tm
-from judges import all_stored, entry, f32, framed, load, metadata_of, save
+from judges import BF16, all_stored, entry, f32, framed, load, metadata_of, save
 
 F8 = ml_dtypes.float8_e4m3fn
 
@@ -57,6 +57,7 @@ NF4 = {
     "weight.quant_map": f32(16),
     STATE: spelled({"shape": [8, 8], "blocksize": 64}),
 }
+W8 = {"weight": np.arange(-4, 4, dtype="i1").reshape(2, 4), "weight_scale": f32(2, 1, start=2)}
 FOUR, INT4 = dict(bits=4, group_size=32), dict(num_bits=4, group_size=32)
 
 REFUSED = {
@@ -98,7 +99,7 @@ REFUSED = {
     "MXFP6": (
         {"weight_packed": zeros("u1", 2, 24), "weight_scale": zeros("u1", 2, 1)},
         grouped({}, form="mxfp6"),
-        "mxfp4",
+        "'mxfp6'",
     ),
     "which GPTQ": (GPTQ, {}, "several readings"),
     "marlin": (GPTQ, method("gptq", checkpoint_format="marlin", **FOUR), "'marlin'"),
@@ -140,6 +141,57 @@ REFUSED = {
     "NF4 with no state": (without(NF4, STATE), {}, "quant_state"),
     "NF4 of another shape": (NF4 | {STATE: spelled({"shape": [8, 9], "blocksize": 64})}, {}, "does not fit"),
     "NF4 with no block size": (NF4 | {STATE: spelled({"shape": [8, 8]})}, {}, "block size"),
+    "NF4 with more to its state": (
+        NF4 | {STATE: spelled({"shape": [8, 8], "blocksize": 64, "signs": "apart"})},
+        {},
+        "'signs'",
+    ),
+    "which way a scale_inv goes": ({"weight": FP8["weight"], "weight_scale_inv": f32()}, {}, "divides"),
+    "a third way": (BLOCKS, method("fp8", weight_scale_semantics="logarithm"), "'logarithm'"),
+    "scales by row or by column": (FP8 | {"weight_scale": f32(2)}, method("fp8"), "for each row"),
+    "int8 that may be two nibbles": (
+        {"weight": zeros("i1", 2, 4), "weight_scale": f32(2, 1)},
+        {"config.json": {"quantization_bit": 4}},
+        "several readings",
+    ),
+    "int8 with no zeros": (W8, grouped({"symmetric": False}, form="int-quantized"), "weight_zero_point"),
+    "the zeros of version 2": (
+        GPTQ | {"qzeros": np.full((2, 1), 0x88888888, "u4").view("i4")},
+        method("gptq", sym=True, **FOUR),
+        "zeros of version 2",
+    ),
+    "the zeros of version 1": (
+        GPTQ | {"qzeros": np.full((2, 1), 0x77777777, "i4")},
+        method("gptq", format="gptq_v2", **FOUR),
+        "zeros of version 1",
+    ),
+    "two sizes of groups": (
+        without(GPTQ, "g_idx"),
+        method("gptq", dynamic={"+:a": {"group_size": 40}}, **FOUR),
+        "several sizes",
+    ),
+    "nested configs that differ": (
+        FP8,
+        {
+            "config.json": {
+                "text_config": method("fp8")["config.json"],
+                "vision_config": method("fp8", weight_scale_semantics="inverse")["config.json"],
+            }
+        },
+        "sets 'weight_scale_semantics' differently",
+    ),
+    "AutoRound with no packing": (GPTQ, method("auto-round", **FOUR), "packing_format"),
+    "Conv1D or not": ({f"c_attn.{key}": part for key, part in NF4.items()}, {}, "Conv1D"),
+    "Conv1D or not, in a relative of GPT-2": (
+        {f"c_fc.{key}": part for key, part in NF4.items()},
+        {"config.json": {"model_type": "gpt9", "n_embd": 8}},
+        "Conv1D",
+    ),
+    "smoothed under a usual name": (
+        FP8 | {"input_scale": f32(4)},
+        {},
+        "'a.input_scale': it is an unknown part",
+    ),
     "int8 in tiles": (
         {"weight": zeros("i1", 2, 2), "SCB": f32(2), "weight_format": np.array(2, "u1")},
         {},
@@ -182,6 +234,171 @@ def test_those_cases_open_when_they_are_whole(parts, files):
     assert list(load("out")) == ["a.weight"] and not [name for name in os.listdir("out") if "quant" in name]
 
 
+# Each place where settings can stand, with an entry that is whole.
+PLACES = {
+    "config.json": (FP8, lambda more: method("fp8", **more)),
+    "nested": (FP8, lambda more: {"config.json": {"a": {"b": method("fp8", **more)["config.json"]}}}),
+    "in a list": (FP8, lambda more: {"config.json": {"a": [method("fp8", **more)["config.json"]]}}),
+    "a new key": (FP8, lambda more: {"config.json": {"quantization_extras": more}}),
+    "a group": (PACKED, lambda more: grouped(INT4 | more)),
+    "an override": (GPTQ, lambda more: method("gptq", dynamic={"+:.*/b": more}, **FOUR)),
+    "MLX": (MLX, lambda more: {"config.json": {"quantization": FOUR | more}}),
+    "a layer of MLX": (MLX, lambda more: {"config.json": {"quantization": FOUR | {"a.b": FOUR | more}}}),
+    "params.json": (
+        {"weight": FP8["weight"], "qscale_weight": f32(), "qscale_act": f32()},
+        lambda more: {"params.json": {"quantization": {"qformat_weight": "fp8_e4m3"} | more}},
+    ),
+    "quantize_config.json": (GPTQ, lambda more: method("gptq", **FOUR) | {"quantize_config.json": more}),
+    "quant_config.json": (
+        AWQ,
+        lambda more: {"quant_config.json": {"w_bit": 4, "q_group_size": 32, "version": "GEMM"} | more},
+    ),
+    "hf_quant_config.json": (NVFP4, lambda more: {"hf_quant_config.json": {"quantization": more}}),
+    "around that": (NVFP4, lambda more: {"hf_quant_config.json": {"quantization": {}} | more}),
+    "quanto_qmap.json": (
+        {"weight._data": FP8["weight"], "weight._scale": f32(2, 1)},
+        lambda more: {"quanto_qmap.json": {"a": {"weights": "qfloat8_e4m3fn"} | more}},
+    ),
+    "a new side file": (FP8, lambda more: {"config.json": {}, "next_quant_layout.json": more}),
+    "metadata": (FP8, lambda more: {"quantization_config": {"quant_method": "fp8"} | more}),
+    "markers": (FP8, lambda more: {"_quantization_metadata": {"layers": {"a": "float8_e4m3fn"}} | more}),
+    "a marker": (
+        FP8,
+        lambda more: {"_quantization_metadata": {"layers": {"a": {"format": "float8_e4m3fn"} | more}}},
+    ),
+    "torchao's metadata": (
+        {"_weight_qdata": FP8["weight"], "_weight_scale": f32(2, 1)},
+        lambda more: {"tensor_names": ["a.weight"], "a.weight": {"_type": "Float8Tensor", "_data": more}},
+    ),
+    "a new key of the metadata": (FP8, lambda more: {f"quant.{key}": value for key, value in more.items()}),
+}
+
+
+@pytest.mark.parametrize("place", PLACES)
+def test_a_setting_of_the_next_release_is_refused_wherever_it_stands(place):
+    parts, spell = PLACES[place]
+
+    def pack(more, code):
+        said = spell(more)
+        files = {name: value for name, value in said.items() if name.endswith(".json")}
+        write(parts, files, {key: json.dumps(value) for key, value in said.items() if key not in files})
+        return tm("pack", "m", "--dequantize", "-O", "out/", code=code).stderr
+
+    for value in (True, False, 0, "rows", [1], {"deep": 1}):
+        assert "scale_twist" in pack({"scale_twist": value}, 1)
+    pack({}, 0)
+    assert list(load("out")) == ["a.weight"] and not metadata_of("out/model.safetensors")
+    assert not [name for name in os.listdir("out") if "quant" in name]
+    assert place == "in a list" or b"quant" not in b"".join(read_folder("out").values())
+
+
+@pytest.mark.parametrize("name", ["gain", "weight_gain", "weight.gain", "quantizer.gain"])
+@pytest.mark.parametrize(
+    ("parts", "files"),
+    [
+        ({"weight": FP8["weight"]}, {}),
+        ({"codes": FP8["weight"]}, {}),
+        ({"codes": W8["weight"]}, {}),
+        (FP8, {}),
+        (GPTQ, method("gptq", **FOUR)),
+        (NF4, {}),
+    ],
+    ids=["FP8 alone", "FP8 codes", "int8 codes", "FP8", "GPTQ", "NF4"],
+)
+def test_a_scale_is_noticed_under_any_name(parts, files, name):
+    write(parts | {name: f32(2, 1)}, files)
+    assert f"'a.{name}'" in tm("pack", "m", "--dequantize", "-O", "out/", code=1).stderr
+
+
+def test_codes_are_noticed_under_any_name_but_masks_stay():
+    plain = {"x.attn.bias": zeros("u1", 1, 1, 2, 2), "x.position_ids": zeros("i4", 1, 2), "x.k_scale": f32(4)}
+    quantized = {f"b.{name}": part for name, part in FP8.items()} | plain
+    write(quantized | {"c.nibbles": zeros("u1", 2, 2)}, {})
+    assert "'a.c.nibbles'" in tm("pack", "m", "--dequantize", "-O", "out", code=1).stderr
+    write(quantized, {})
+    tm("pack", "m", "--dequantize", "-O", "out")
+    assert set(load("out")) == {f"a.{name}" for name in ["b.weight", *plain]}
+
+
+def test_the_scales_of_fused_experts_are_noticed():
+    experts = {"up": zeros(F8, 2, 2, 4), "up_scale": f32(2, 1, 1), "up_bias": f32(2, 2), "down": f32(2, 4, 2)}
+    write(experts, {})
+    tm("ls", "m", "--dequantize")
+    write(experts | {"up_gain": f32(2)}, {})
+    assert "'a.up_gain'" in tm("ls", "m", "--dequantize", code=1).stderr
+
+
+CODES = np.arange(-6, 6).reshape(3, 4)
+POWERS = np.array([[0.5, 4], [2, 0.25]], "f4")
+SPREAD = POWERS.repeat(2, 0).repeat(2, 1)[:3]
+MISTRAL = {"qformat_weight": "fp8_e4m3", "qscheme_act": "TENSOR"}
+
+
+@pytest.mark.parametrize(
+    ("parts", "files", "want"),
+    [
+        ({"qscale_weight": np.array(3, BF16)}, {"params.json": {"quantization": MISTRAL}}, CODES * 3),
+        (
+            {"qscale_weight": POWERS},
+            {"params.json": {"quantization": MISTRAL | dict(block_size_in=2, block_size_out=2)}},
+            CODES * SPREAD,
+        ),
+        (
+            {"scale": POWERS.astype(ml_dtypes.float8_e8m0fnu)},
+            method("fp8", fmt="e4m3", scale_fmt="ue8m0", weight_block_size=[2, 2]),
+            CODES * SPREAD,
+        ),
+        (
+            {"weight_scale_inv": np.array([3, 7, 11], "f4")},
+            method("fp8", weight_scale_semantics="inverse"),
+            CODES.astype("f4") / np.array([[3], [7], [11]], "f4"),
+        ),
+        (
+            {
+                "weight": CODES.astype("i1"),
+                "weight_scale": f32(3, 2),
+                "weight_zero_point": -CODES[:, :2].astype("i1"),
+            },
+            grouped({"group_size": 2, "symmetric": False}, form="int-quantized"),
+            (CODES + CODES[:, :2].repeat(2, 1)) * f32(3, 2).repeat(2, 1),
+        ),
+    ],
+    ids=["Mistral", "Mistral's blocks", "DeepSeek", "GPTQModel", "int8 with zeros"],
+)
+def test_codes_of_one_byte(parts, files, want):
+    write({"weight": CODES.astype(F8)} | parts, files)
+    assert np.array_equal(np.load(Mount("m", "--dequantize") / "a.weight.npy"), want)
+
+
+@pytest.mark.parametrize(
+    ("layer", "model", "turned"),
+    [
+        ("c_proj", "gpt2", True),
+        ("c_proj", "gpt_bigcode", False),
+        ("c_proj", "gpt_neo", False),
+        ("head", "gpt2", False),
+        ("wte", "gptj", True),
+    ],
+)
+def test_a_conv1d_and_an_embedding_lie_as_in_the_plain_model(layer, model, turned):
+    parts = GPTQ | {"qweight": np.arange(64, dtype="i4").reshape(8, 8) * 0x1234567}
+    config = method("gptq", **FOUR)["config.json"] | {"model_type": model}
+    write(
+        {f"{name}.{key}": part for key, part in parts.items() for name in (layer, "linear")},
+        {"config.json": config},
+    )
+    mount = Mount("m", "--dequantize")
+    linear = np.load(mount / "a.linear.weight.npy")
+    assert linear.shape == (8, 64)
+    assert np.array_equal(np.load(mount / f"a.{layer}.weight.npy"), linear.T if turned else linear)
+
+
+def test_mlx_no_longer_claims_the_file():
+    write(MLX, {"config.json": {"quantization": FOUR}}, {"format": "mlx"})
+    tm("pack", "m", "--dequantize", "-O", "out")
+    assert metadata_of("out") == {"format": "pt"}
+
+
 def test_comfyui_may_mark_its_layers_in_the_metadata():
     write(NVFP4, {}, {"_quantization_metadata": json.dumps({"layers": {"a": {"format": "nvfp4"}}}), "k": "v"})
     tm("pack", "m", "--dequantize", "-O", "out")
@@ -198,7 +415,7 @@ def test_with_nothing_quantized_it_does_nothing():
     assert read_folder("out") == read_folder("m")
 
 
-ENTRY = '"quantization_config": {"quant_method": "fp8", "x": [{}, "}"]}'
+ENTRY = '"quantization_config": {"quant_method": "fp8", "ignored_layers": [{}, "}"]}'
 
 
 @pytest.mark.parametrize(
@@ -210,6 +427,7 @@ ENTRY = '"quantization_config": {"quant_method": "fp8", "x": [{}, "}"]}'
             '{"text_config": {"a": 1e3, Q}, "quantization": "text"}',
             '{"text_config": {"a": 1e3}, "quantization": "text"}',
         ),
+        ('{"a": {"b": {"c": {Q}, "d": [{}]}}}', '{"a": {"b": {"c": {}, "d": [{}]}}}'),
         ("\ufeff{Q}", "{}"),
     ],
 )

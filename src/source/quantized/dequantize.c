@@ -8,16 +8,35 @@
 
 #include <string.h>
 
-extern const TmScheme tm_nf4_scheme, tm_mistral_scheme, tm_deepseek_scheme, tm_modelopt_scheme, tm_fp8_scheme,
+extern const TmScheme tm_nf4_scheme, tm_gguf_scheme, tm_quanto_scheme, tm_torchao_scheme, tm_mistral_scheme,
+    tm_deepseek_scheme, tm_inverse_fp8_scheme, tm_mxfp8_scheme, tm_modelopt_scheme, tm_fp8_scheme,
     tm_gpt_oss_scheme, tm_nvfp4_packed_scheme, tm_nvfp4_modelopt_scheme, tm_nvfp4_comfy_scheme,
-    tm_mxfp4_scheme, tm_int8_scheme, tm_packed_scheme, tm_awq_scheme, tm_gptq_scheme, tm_mlx_scheme;
+    tm_mxfp4_scheme, tm_int8_scheme, tm_w8_scheme, tm_packed_scheme, tm_awq_scheme, tm_gptq_scheme,
+    tm_mlx_scheme;
 
 /* The first that matches decides. */
-static const TmScheme *const schemes[] = {
-    &tm_nf4_scheme,         &tm_mistral_scheme, &tm_deepseek_scheme,     &tm_modelopt_scheme,
-    &tm_fp8_scheme,         &tm_gpt_oss_scheme, &tm_nvfp4_packed_scheme, &tm_nvfp4_modelopt_scheme,
-    &tm_nvfp4_comfy_scheme, &tm_mxfp4_scheme,   &tm_int8_scheme,         &tm_packed_scheme,
-    &tm_awq_scheme,         &tm_gptq_scheme,    &tm_mlx_scheme,          NULL};
+static const TmScheme *const schemes[] = {&tm_nf4_scheme,
+                                          &tm_gguf_scheme,
+                                          &tm_quanto_scheme,
+                                          &tm_torchao_scheme,
+                                          &tm_mistral_scheme,
+                                          &tm_deepseek_scheme,
+                                          &tm_inverse_fp8_scheme,
+                                          &tm_mxfp8_scheme,
+                                          &tm_modelopt_scheme,
+                                          &tm_fp8_scheme,
+                                          &tm_gpt_oss_scheme,
+                                          &tm_nvfp4_packed_scheme,
+                                          &tm_nvfp4_modelopt_scheme,
+                                          &tm_nvfp4_comfy_scheme,
+                                          &tm_mxfp4_scheme,
+                                          &tm_int8_scheme,
+                                          &tm_w8_scheme,
+                                          &tm_packed_scheme,
+                                          &tm_awq_scheme,
+                                          &tm_gptq_scheme,
+                                          &tm_mlx_scheme,
+                                          NULL};
 
 typedef struct {
     TmCheckpoint *checkpoint;
