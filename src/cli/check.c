@@ -5,6 +5,7 @@
 #include "format/config.h"
 #include "format/text.h"
 #include "source/companions/walk.h"
+#include "source/fit/fit.h"
 #include "tensor/payload.h"
 #include "tensor/stats.h"
 
@@ -88,9 +89,11 @@ static void examine_configs(Findings *findings, const TmCheckpoint *checkpoint)
         examine_config(findings, model, g_array_index(model->missing, TmMissing, i).path);
 }
 
-static void examine(Findings *findings, const TmCheckpoint *checkpoint)
+static void examine(Findings *findings, const TmCheckpoint *checkpoint, const GPtrArray *misfits)
 {
     examine_configs(findings, checkpoint);
+    for (guint i = 0; i < misfits->len; i++)
+        add_problem(findings, misfits->pdata[i]);
     for (guint i = 0; i < checkpoint->warnings->len; i++)
         add_problem(findings, checkpoint->warnings->pdata[i]);
     g_autoptr(GPtrArray) tensors = tm_checkpoint_sorted(checkpoint);
@@ -115,6 +118,11 @@ int tm_run_check(TmOptions *options, GError **error)
     g_autoptr(GError) damage = NULL;
     g_autoptr(TmCheckpoint) checkpoint =
         tm_checkpoint_open((const char *[]){path, NULL}, options->config.opening, &damage);
+    /* The config is that of the whole model, whatever part of it is to be read. */
+    g_autoptr(GPtrArray) misfits = g_ptr_array_new_with_free_func(g_free);
+    g_autoptr(TmFit) fit = checkpoint ? tm_fit_new(checkpoint) : NULL;
+    if (fit)
+        tm_fit_source(fit, misfits);
     TmSelection *selection = options->config.selection;
     if (checkpoint &&
         !(tm_selection_apply(selection, checkpoint, error) && tm_selection_check(selection, error)))
@@ -124,7 +132,7 @@ int tm_run_check(TmOptions *options, GError **error)
     Findings findings = {options->json, cJSON_AddArrayToObject(result, "problems"),
                          cJSON_AddArrayToObject(result, "nonfinite"), 0};
     if (checkpoint)
-        examine(&findings, checkpoint);
+        examine(&findings, checkpoint, misfits);
     else
         add_problem(&findings, damage->message);
 

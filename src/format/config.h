@@ -3,6 +3,9 @@
 
 #include "format/dtype.h"
 
+/* Under this key a config may name the file or the index that transformers loads. */
+#define TM_WEIGHTS_KEY "transformers_weights"
+
 /* Larger ones are taken as they are. */
 enum { TM_MAX_CONFIG = 4 << 20 };
 

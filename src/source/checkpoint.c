@@ -100,6 +100,7 @@ void tm_checkpoint_add_shard(TmCheckpoint *checkpoint, TmFile *file, const char 
     TmShard *shard = g_new(TmShard, 1);
     *shard = (TmShard){file, g_strdup(name), component, g_tree_ref(metadata)};
     g_ptr_array_add(checkpoint->shards, shard);
+    component->shards++;
     checkpoint->readers &= tm_file_readers(file);
     g_hash_table_insert(checkpoint->by_file, file, shard);
 }

@@ -21,8 +21,10 @@ typedef struct {
     GTree *metadata; /* of all its shards; the first that has a key decides, unless sources were merged */
     GTree *disputed; /* the keys on which its shards disagree */
     TmIndexFields index;
+    unsigned shards;    /* how many files it has */
     unsigned withheld;  /* how many strings of its pickles are no metadata */
     bool foreign;       /* a file of it is not SafeTensors */
+    bool salvaged;      /* it may lack tensors that its files should have */
     bool dequantized;   /* some of its tensors are not those of its files */
     const char *caveat; /* as in format/listing.h */
 } TmComponent;

@@ -222,6 +222,7 @@ bool tm_load(TmCheckpoint *checkpoint, TmComponent *component, const TmFound *fo
         WARN(&loader, "%s: some of its shards are missing, so it is passed over for the whole file beside it",
              found->stale_index);
     guint first = checkpoint->tensors->len;
+    guint warnings = checkpoint->warnings->len;
     bool ok = false;
     if (found->index)
         ok = load_indexed(&loader, found->index, error);
@@ -230,6 +231,7 @@ bool tm_load(TmCheckpoint *checkpoint, TmComponent *component, const TmFound *fo
     else
         ok = load_file(&loader, found->files->pdata[0], NULL, error);
 
+    component->salvaged |= how.salvage && checkpoint->warnings->len > warnings;
     merge(component->metadata, metadata, component->disputed);
     for (guint i = first; *component->prefix && i < checkpoint->tensors->len; i++) {
         g_autofree char *name = g_strconcat(component->prefix, tensor_at(&loader, i)->name, NULL);

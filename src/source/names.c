@@ -6,6 +6,7 @@
 
 #define BIN_STEM "^(pytorch_model|diffusion_pytorch_model|adapter_model)"
 #define OTHER_SUFFIXES "bin|pt|pth|ckpt|npz|gguf"
+#define VARIANT "(\\.(b?f|fp)(8|16|32)|\\.(non_)?ema)?"
 #define FLAGS (G_REGEX_RAW | G_REGEX_CASELESS)
 
 static bool is(const char *pattern, const char *name)
@@ -51,6 +52,14 @@ bool tm_is_index_name(const char *name)
 bool tm_is_checkpoint_name(const char *name)
 {
     return tm_family_has_file(TM_FAMILY_SAFETENSORS, name) || tm_is_index_name(name);
+}
+
+bool tm_is_loaders_name(const char *name)
+{
+    return is("^((diffusion_pytorch_)?model" VARIANT "\\.safetensors|(diffusion_)?pytorch_model" VARIANT
+              "\\.bin)"
+              "(\\.index" VARIANT "\\.json)?$",
+              name);
 }
 
 bool tm_promises_other_format(const char *name)

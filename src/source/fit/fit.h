@@ -1,0 +1,36 @@
+/* Weights held against their config. docs/formats.md lists the *misfits* that it finds. Each is a message
+ * that begins with the config's path. */
+#pragma once
+
+#include "source/checkpoint.h"
+#include "source/fit/weights.h"
+
+/* A source, and the configs that it had when it was opened. It never changes, so any thread may use it. */
+typedef struct TmFit TmFit;
+
+/* The source must outlive it. A config that cannot be read is none. */
+TmFit *tm_fit_new(const TmCheckpoint *source);
+void tm_fit_free(TmFit *fit);
+
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(TmFit, tm_fit_free)
+
+/* Adds the misfits of each component that a loader would take. */
+void tm_fit_source(const TmFit *fit, GPtrArray *messages);
+
+/* The file that a component's config states for transformers to load, or "". */
+const char *tm_fit_stated(const TmFit *fit, size_t component);
+
+/* Whether a loader takes a file or an index of this name for the weights of that config. */
+bool tm_fit_governs(const cJSON *config, const char *name);
+
+/* Of a config's text, as the rules take it; or NULL. With `plain`, without its quantization. */
+cJSON *tm_fit_parse(GBytes *text, bool plain);
+
+typedef struct {
+    GPtrArray *made;      /* by the conversion or the edits */
+    GPtrArray *inherited; /* that the source model already had */
+} TmMessages;
+
+/* Adds those of what has been made from a component. `own_config`: the user wrote the config. */
+void tm_fit_result(const TmFit *fit, size_t component, const TmWeights *result, bool own_config,
+                   TmMessages messages);
