@@ -56,6 +56,16 @@ GString *tm_config_set_dtype(GBytes *text, const TmDtype *type)
     return g_bytes_equal(changed, text) ? NULL : g_steal_pointer(&out);
 }
 
+GString *tm_config_set_weights(GBytes *text, const char *name)
+{
+    g_autoptr(GString) quoted = g_string_new(NULL);
+    tm_json_quote(quoted, name);
+    g_autoptr(GString) out =
+        rewrite("\"" TM_WEIGHTS_KEY "\"\\s*:\\s*(" STRING ")|" STRING, text, quoted->str);
+    g_autoptr(GBytes) changed = g_bytes_new_static(out->str, out->len);
+    return g_bytes_equal(changed, text) ? NULL : g_steal_pointer(&out);
+}
+
 bool tm_config_is_quantization(const char *key)
 {
     return strcmp(key, "compression_config") == 0 || strcmp(key, "quantization") == 0 ||

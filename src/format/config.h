@@ -18,6 +18,9 @@ bool tm_config_check(GBytes *text, GError **error);
  * changed. NULL if that is the same text. */
 GString *tm_config_set_dtype(GBytes *text, const TmDtype *type);
 
+/* Likewise with TM_WEIGHTS_KEY, if it has that, set to `name`. */
+GString *tm_config_set_weights(GBytes *text, const char *name);
+
 /* Whether an object under this key, at any depth, tells how the weights are quantized. */
 bool tm_config_is_quantization(const char *key);
 

@@ -21,6 +21,7 @@ struct TmLayout {
     TmModel *model;
     TmLayoutOptions options;
     GArray *names; /* of TmShardNames */
+    TmFit *fit;
 };
 
 static bool check_companions(const TmLayout *layout, GError **error)
@@ -40,7 +41,8 @@ TmLayout *tm_layout_new(TmLayoutKind kind, const TmCheckpoint *source, const cha
                         TmLayoutOptions options, GError **error)
 {
     g_autoptr(TmLayout) layout = g_new(TmLayout, 1);
-    *layout = (TmLayout){kind, source, NULL, options, g_array_new(FALSE, FALSE, sizeof(TmShardNames))};
+    *layout = (TmLayout){
+        kind, source, NULL, options, g_array_new(FALSE, FALSE, sizeof(TmShardNames)), tm_fit_new(source)};
     g_array_set_clear_func(layout->names, (GDestroyNotify)tm_shard_names_clear);
     if (kind == TM_LAYOUT_FILE)
         return tm_checkpoint_require_single(source, error) ? g_steal_pointer(&layout) : NULL;
@@ -57,6 +59,7 @@ void tm_layout_free(TmLayout *layout)
 {
     g_clear_pointer(&layout->model, tm_model_free);
     g_array_unref(layout->names);
+    tm_fit_free(layout->fit);
     g_free(layout);
 }
 
@@ -70,6 +73,23 @@ const TmShardNames *tm_layout_names(const TmLayout *layout, size_t component)
     return &g_array_index(layout->names, TmShardNames, component);
 }
 
+const TmCheckpoint *tm_layout_source(const TmLayout *layout)
+{
+    return layout->source;
+}
+
+const TmFit *tm_layout_fit(const TmLayout *layout)
+{
+    return layout->fit;
+}
+
+bool tm_layout_is_stated(const TmLayout *layout, size_t component)
+{
+    const char *stated = tm_fit_stated(layout->fit, component);
+    return *stated && (layout->source->components->len == 1 ||
+                       g_strcmp0(stated, tm_checkpoint_component(layout->source, component)->lead) == 0);
+}
+
 typedef struct {
     const TmLayout *layout;
     const TmContents *contents;
@@ -77,6 +97,7 @@ typedef struct {
     GArray *files;
     GArray *indexes;
     GHashTable *configs; /* path -> the type that it should name */
+    GHashTable *leads;   /* path -> the weights that it should name */
     GHashTable *plain;   /* the paths of the configs that must lose their quantization */
     bool copies;         /* the companions that stay as they are */
 } Job;
@@ -85,6 +106,7 @@ static void file_clear(gpointer data)
 {
     TmNewFile *file = data;
     g_free(file->path);
+    g_free(file->lead);
     g_clear_pointer(&file->items, g_ptr_array_unref);
     g_clear_pointer(&file->metadata, g_tree_unref);
     g_clear_pointer(&file->text, g_bytes_unref);
@@ -153,18 +175,33 @@ static GBytes *index_text(const TmComponent *component, const GPtrArray *shards,
     return g_string_free_to_bytes(index);
 }
 
-static GPtrArray *split(const Job *job, const TmComponent *component, const TmShardNames *names,
-                        const GPtrArray *items)
+/* `notes` may be NULL. */
+static GPtrArray *split(const TmLayout *layout, size_t number, const GPtrArray *items, GPtrArray *notes)
 {
-    const TmLayout *layout = job->layout;
+    const TmComponent *component = tm_checkpoint_component(layout->source, number);
+    const TmShardNames *names = tm_layout_names(layout, number);
     if (!layout->options.max_shard_size)
         return tm_shards_as_source(names, items, layout->source, component);
     GPtrArray *shards = tm_shards_by_size(names, items, layout->options.max_shard_size);
     if (shards->len == 1 || tm_model_may_shard(layout->model, component))
         return shards;
-    NOTE(job, "%s is not sharded, as its loader reads only one file", names->lone);
+    if (notes)
+        g_ptr_array_add(notes,
+                        g_strdup_printf("%s is not sharded, as its loader reads only one file", names->lone));
     g_ptr_array_unref(shards);
     return tm_shards_by_size(names, items, UINT64_MAX);
+}
+
+static const char *lead_of(const TmShardNames *names, const GPtrArray *shards)
+{
+    const TmNewShard *first = shards->pdata[0];
+    return shards->len > 1 || strcmp(first->path, names->lone) != 0 ? names->index : names->lone;
+}
+
+char *tm_layout_lead(const TmLayout *layout, size_t component, const GPtrArray *items)
+{
+    g_autoptr(GPtrArray) shards = split(layout, component, items, NULL);
+    return g_path_get_basename(lead_of(tm_layout_names(layout, component), shards));
 }
 
 static void add_component(const Job *job, size_t number, GPtrArray *items)
@@ -193,7 +230,10 @@ static void add_component(const Job *job, size_t number, GPtrArray *items)
         g_hash_table_add(job->plain, g_strconcat(component->folder, "params.json", NULL));
     }
     const TmShardNames *names = tm_layout_names(job->layout, number);
-    g_autoptr(GPtrArray) shards = split(job, component, names, items);
+    g_autoptr(GPtrArray) shards = split(job->layout, number, items, job->notes);
+    if (tm_layout_is_stated(job->layout, number))
+        g_hash_table_insert(job->leads, g_strconcat(component->folder, "config.json", NULL),
+                            g_path_get_basename(lead_of(names, shards)));
     const TmNewShard *first = shards->pdata[0];
     g_autoptr(GTree) common = first->kept && !source->merged ? NULL : common_metadata(job, component, edited);
     for (guint i = 0; i < shards->len; i++) {
@@ -204,7 +244,7 @@ static void add_component(const Job *job, size_t number, GPtrArray *items)
                                          g_ptr_array_ref(shard->items), .metadata = metadata},
                             1);
     }
-    if (shards->len > 1 || strcmp(first->path, names->lone) != 0)
+    if (lead_of(names, shards) == names->index)
         g_array_append_vals(job->indexes,
                             &(TmNewFile){TM_NEW_INDEX, g_strdup(names->index), component,
                                          .text = index_text(component, shards, items)},
@@ -239,7 +279,8 @@ static bool edit_config(const Job *job, const char *path, TmFile *file, GBytes *
 {
     const TmDtype *dtype = g_hash_table_lookup(job->configs, path);
     bool plain = g_hash_table_contains(job->plain, path);
-    if ((!dtype && !plain) || tm_file_size(file) > TM_MAX_CONFIG)
+    const char *lead = g_hash_table_lookup(job->leads, path);
+    if ((!dtype && !plain && !lead) || tm_file_size(file) > TM_MAX_CONFIG)
         return true;
     g_autoptr(GBytes) original = tm_file_read_bytes(file, tm_file_size(file), 0, error);
     g_autoptr(GBytes) decoded = original && plain ? tm_json_decode(original, NULL) : NULL;
@@ -251,6 +292,12 @@ static bool edit_config(const Job *job, const char *path, TmFile *file, GBytes *
     edited = original && dtype ? tm_config_set_dtype(*text ? *text : original, dtype) : NULL;
     if (edited) {
         NOTE(job, "%s: dtype set to %s", path, dtype->numpy_name);
+        g_clear_pointer(text, g_bytes_unref);
+        *text = g_string_free_to_bytes(edited);
+    }
+    edited = original && lead ? tm_config_set_weights(*text ? *text : original, lead) : NULL;
+    if (edited) {
+        NOTE(job, "%s: " TM_WEIGHTS_KEY " set to %s", path, lead);
         g_clear_pointer(text, g_bytes_unref);
         *text = g_string_free_to_bytes(edited);
     }
@@ -276,7 +323,8 @@ bool tm_layout_is_current(const TmLayout *layout, const TmNewFile *file)
 static bool add_companion(const Job *job, const TmCompanion *companion, GError **error)
 {
     const TmDtype *dtype = g_hash_table_lookup(job->configs, companion->path);
-    if (!job->copies && !dtype)
+    const char *lead = g_hash_table_lookup(job->leads, companion->path);
+    if (!job->copies && !dtype && !lead)
         return true;
     /* An edit since mounting is welcome. In place, what counts is the file that has the name now, if any. */
     bool in_place = job->layout->kind == TM_LAYOUT_IN_PLACE;
@@ -297,6 +345,7 @@ static bool add_companion(const Job *job, const TmCompanion *companion, GError *
     if (edited)
         new = (TmNewFile){TM_NEW_EDIT, new.path, .text = edited};
     new.dtype = tm_file_size(file) <= TM_MAX_CONFIG ? dtype : NULL;
+    new.lead = tm_file_size(file) <= TM_MAX_CONFIG ? g_strdup(lead) : NULL;
     new.readers = tm_file_readers(file);
     new.original = g_steal_pointer(&file);
     g_array_append_val(job->files, new);
@@ -372,9 +421,11 @@ GArray *tm_layout_files(const TmLayout *layout, const TmContents *contents, bool
     g_autoptr(GArray) indexes = g_array_new(FALSE, FALSE, sizeof(TmNewFile));
     g_autoptr(GHashTable) configs = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     g_autoptr(GHashTable) plain = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    g_autoptr(GHashTable) leads = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
     g_array_set_clear_func(files, file_clear);
-    const Job job = {layout,  contents, notes, files,
-                     indexes, configs,  plain, all || layout->kind == TM_LAYOUT_FOLDER};
+    const Job job = {layout, contents, notes,
+                     files,  indexes,  configs,
+                     leads,  plain,    all || layout->kind == TM_LAYOUT_FOLDER};
     if (!add_components(&job, error))
         return NULL;
     g_autoptr(GHashTable) taken = g_hash_table_new(g_str_hash, g_str_equal);

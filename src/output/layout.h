@@ -5,6 +5,7 @@
 #include "output/contents.h"
 #include "output/image.h"
 #include "output/shards.h"
+#include "source/fit/fit.h"
 #include "source/model.h"
 
 typedef struct TmLayout TmLayout;
@@ -32,13 +33,22 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(TmLayout, tm_layout_free)
 /* NULL for a file. */
 const TmModel *tm_layout_model(const TmLayout *layout);
 
-/* By the component's index in the source. */
+const TmCheckpoint *tm_layout_source(const TmLayout *layout);
+const TmFit *tm_layout_fit(const TmLayout *layout);
+
+/* These three are for a folder, and go by the component's index in the source. */
 const TmShardNames *tm_layout_names(const TmLayout *layout, size_t component);
+
+/* The name of its index or its one file, with these items (of TmItem *). */
+char *tm_layout_lead(const TmLayout *layout, size_t component, const GPtrArray *items);
+
+/* Whether its config states that name, and so must follow it. */
+bool tm_layout_is_stated(const TmLayout *layout, size_t component);
 
 typedef enum { TM_NEW_SHARD, TM_NEW_INDEX, TM_NEW_COPY, TM_NEW_EDIT, TM_NEW_REMOVAL } TmNewKind;
 
-/* A companion is a copy of the source's, or an edit: one that the user wrote, or a config that follows a
- * cast. A removal is no file, but says that the source's must go. */
+/* A companion is a copy of the source's, or an edit: one that the user wrote, or a config that follows the
+ * weights. A removal is no file, but says that the source's must go. */
 typedef struct {
     TmNewKind kind;
     char *path;
@@ -50,6 +60,7 @@ typedef struct {
     TmFile *original;     /* the source's companion that it is made from, or NULL */
     const TmFile *missed; /* of a removal in place: the companion that is gone from the folder, or NULL */
     const TmDtype *dtype; /* that a config is to name, or NULL */
+    char *lead;           /* likewise, its weights */
     uint64_t id;          /* of what the user wrote, or 0 */
     mode_t readers;
 } TmNewFile;

@@ -28,7 +28,15 @@ static bool find_owner(const TmFolderJob *job, const char *path, Present *presen
     return true;
 }
 
-/* Sets the dtype in the config that is there, which keeps any edits. */
+/* What a config that follows the weights is to name, as one text; or NULL for any other companion. */
+static char *following(const TmNewFile *file)
+{
+    return file->dtype || file->lead
+               ? g_strconcat(file->dtype ? file->dtype->name : "", " ", file->lead, NULL)
+               : NULL;
+}
+
+/* Makes the config that is there follow, which keeps any edits. */
 static bool recast_config(const TmFolderJob *job, const TmNewFile *file, bool ours, GError **error)
 {
     const TmTarget *target = job->folder->target;
@@ -36,10 +44,12 @@ static bool recast_config(const TmFolderJob *job, const TmNewFile *file, bool ou
     g_autoptr(GBytes) present = ours || tm_claims_share(target->claims, file->path, error)
                                     ? tm_read_whole(path, TM_MAX_CONFIG, "too large for a config", error)
                                     : NULL;
-    GString *edited = present ? tm_config_set_dtype(present, file->dtype) : NULL;
-    if (!edited)
+    GString *edited = present && file->dtype ? tm_config_set_dtype(present, file->dtype) : NULL;
+    g_autoptr(GBytes) cast = edited ? g_string_free_to_bytes(edited) : NULL;
+    edited = present && file->lead ? tm_config_set_weights(cast ? cast : present, file->lead) : NULL;
+    g_autoptr(GBytes) text = edited ? g_string_free_to_bytes(edited) : g_steal_pointer(&cast);
+    if (!text)
         return present != NULL;
-    g_autoptr(GBytes) text = g_string_free_to_bytes(edited);
     return tm_job_write(job, &(TmNewFile){TM_NEW_EDIT, file->path, .text = text, .readers = file->readers},
                         ours ? TM_LABEL_CAST : TM_LABEL_SHARED, error);
 }
@@ -72,7 +82,7 @@ static bool claim_superseded(const TmFolderJob *job, const TmNewFile *file, GErr
                    unseen ? " (it is no companion, so the mount does not show it)" : "");
 }
 
-/* The signature of a companion is the number of what the user wrote, REMOVED, the type of a cast, or NULL. */
+/* The signature of a companion is the number of what the user wrote, REMOVED, what it follows, or NULL. */
 static bool is_from_user(const char *mark)
 {
     return mark && (g_ascii_isdigit(*mark) || strcmp(mark, REMOVED) == 0);
@@ -80,7 +90,7 @@ static bool is_from_user(const char *mark)
 
 static bool write_companion(const TmFolderJob *job, const TmNewFile *file, GError **error)
 {
-    TmLabel from_source = file->dtype ? TM_LABEL_CAST : TM_LABEL_COPY;
+    TmLabel from_source = file->dtype || file->lead ? TM_LABEL_CAST : TM_LABEL_COPY;
     return tm_job_write(job, file, file->id ? TM_LABEL_MOUNT : from_source, error);
 }
 
@@ -91,18 +101,19 @@ static bool revisit(const TmFolderJob *job, const TmNewFile *file, GError **erro
     const TmModelFolder *folder = job->folder;
     gpointer before = NULL;
     bool known = g_hash_table_lookup_extended(folder->installed, file->path, NULL, &before);
+    g_autofree char *follows = following(file);
     Present present = {0};
     if (!find_owner(job, file->path, &present, error))
         return false;
     if (present.owner == TM_OWNER_NOBODY)
         return (known && !is_from_user(before)) || write_companion(job, file, error);
     if (present.owner == TM_OWNER_US && !folder->in_place) {
-        if (file->dtype && g_strcmp0(before, file->dtype->name) == 0)
+        if (follows && g_strcmp0(before, follows) == 0)
             return true;
         if (present.label == TM_LABEL_MOUNT || (present.label == TM_LABEL_CAST && !file->dtype))
             return holds_the_same(job, file) || write_companion(job, file, error);
     }
-    return !file->dtype || recast_config(job, file, present.owner == TM_OWNER_US, error);
+    return !follows || recast_config(job, file, present.owner == TM_OWNER_US, error);
 }
 
 bool tm_companion_prepare(const TmFolderJob *job, const TmNewFile *file, GError **error)
@@ -110,11 +121,10 @@ bool tm_companion_prepare(const TmFolderJob *job, const TmNewFile *file, GError 
     TmModelFolder *folder = job->folder;
     gpointer before = NULL;
     bool known = g_hash_table_lookup_extended(folder->installed, file->path, NULL, &before);
-    char *mark =
-        file->id ? g_strdup_printf("%" PRIu64, file->id) : g_strdup(file->dtype ? file->dtype->name : NULL);
+    char *mark = file->id ? g_strdup_printf("%" PRIu64, file->id) : following(file);
     g_hash_table_replace(folder->prepared, g_strdup(file->path), mark);
     if (folder->target->updating && (job->again || folder->in_place)) {
-        if (known && !file->dtype && g_strcmp0(mark, before) == 0)
+        if (known && !file->dtype && !file->lead && g_strcmp0(mark, before) == 0)
             return true;
         if (!file->id)
             return revisit(job, file, error);

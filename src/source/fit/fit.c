@@ -2,6 +2,7 @@
 
 #include "format/config.h"
 #include "format/json.h"
+#include "format/text.h"
 #include "source/names.h"
 
 #include <string.h>
@@ -112,6 +113,25 @@ void tm_fit_source(const TmFit *fit, GPtrArray *messages)
             say(messages, &said, tm_checkpoint_component(fit->source, i),
                 &g_array_index(misfits, TmMisfit, j));
     }
+}
+
+TmMessages tm_messages_new(void)
+{
+    return (TmMessages){g_ptr_array_new_with_free_func(g_free), g_ptr_array_new_with_free_func(g_free)};
+}
+
+void tm_messages_clear(TmMessages *messages)
+{
+    g_clear_pointer(&messages->made, g_ptr_array_unref);
+    g_clear_pointer(&messages->inherited, g_ptr_array_unref);
+}
+
+void tm_messages_tell(TmMessages messages, GString *failings, GString *warnings)
+{
+    for (guint i = 0; i < messages.made->len; i++)
+        tm_append_line(failings, "misfit: %s", (char *)messages.made->pdata[i]);
+    for (guint i = 0; i < messages.inherited->len; i++)
+        tm_append_line(warnings, "warning: as in the source, %s", (char *)messages.inherited->pdata[i]);
 }
 
 static void find_lone_shard(const TmComponent *component, GArray *misfits)

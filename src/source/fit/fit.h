@@ -31,6 +31,14 @@ typedef struct {
     GPtrArray *inherited; /* that the source model already had */
 } TmMessages;
 
+TmMessages tm_messages_new(void);
+void tm_messages_clear(TmMessages *messages);
+
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(TmMessages, tm_messages_clear)
+
+/* Appends a line for each that was made to `failings`, and for each other to `warnings`. */
+void tm_messages_tell(TmMessages messages, GString *failings, GString *warnings);
+
 /* Adds those of what has been made from a component. `own_config`: the user wrote the config. */
 void tm_fit_result(const TmFit *fit, size_t component, const TmWeights *result, bool own_config,
                    TmMessages messages);

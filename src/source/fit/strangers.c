@@ -44,7 +44,7 @@ static const char *find_stranger(const TmWeights *weights, const GRegex *regex)
     return (uint64_t)count * ONE_IN >= weights->all->len ? example : NULL;
 }
 
-/* MLX has the channels of a convolution last. */
+/* MLX has the channels of a convolution last, which shows where each has only one. */
 static void find_turned_convolution(const TmWeights *now, GArray *misfits)
 {
     for (guint i = 0; g_strcmp0(now->format, "mlx") != 0 && i < now->all->len; i++) {
