@@ -137,6 +137,7 @@ sources = {
     'output/image.c',
     'output/item.c',
     'output/layout.c',
+    'output/misfits.c',
     'output/notes.c',
     'output/order.c',
     'output/output.c',

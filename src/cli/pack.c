@@ -21,6 +21,7 @@ typedef struct {
     TmContents unselected; /* with a selection: all the inputs, under their own names */
     GPtrArray *notes;
     GString *left_out; /* lines */
+    TmMessages misfits;
 } Pack;
 
 static void pack_clear(Pack *pack)
@@ -30,6 +31,7 @@ static void pack_clear(Pack *pack)
     g_clear_pointer(&pack->source, tm_checkpoint_free);
     g_ptr_array_unref(pack->notes);
     g_string_free(pack->left_out, TRUE);
+    tm_messages_clear(&pack->misfits);
     tm_inputs_clear(&pack->inputs);
 }
 
@@ -185,6 +187,9 @@ static int report(const Pack *pack, const char *verb)
     const GPtrArray *left_out = pack->inputs.left_out;
     for (guint i = 0; i < left_out->len; i++)
         tm_append_line(pack->left_out, "left out %s: only NAME.npy is a tensor", (char *)left_out->pdata[i]);
+    g_autoptr(GString) warnings = g_string_new(NULL);
+    tm_messages_tell(pack->misfits, pack->left_out, warnings);
+    tm_say_lines(warnings->str);
     tm_say_lines(pack->left_out->str);
     return pack->left_out->len ? TM_EXIT_LEFT_OUT : TM_EXIT_OK;
 }
@@ -199,6 +204,7 @@ static int rehearse(Pack *pack, GError **error)
         !tm_casts_apply(config->casts, &pack->contents, &progress, error) ||
         !tm_output_rehearse(output, &pack->contents, pack->notes, listing, &progress, error))
         return TM_EXIT_FAILED;
+    tm_output_misfits(output, &pack->contents, false, pack->misfits);
     int status = report(pack, "would pack");
     tm_print_raw(listing->str);
     return status;
@@ -213,7 +219,7 @@ int tm_run_pack(TmOptions *options, GError **error)
     if (!options->dry_run && !tm_output_recover(config->output, error))
         return TM_EXIT_FAILED;
     g_auto(Pack) pack = {config, .notes = g_ptr_array_new_with_free_func(g_free),
-                         .left_out = g_string_new(NULL)};
+                         .left_out = g_string_new(NULL), .misfits = tm_messages_new()};
     if (!tm_inputs_gather(&pack.inputs, options->arguments, config, error))
         return TM_EXIT_FAILED;
     pack.source =
@@ -231,6 +237,7 @@ int tm_run_pack(TmOptions *options, GError **error)
     if (!output || !claim_output(output, &pack, error) ||
         !write_output(output, &pack.contents, config->casts, pack.notes, error))
         return TM_EXIT_FAILED;
+    tm_output_misfits(output, &pack.contents, true, pack.misfits);
     /* A closed pipe must not end us while the work folder is there. */
     g_clear_pointer(&output, tm_output_free);
     return report(&pack, "packed");

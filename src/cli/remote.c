@@ -58,6 +58,7 @@ static cJSON *ask(Remote *remote, const char *word, GError **error)
         tm_print_raw(text_of(reply, "summary"));
         (void)fflush(stdout);
     }
+    tm_say_lines(text_of(reply, "warnings"));
     tm_say_lines(text_of(reply, "left_out"));
     if (!reply)
         tm_set_error(error, EIO,
@@ -171,6 +172,8 @@ static void print_status(const cJSON *status)
         print_pending(cJSON_GetObjectItem(status, "pending"));
     cJSON_ArrayForEach (each, cJSON_GetObjectItem(status, "left_out"))
         tm_print("left out: %s: %s", text_of(each, "path"), text_of(each, "reason"));
+    cJSON_ArrayForEach (each, cJSON_GetObjectItem(status, "misfits"))
+        tm_print("misfit:   %s", cJSON_GetStringValue(each));
     cJSON_ArrayForEach (each, cJSON_GetObjectItem(status, "messages"))
         tm_print("log:      %s", cJSON_GetStringValue(each));
 }

@@ -31,6 +31,7 @@ static void send_result(int fd, const TmReport *report, const GError *error)
     cJSON_AddNumberToObject(reply, "exit", tm_result_status(report, error));
     if (report && report->summary) {
         cJSON_AddStringToObject(reply, "summary", report->summary->str);
+        cJSON_AddStringToObject(reply, "warnings", report->warnings->str);
         cJSON_AddStringToObject(reply, "left_out", report->left_out->str);
     }
     if (error)

@@ -146,6 +146,7 @@ static int finish(TmServer *server)
     g_clear_pointer(&server->session, tm_session_free);
     if (report.summary) {
         tm_say_lines(report.summary->str);
+        tm_say_lines(report.warnings->str);
         tm_say_lines(report.left_out->str);
     }
     if (error)

@@ -5,6 +5,7 @@
 #include "output/folder/model_folder.h"
 #include "output/folder/survey.h"
 #include "output/folder/swap.h"
+#include "output/misfits.h"
 #include "output/replace.h"
 #include "source/names.h"
 #include "source/open.h"
@@ -23,6 +24,7 @@ struct TmOutput {
     TmLayout *layout;
     TmModelFolder *folder; /* NULL for a single file */
     bool published;
+    bool in_place;
 };
 
 static bool check_kind(const char *path, bool folder, GError **error)
@@ -232,6 +234,7 @@ bool tm_output_follow(TmOutput *output, const TmCheckpoint *source, bool in_plac
 {
     g_clear_pointer(&output->folder, tm_model_folder_free);
     g_clear_pointer(&output->layout, tm_layout_free);
+    output->in_place = in_place;
     TmLayoutKind kind = in_place && output->target.updating ? TM_LAYOUT_IN_PLACE : TM_LAYOUT_FOLDER;
     output->layout = tm_layout_new(output->is_folder ? kind : TM_LAYOUT_FILE, source, output->target.path,
                                    output->options, error);
@@ -273,6 +276,20 @@ GPtrArray *tm_output_advice(const TmOutput *output, const TmCheckpoint *source, 
                 "note: the output is one file of tensors; %s/ would be a model folder, and keep the config",
                 path));
     return advice;
+}
+
+bool tm_output_is_model(const TmOutput *output)
+{
+    return output->is_folder || (output->in_place && tm_layout_source(output->layout)->root);
+}
+
+void tm_output_misfits(const TmOutput *output, const TmContents *contents, bool published,
+                       TmMessages messages)
+{
+    const char *path = output->target.path;
+    g_autofree char *folder = output->is_folder ? g_strdup(path) : g_path_get_dirname(path);
+    if (tm_output_is_model(output))
+        tm_misfits_find(output->layout, contents, published || output->in_place ? folder : NULL, messages);
 }
 
 static bool check_file(const TmOutput *output, GError **error)

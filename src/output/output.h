@@ -67,6 +67,14 @@ const TmModel *tm_output_model(const TmOutput *output);
 /* What the user should hear before anything is written, as an array of texts. */
 GPtrArray *tm_output_advice(const TmOutput *output, const TmCheckpoint *source, bool in_place, bool casts);
 
+/* Whether it is a model folder, or replaces weights that may have a config beside them. */
+bool tm_output_is_model(const TmOutput *output);
+
+/* Adds the misfits that it then has with these contents.
+ * `published`: it has been written before. Any thread may ask. */
+void tm_output_misfits(const TmOutput *output, const TmContents *contents, bool published,
+                       TmMessages messages);
+
 /* Gives the stamp that the output will have. Adds to `notes` what the user should hear of its layout. */
 bool tm_output_prepare(TmOutput *output, const TmContents *contents, GPtrArray *notes, TmProgress *progress,
                        uint64_t *stamp, GError **error);

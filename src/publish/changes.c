@@ -130,7 +130,7 @@ void tm_changes_line(const TmChanges *changes, TmChangeKind kind, GString *out)
 void tm_changes_report(const TmChanges *changes, const char *output, const TmPlan *written,
                        const TmPlan *plan, TmReport *report)
 {
-    *report = (TmReport){g_string_new(NULL), g_string_new(NULL)};
+    *report = tm_report_new();
     guint tensors = plan->contents.items->len;
     tm_append_line(report->summary, "%s %s: %u tensor%s", written ? "published" : "nothing changed in",
                    output, tensors, tm_plural(tensors));

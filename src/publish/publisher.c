@@ -256,6 +256,9 @@ static void summarise(TmPublisher *publisher, const TmPlan *plan, TmReport *repo
     tm_changes_report(&changes, tm_output_path(publisher->output),
                       publisher->reported != published ? published : NULL, plan, report);
     tm_layout_missing(tm_output_layout(publisher->output), &plan->contents, report->left_out);
+    g_auto(TmMessages) misfits = tm_messages_new();
+    tm_output_misfits(publisher->output, &plan->contents, true, misfits);
+    tm_messages_tell(misfits, report->left_out, report->warnings);
     tm_lock(publisher->vfs);
     tm_plan_unref(publisher->reported);
     publisher->reported = tm_plan_ref(published);
@@ -301,7 +304,7 @@ void tm_publisher_recall(TmPublisher *publisher, TmReport *report)
 {
     if (!publisher->has_published)
         return;
-    *report = (TmReport){g_string_new(NULL), g_string_new(NULL)};
+    *report = tm_report_new();
     tm_append_line(report->summary,
                    "discarded what was unpublished; %s keeps what autosave or a commit had already published",
                    tm_output_path(publisher->output));

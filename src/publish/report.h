@@ -6,8 +6,11 @@
 /* What changed since the last report, as lines that are safe to print. */
 typedef struct {
     GString *summary;
-    GString *left_out; /* empty unless something did not reach the output */
+    GString *warnings;
+    GString *left_out; /* empty unless the output is not whole */
 } TmReport;
+
+TmReport tm_report_new(void);
 
 void tm_report_clear(TmReport *report);
 

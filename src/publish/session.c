@@ -53,6 +53,7 @@ void tm_session_free(TmSession *session)
     g_clear_pointer(&start->vfs, tm_vfs_free);
     g_clear_pointer(&start->stage, tm_stage_free);
     g_clear_pointer(&start->output, tm_output_free);
+    g_clear_pointer(&start->fit, tm_fit_free);
     g_clear_pointer(&start->source, tm_checkpoint_free);
     tm_log_free(start->log);
     g_free(session);
@@ -137,7 +138,7 @@ bool tm_session_finish(TmSession *session, TmEnding ending, TmReport *report, GE
         return tm_fail(error, cause->code, "%s; the changes wait in %s for the same mount command",
                        cause->message, work);
     if (plan && plan->withheld) {
-        *report = (TmReport){g_string_new(NULL), g_string_new(NULL)};
+        *report = tm_report_new();
         tm_append_line(report->left_out, WITHHELD, output, work);
         return true;
     }

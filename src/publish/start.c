@@ -286,5 +286,6 @@ bool tm_start(TmStart *start, GError **error)
         return start_writable(start, error);
     if (!open_sources(start, (const char *const *)start->config->sources, error))
         return false;
+    start->fit = tm_fit_new(start->source);
     return build_tree(start, true, error);
 }

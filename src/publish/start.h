@@ -12,6 +12,7 @@ typedef struct {
     TmOutput *output;
     TmStage *stage;
     TmCheckpoint *source;
+    TmFit *fit; /* of a read-only mount; an output has its own */
     TmVfs *vfs;
     TmBase base;
     bool resumed;

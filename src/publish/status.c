@@ -37,12 +37,37 @@ static void add_pending(const TmPlan *published, const TmPlan *plan, cJSON *stat
     }
 }
 
+/* The files that it judges must not change meanwhile. */
+static TmPlan *judge_tree(const TmStart *start, TmPublisher *publisher, TmMessages misfits, GError **error)
+{
+    TmVfs *vfs = start->vfs;
+    if (!tm_output_is_model(start->output))
+        return tm_plan_of_tree(vfs, true, error);
+    tm_gate_close(vfs->gate);
+    TmPlan *plan = tm_plan_of_tree(vfs, true, error);
+    if (plan) {
+        bool published = tm_publisher_has_published(publisher);
+        for (guint i = 0; i < plan->blobs->len; i++)
+            tm_blob_ref(plan->blobs->pdata[i]);
+        tm_unlock(vfs);
+        tm_output_misfits(start->output, &plan->contents, published, misfits);
+        tm_lock(vfs);
+        for (guint i = 0; i < plan->blobs->len; i++)
+            tm_blob_unref(plan->blobs->pdata[i]);
+    }
+    tm_gate_open(vfs->gate);
+    return plan;
+}
+
 cJSON *tm_status(const TmStart *start, TmPublisher *publisher)
 {
     TmVfs *vfs = start->vfs;
     g_autoptr(GError) error = NULL;
+    g_auto(TmMessages) misfits = tm_messages_new();
+    if (start->fit)
+        tm_fit_source(start->fit, misfits.made);
     tm_lock(vfs);
-    g_autoptr(TmPlan) plan = publisher ? tm_plan_of_tree(vfs, true, &error) : NULL;
+    g_autoptr(TmPlan) plan = publisher ? judge_tree(start, publisher, misfits, &error) : NULL;
     g_autoptr(TmPlan) published = publisher ? tm_plan_ref(tm_published_plan(publisher)) : NULL;
     unsigned writers = tm_handles_writers(vfs->handles);
     bool publishing = publisher && tm_publisher_busy(publisher);
@@ -62,6 +87,9 @@ cJSON *tm_status(const TmStart *start, TmPublisher *publisher)
     cJSON_AddBoolToObject(status, "publishing", publishing);
     cJSON_AddBoolToObject(status, "resumed", start->resumed);
     add_pending(published, plan, status);
+    cJSON *list = cJSON_AddArrayToObject(status, "misfits");
+    for (guint i = 0; i < misfits.made->len; i++)
+        cJSON_AddItemToArray(list, text(misfits.made->pdata[i]));
     cJSON *messages = cJSON_AddArrayToObject(status, "messages");
     g_auto(GStrv) recent = tm_log_recent(start->log);
     for (char **message = recent; *message; message++)
