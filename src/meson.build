@@ -67,6 +67,7 @@ sources = {
     'tensor/view.c',
   ),
   'source': files(
+    'source/aliases.c',
     'source/checkpoint.c',
     'source/companions/kinds.c',
     'source/companions/mentions.c',

@@ -6,6 +6,7 @@
 #include "format/text.h"
 #include "output/cast.h"
 #include "output/replace.h"
+#include "source/aliases.h"
 #include "source/companions/walk.h"
 #include "source/names.h"
 
@@ -251,6 +252,20 @@ static void add_component(const Job *job, size_t number, GPtrArray *items)
                             1);
 }
 
+/* From each tensor of the source that lives on under another name, edited or not, to that name. */
+static GHashTable *find_renamed(const TmContents *contents)
+{
+    GHashTable *renamed = g_hash_table_new(NULL, NULL);
+    for (guint i = 0; i < contents->items->len; i++) {
+        const TmItem *item = &g_array_index(contents->items, TmItem, i);
+        bool untouched = tm_item_is_from_source(item);
+        const TmTensor *old = untouched ? item->from : item->home;
+        if (old && old->name != item->name && (untouched || !tm_contents_find(contents, old->name)))
+            g_hash_table_insert(renamed, (gpointer)old, (gpointer)item->name);
+    }
+    return renamed;
+}
+
 static bool add_components(const Job *job, GError **error)
 {
     const TmCheckpoint *source = job->layout->source;
@@ -269,8 +284,13 @@ static bool add_components(const Job *job, GError **error)
     for (guint i = 0; i < groups->len; i++)
         add_component(job, i, groups->pdata[i]);
     g_array_append_vals(job->files, job->indexes->data, job->indexes->len);
-    for (guint i = 0; i < job->files->len; i++)
-        g_array_index(job->files, TmNewFile, i).readers = source->readers & job->contents->readers;
+    g_autoptr(GHashTable) renamed = find_renamed(job->contents);
+    for (guint i = 0; i < job->files->len; i++) {
+        TmNewFile *file = &g_array_index(job->files, TmNewFile, i);
+        g_autoptr(GTree) metadata = file->metadata;
+        file->metadata = metadata ? tm_aliases_follow(source, file->component, metadata, renamed) : NULL;
+        file->readers = source->readers & job->contents->readers;
+    }
     return true;
 }
 

@@ -15,6 +15,7 @@ static void component_free(gpointer data)
     g_free(component->lead);
     g_tree_unref(component->metadata);
     g_tree_unref(component->disputed);
+    g_tree_unref(component->aliases);
     tm_index_fields_clear(&component->index);
     g_free(component);
 }
@@ -25,7 +26,8 @@ TmComponent *tm_checkpoint_add_component(TmCheckpoint *checkpoint, const char *p
     *component = (TmComponent){.prefix = g_strdup(prefix),
                                .folder = g_strdup(""),
                                .metadata = tm_metadata_new(),
-                               .disputed = tm_metadata_new()};
+                               .disputed = tm_metadata_new(),
+                               .aliases = tm_metadata_new()};
     g_ptr_array_add(checkpoint->components, component);
     return component;
 }

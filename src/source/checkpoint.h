@@ -20,6 +20,7 @@ typedef struct {
     char *lead;      /* the name there of its index or first file; NULL for a file among anything at all */
     GTree *metadata; /* of all its shards; the first that has a key decides, unless sources were merged */
     GTree *disputed; /* the keys on which its shards disagree */
+    GTree *aliases;  /* from those of its metadata to the full names that --rename gives them */
     TmIndexFields index;
     unsigned shards;    /* how many files it has */
     unsigned withheld;  /* how many strings of its pickles are no metadata */

@@ -1,6 +1,8 @@
 #include "source/selection.h"
 
+#include "format/metadata.h"
 #include "format/text.h"
+#include "source/aliases.h"
 
 #include <string.h>
 
@@ -109,12 +111,12 @@ static gboolean substitute(const GMatchInfo *match, GString *out, gpointer data)
     return FALSE;
 }
 
-bool tm_selection_name(TmSelection *selection, const char *name, TmArena *arena, const char **result,
+static bool rename_one(TmSelection *selection, const char *name, TmArena *arena, const char **result,
                        GError **error)
 {
-    *result = is_chosen(selection, name) ? name : NULL;
+    *result = name;
     g_autofree char *renamed = NULL;
-    for (guint i = 0; *result && i < selection->rules->len; i++) {
+    for (guint i = 0; i < selection->rules->len; i++) {
         Rule *rule = &g_array_index(selection->rules, Rule, i);
         if (rule->kind != TM_RENAME)
             continue;
@@ -131,6 +133,55 @@ bool tm_selection_name(TmSelection *selection, const char *name, TmArena *arena,
     if (renamed && strcmp(renamed, name) != 0)
         *result = tm_arena_copy(arena, renamed, strlen(renamed) + 1);
     return true;
+}
+
+bool tm_selection_name(TmSelection *selection, const char *name, TmArena *arena, const char **result,
+                       GError **error)
+{
+    *result = NULL;
+    return !is_chosen(selection, name) || rename_one(selection, name, arena, result, error);
+}
+
+static bool rename_aliases(TmSelection *selection, TmCheckpoint *checkpoint, GError **error)
+{
+    for (guint i = 0; i < checkpoint->components->len; i++) {
+        const TmComponent *component = tm_checkpoint_component(checkpoint, i);
+        TM_METADATA_FOREACH (pair, component->metadata) {
+            const char *key = g_tree_node_key(pair);
+            if (!tm_alias_target(checkpoint, component, key, g_tree_node_value(pair)))
+                continue;
+            g_autofree char *name = g_strconcat(component->prefix, key, NULL);
+            const char *renamed = NULL;
+            if (!rename_one(selection, name, &checkpoint->arena, &renamed, error))
+                return false;
+            g_tree_replace(component->aliases, g_strdup(key), g_strdup(renamed));
+        }
+    }
+    return true;
+}
+
+static void follow(const TmCheckpoint *checkpoint, const TmComponent *component, GHashTable *names,
+                   GTree **metadata)
+{
+    g_autoptr(GTree) old = *metadata;
+    *metadata = tm_aliases_follow(checkpoint, component, old, names);
+}
+
+static void apply_to_aliases(TmCheckpoint *checkpoint, const char *const *names)
+{
+    g_autoptr(GHashTable) renamed = g_hash_table_new(NULL, NULL);
+    for (guint i = 0; i < checkpoint->tensors->len; i++)
+        if (names[i] && names[i] != tm_checkpoint_tensor(checkpoint, i)->name)
+            g_hash_table_insert(renamed, (gpointer)tm_checkpoint_tensor(checkpoint, i), (gpointer)names[i]);
+    for (guint i = 0; i < checkpoint->shards->len; i++) {
+        TmShard *shard = checkpoint->shards->pdata[i];
+        follow(checkpoint, shard->component, renamed, &shard->metadata);
+    }
+    for (guint i = 0; i < checkpoint->components->len; i++) {
+        TmComponent *component = checkpoint->components->pdata[i];
+        follow(checkpoint, component, renamed, &component->metadata);
+        g_tree_remove_all(component->aliases);
+    }
 }
 
 static bool check_new_names(const TmCheckpoint *checkpoint, const char *const *names, GError **error)
@@ -160,7 +211,9 @@ const char **tm_selection_names(TmSelection *selection, TmCheckpoint *checkpoint
         if (!tm_selection_name(selection, tm_checkpoint_tensor(checkpoint, i)->name, &checkpoint->arena,
                                &names[i], error))
             return NULL;
-    return check_new_names(checkpoint, names, error) ? g_steal_pointer(&names) : NULL;
+    return check_new_names(checkpoint, names, error) && rename_aliases(selection, checkpoint, error)
+               ? g_steal_pointer(&names)
+               : NULL;
 }
 
 bool tm_selection_apply(TmSelection *selection, TmCheckpoint *checkpoint, GError **error)
@@ -170,6 +223,7 @@ bool tm_selection_apply(TmSelection *selection, TmCheckpoint *checkpoint, GError
     g_autofree const char **names = tm_selection_names(selection, checkpoint, error);
     if (!names)
         return false;
+    apply_to_aliases(checkpoint, names);
     g_hash_table_remove_all(checkpoint->by_name);
     tm_checkpoint_keep(checkpoint, 0, names);
     return tm_checkpoint_index_names(checkpoint, error);
