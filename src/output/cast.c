@@ -137,16 +137,56 @@ static bool is_scale(const TmContents *contents, const char *name)
     return weight && !tm_dtype_castable(weight->dtype);
 }
 
+static bool any_begins_with(const TmContents *contents, const char *start)
+{
+    guint low = 0;
+    for (guint high = contents->items->len; low < high;) {
+        guint middle = low + (high - low) / 2;
+        if (tm_compare_bytes(g_array_index(contents->items, TmItem, middle).name, start) < 0)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low < contents->items->len &&
+           g_str_has_prefix(g_array_index(contents->items, TmItem, low).name, start);
+}
+
+/* transformers keeps the routers of experts in F32 whatever the model's type, as rounding them changes which
+ * experts are chosen. */
+static bool is_router(const TmContents *contents, const TmItem *item)
+{
+    const char *name = item->name;
+    if (item->dtype->id != TM_F32 || item->narrow)
+        return false;
+    if (g_str_has_suffix(name, "e_score_correction_bias") || g_str_has_suffix(name, ".expert_bias"))
+        return true;
+    if (!g_str_has_suffix(name, ".gate.weight"))
+        return false;
+    g_autofree char *layer = g_strndup(name, strlen(name) - strlen("gate.weight"));
+    g_autofree char *experts = g_strconcat(layer, "experts.", NULL);
+    return any_begins_with(contents, experts) ||
+           find_joined(contents, layer, strlen(layer), "gate.e_score_correction_bias");
+}
+
+static TmSparing sparing_of(const TmContents *contents, const TmItem *item)
+{
+    if (!tm_dtype_castable(item->dtype))
+        return TM_NOT_SPARED;
+    return is_scale(contents, item->name) ? TM_SPARED_SCALE
+           : is_router(contents, item)    ? TM_SPARED_ROUTER
+                                          : TM_NOT_SPARED;
+}
+
 bool tm_casts_apply(const TmCasts *casts, const TmContents *contents, TmProgress *progress, GError **error)
 {
     for (guint i = 0; i < contents->items->len; i++) {
         TmItem *item = &g_array_index(contents->items, TmItem, i);
         const Rule *rule = rule_for(casts, item->name, false);
-        if (rule && rule->to && !rule->glob && tm_dtype_castable(item->dtype) &&
-            is_scale(contents, item->name)) {
+        TmSparing sparing = rule && rule->to && !rule->glob ? sparing_of(contents, item) : TM_NOT_SPARED;
+        if (sparing) {
             const TmDtype *passed_over = rule->to;
             rule = rule_for(casts, item->name, true);
-            item->spared = (!rule || !rule->to) && passed_over != item->dtype;
+            item->spared = (!rule || !rule->to) && passed_over != item->dtype ? sparing : TM_NOT_SPARED;
         }
         TmCastKind kind = rule ? TM_CAST_KEEP : TM_CAST_NONE;
         if (rule && rule->to)

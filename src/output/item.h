@@ -14,6 +14,9 @@ typedef enum __attribute__((packed)) {
     TM_CAST_ALL,
 } TmCastKind;
 
+/* As what --cast TYPE has passed over an item. */
+typedef enum __attribute__((packed)) { TM_NOT_SPARED, TM_SPARED_SCALE, TM_SPARED_ROUTER } TmSparing;
+
 typedef struct {
     const char *name;
     const TmTensor *from;
@@ -25,7 +28,7 @@ typedef struct {
     const TmTensor *home;    /* the tensor of the source whose shard and place it takes, or NULL */
     TmLoss loss;             /* set by writing */
     TmCastKind cast;
-    bool spared; /* a quantized weight's scale, which --cast TYPE has passed over */
+    TmSparing spared;
 } TmItem;
 
 /* An item for a tensor of an open checkpoint, as it is. */

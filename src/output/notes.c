@@ -54,24 +54,27 @@ static void on_rounding(const GPtrArray *items, GPtrArray *notes)
 {
     const TmItem *worst = NULL;
     guint rounded = 0;
-    g_autoptr(GPtrArray) spared = g_ptr_array_new();
     for (guint i = 0; i < items->len; i++) {
         const TmItem *item = items->pdata[i];
         rounded += item->loss.worst > 0;
         if (item->loss.worst > (worst ? worst->loss.worst : 0))
             worst = item;
-        if (item->spared)
-            g_ptr_array_add(spared, (char *)item->name);
     }
     if (worst)
         g_ptr_array_add(notes, g_strdup_printf("%u rounded: the worst relative error is %.3g, in %.200s",
                                                rounded, (double)worst->loss.worst, worst->name));
-    if (spared->len)
-        g_ptr_array_add(
-            notes,
-            g_strdup_printf(
-                "%u kept as scales of quantized weights, such as %.200s (--cast GLOB=TYPE rounds them)",
-                spared->len, (char *)spared->pdata[0]));
+}
+
+static void on_spared(const GPtrArray *items, TmSparing sparing, const char *what, GPtrArray *notes)
+{
+    const char *example = NULL;
+    guint count = 0;
+    for (guint i = 0; i < items->len; i++)
+        if (((const TmItem *)items->pdata[i])->spared == sparing && count++ == 0)
+            example = ((const TmItem *)items->pdata[i])->name;
+    if (example)
+        g_ptr_array_add(notes, g_strdup_printf("%u kept %s, such as %.200s (--cast GLOB=TYPE rounds them)",
+                                               count, what, example));
 }
 
 void tm_notes_on_items(const GPtrArray *items, const TmContents *contents, GPtrArray *notes)
@@ -79,6 +82,8 @@ void tm_notes_on_items(const GPtrArray *items, const TmContents *contents, GPtrA
     static Remark *const remarks[] = {on_zeros, on_staying, on_stranger};
     const TmDtype *usual = usual_type(contents);
     on_rounding(items, notes);
+    on_spared(items, TM_SPARED_SCALE, "as scales of quantized weights", notes);
+    on_spared(items, TM_SPARED_ROUTER, "in F32 as routers of experts", notes);
     for (size_t kind = 0; kind < G_N_ELEMENTS(remarks); kind++) {
         guint count = 0;
         for (guint i = 0; i < items->len; i++) {

@@ -14,6 +14,7 @@ from judges import (
     NUMPY_NAMES,
     WIDENED,
     Stored,
+    all_stored,
     every_type,
     f32,
     laid_out,
@@ -219,3 +220,14 @@ def test_bytes_of_no_type_do_not_replace_an_8_bit_float(writer, void):
     np.save(mount / "w.npy", array.view([("float8_e5m2fnuz", "V1")]))
     mount.unmount()
     assert load("out") == {"w": stored(array)}
+
+
+def test_a_cast_spares_the_routers_that_loaders_keep_in_f32():
+    spared = ["a.gate.weight", "b.gate.weight", "b.gate.e_score_correction_bias", "a.expert_bias"]
+    others = ["a.experts.0.up.weight", "a.shared_expert_gate.weight", "c.gate.weight", "a.gate.bias"]
+    save("m", {name: f32(2, 2) / 3 for name in spared + others})
+    assert "4 kept in F32 as routers" in tm("pack", "m", "--cast", "BF16", "-O", "out").stdout
+    want = {name: (f32(2, 2) / 3).astype("f4" if name in spared else BF16) for name in spared + others}
+    assert load("out") == all_stored(want)
+    tm("pack", "m", "--cast", "BF16", "--cast", "a.*=BF16", "-O", "all")
+    assert load("all")["a.gate.weight"] == load("all")["c.gate.weight"]
