@@ -54,8 +54,8 @@ TmCounts tm_counts_find(const TmWeights *weights)
         const TmSize *size = tm_weights_size(weights, i);
         uint64_t value = tm_count_of(size->value);
         bool usual =
-            g_strv_contains(TM_NAMES("num_hidden_layers", "n_layer", "n_layers", "num_layers", "depth",
-                                     "num_single_layers", "encoder_layers", "decoder_layers",
+            g_strv_contains(TM_NAMES("num_hidden_layers", "n_layer", "n_layers", "num_layers", "layers",
+                                     "depth", "num_single_layers", "encoder_layers", "decoder_layers",
                                      "num_encoder_layers", "num_decoder_layers", "decoder_num_hidden_layers"),
                             size->key);
         if (has_any(size->path, TM_NAMES("nextn", "mtp")) &&
@@ -87,10 +87,14 @@ GPtrArray *tm_counts_of(const TmCounts *counts, const TmStack *stack)
 {
     TmPart role = role_of(stack->prefix);
     GPtrArray *nearest = g_ptr_array_new();
+    /* A model that only sees or hears need not say so in its keys. */
+    bool stated = false;
+    for (guint i = 0; i < counts->usual->len; i++)
+        stated |= g_array_index(counts->usual, TmCount, i).role.medium == role.medium;
     for (int exact = 1; exact >= 0 && nearest->len == 0; exact--)
         for (guint i = 0; i < counts->usual->len; i++) {
             const TmCount *count = &g_array_index(counts->usual, TmCount, i);
-            if (count->role.medium == role.medium &&
+            if ((stated ? count->role.medium == role.medium : !strchr(count->path, '.')) &&
                 (exact ? count->role.side == role.side : !count->role.side || !role.side))
                 g_ptr_array_add(nearest, (gpointer)count);
         }

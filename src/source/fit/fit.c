@@ -62,16 +62,23 @@ bool tm_fit_governs(const cJSON *config, const char *name)
     return *stated ? strcmp(stated, name) == 0 : config && tm_is_loaders_name(name);
 }
 
-/* NULL unless a loader would take it as it is. Shards that have lost their index stand for it. */
+/* Whether a loader would take it as it is. Shards that have lost their index stand for it. */
+static bool is_model(const TmFit *fit, size_t number)
+{
+    const TmComponent *component = tm_checkpoint_component(fit->source, number);
+    guint total = 0;
+    g_autofree char *stem = component->lead ? tm_shard_stem(component->lead, &total) : NULL;
+    g_autofree char *name = stem ? g_strconcat(stem, TM_ARCHIVE_SUFFIX, NULL) : g_strdup(component->lead);
+    return name && tm_fit_governs(config_of(fit, number), name) && component->shards >= total;
+}
+
+/* NULL if it has no config. */
 static TmWeights *weights_of(const TmFit *fit, size_t number)
 {
     const TmCheckpoint *source = fit->source;
     const TmComponent *component = tm_checkpoint_component(source, number);
     const cJSON *config = config_of(fit, number);
-    guint total = 0;
-    g_autofree char *stem = component->lead ? tm_shard_stem(component->lead, &total) : NULL;
-    g_autofree char *name = stem ? g_strconcat(stem, TM_ARCHIVE_SUFFIX, NULL) : g_strdup(component->lead);
-    if (!name || !tm_fit_governs(config, name) || (stem && component->shards < total))
+    if (!config)
         return NULL;
     GArray *all = g_array_new(FALSE, FALSE, sizeof(TmWeight));
     for (guint i = 0; i < source->tensors->len; i++) {
@@ -107,7 +114,7 @@ static void say(GPtrArray *messages, guint *said, const TmComponent *component, 
 void tm_fit_source(const TmFit *fit, GPtrArray *messages)
 {
     for (guint i = 0; i < fit->source->components->len; i++) {
-        g_autoptr(TmWeights) weights = weights_of(fit, i);
+        g_autoptr(TmWeights) weights = is_model(fit, i) ? weights_of(fit, i) : NULL;
         g_autoptr(GArray) misfits = weights ? judge(weights, NULL, true) : NULL;
         for (guint j = 0, said = 0; misfits && j < misfits->len; j++)
             say(messages, &said, tm_checkpoint_component(fit->source, i),
@@ -156,7 +163,7 @@ void tm_fit_result(const TmFit *fit, size_t number, const TmWeights *result, boo
         find_lone_shard(component, misfits);
     /* Loaders refuse a model with a piece missing, and would not refuse what is salvaged from it. */
     g_autoptr(GArray) old =
-        before && misfits->len && !component->salvaged ? judge(before, NULL, false) : NULL;
+        misfits->len && is_model(fit, number) && !component->salvaged ? judge(before, NULL, false) : NULL;
     g_autoptr(GHashTable) kinds = g_hash_table_new(g_str_hash, g_str_equal);
     for (guint i = 0; old && i < old->len; i++) {
         char *kind = g_array_index(old, TmMisfit, i).kind;

@@ -1,4 +1,4 @@
-/* Weights held against their config. docs/formats.md lists the *misfits* that it finds. Each is a message
+/* Weights held against their config. docs/misfits.md lists the *misfits* that it finds. Each is a message
  * that begins with the config's path. */
 #pragma once
 

@@ -50,10 +50,11 @@ static void find_turned_convolution(const TmWeights *now, GArray *misfits)
     for (guint i = 0; g_strcmp0(now->format, "mlx") != 0 && i < now->all->len; i++) {
         const TmWeight *weight = tm_weights_at(now, i);
         const uint64_t *shape = weight->tensor->shape;
-        if (weight->tensor->rank == 3 && shape[1] > 1 && shape[1] < 16 && shape[2] == 1 &&
-            shape[0] > shape[1] && g_str_has_suffix(weight->name, ".conv1d.weight")) {
+        if (weight->tensor->rank == 3 && shape[1] > 1 && shape[2] == 1 &&
+            (g_str_has_suffix(weight->name, ".mixer.conv1d.weight") ||
+             g_str_has_suffix(weight->name, ".linear_attn.conv1d.weight"))) {
             tm_misfit(
-                misfits, NULL,
+                misfits, g_strdup("names of axes"),
                 "'%.200s' has its axes in MLX's order, which model_type does not expect; " FROM_ORIGINAL,
                 weight->name);
             return;

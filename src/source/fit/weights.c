@@ -82,11 +82,17 @@ const cJSON *tm_weights_tying(const TmWeights *weights)
     return cJSON_IsBool(outer) ? outer : cJSON_IsBool(inner) ? inner : NULL;
 }
 
-bool tm_weights_are_causal(const TmWeights *weights)
+const char *tm_weights_architecture(const TmWeights *weights)
 {
     const char *name =
         cJSON_GetStringValue(cJSON_GetArrayItem(tm_setting(weights->config, "architectures"), 0));
-    return name && (g_str_has_suffix(name, "ForCausalLM") || g_str_has_suffix(name, "LMHeadModel"));
+    return name ? name : "";
+}
+
+bool tm_weights_are_causal(const TmWeights *weights)
+{
+    const char *name = tm_weights_architecture(weights);
+    return g_str_has_suffix(name, "ForCausalLM") || g_str_has_suffix(name, "LMHeadModel");
 }
 
 static bool is_weight_of(const char *name, const char *const *layers)
@@ -112,8 +118,8 @@ bool tm_is_embedding_name(const char *name)
 
 bool tm_is_head_name(const char *name)
 {
-    return is_weight_of(
-        name, TM_NAMES("lm_head", "embed_out", "lm_head.decoder", "predictions.decoder", "vocab_projector"));
+    return is_weight_of(name, TM_NAMES("lm_head", "embed_out", "lm_head.decoder", "predictions.decoder",
+                                       "vocab_projector", "ctc_head"));
 }
 
 static void misfit_clear(gpointer data)

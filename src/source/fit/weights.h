@@ -56,7 +56,10 @@ const cJSON *tm_weights_text_config(const TmWeights *weights, const char **path)
 /* What the config says of tie_word_embeddings: true, false or NULL. */
 const cJSON *tm_weights_tying(const TmWeights *weights);
 
-/* Whether its architecture predicts the next token, and so has an embedding and a head. */
+/* The class that it was saved from, or "". */
+const char *tm_weights_architecture(const TmWeights *weights);
+
+/* Whether that predicts the next token, and so has an embedding and a head. */
 bool tm_weights_are_causal(const TmWeights *weights);
 
 /* Whether a name is that of the weight of a token embedding, or of a head. */

@@ -188,8 +188,7 @@ static void judge_ends(const TmWeights *now, const TmWeights *before, GArray *mi
                 !tm_is_head_name(example->name);
     bool sure = tm_weights_are_causal(now) && !now->custom && !bare;
     const TmWeight *lost = NULL;
-    bool same = before && cJSON_Compare(tm_setting(before->config, "architectures"),
-                                        tm_setting(now->config, "architectures"), true);
+    bool same = before && strcmp(tm_weights_architecture(before), tm_weights_architecture(now)) == 0;
     if (!sure && !(same && count_ends(before, rows, &lost) > count && lost))
         return;
     if (count == 0)

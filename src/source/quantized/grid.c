@@ -27,7 +27,7 @@ static bool serves_runs(const TmLayer *layer, TmGrid grid, const TmTensor *scale
 static bool find_blocks(TmLayer *layer, TmGrid grid, const TmTensor *scale, TmTensor *wanted, uint64_t *shape,
                         GError **error)
 {
-    if (layer->rank < 2)
+    if (layer->rank < 2 || layer->rank > TM_LAYER_MAX_RANK)
         return tm_fail(error, EINVAL, "it is no matrix, and has several scales");
     TmScaled *scaled = &layer->scaled;
     uint32_t axis = layer->rank - 2;
