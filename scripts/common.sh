@@ -43,6 +43,17 @@ need_loaders() {
     PATH=$prefix/bin:$PATH
 }
 
+# Installs the libraries that quantize whole models into build-writers, on top of the loaders.
+need_writers() {
+    need_loaders
+    local prefix=$root/build-writers
+    [ -x "$prefix/bin/pip" ] || python -m venv --system-site-packages "$prefix"
+    local install=("$prefix/bin/pip" install -q --no-compile --disable-pip-version-check --no-warn-conflicts)
+    "${install[@]}" -r "$root/scripts/requirements/writers.txt"
+    "${install[@]}" --no-deps --no-build-isolation -r "$root/scripts/requirements/writers-bare.txt"
+    PATH=$prefix/bin:$PATH
+}
+
 # Configures FOLDER with these Meson options, and builds it, or only $TM_TARGETS. Prints only if that fails.
 build() {
     local folder=$root/$1 again=() only log
