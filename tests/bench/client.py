@@ -129,6 +129,13 @@ def first_look() -> int:
         return len(archive.keys()) + 1
 
 
+def misfit(program: str) -> int:
+    os.unlink(f"mnt/{layer_name(0)}.npy")
+    with timed():
+        status = json.loads(call(program, "status", "--json", "mnt"))
+    return int(status["tensors"]) + len(status["misfits"])
+
+
 def load_one(name: str, *mount_command: str) -> int:
     with timed():
         if mount_command:

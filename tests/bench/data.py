@@ -86,6 +86,17 @@ def small_tensors(count: int, elements: int) -> Model:
 
 
 @cache
+def configured(model: Model) -> str:
+    """Its small tensors as a model folder."""
+    folder = Path(f"{model.folder}-model")
+    folder.mkdir()
+    os.link(model.file, folder / "model.safetensors")
+    config = {"model_type": "moe", "num_hidden_layers": model.count // 1000, "hidden_size": 4}
+    (folder / "config.json").write_text(json.dumps(config))
+    return str(folder)
+
+
+@cache
 def two_gib() -> Model:
     return Model("large", weights(2048 * MIB), plain=False)
 

@@ -245,6 +245,19 @@ def live(program: str) -> Iterator[Row]:
             Contender("mounting", ["mount", program, many().file], many().count),
         ],
     )
+    yield Row(
+        "status that finds a misfit, 100,000 tensors",
+        4,
+        lambda: [
+            Contender(
+                "tensormount",
+                ["misfit", program],
+                many().count,
+                [program, data.configured(many()), "--output", "out/"],
+            ),
+            Contender("mounting", ["mount", program, many().file], many().count),
+        ],
+    )
 
 
 def reflink(program: str) -> Iterator[Row]:
