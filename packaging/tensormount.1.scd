@@ -55,7 +55,8 @@ The rest need no FUSE.
 	Merge .npy files, folders of them and checkpoints into one output.
 
 *tensormount check* [*--json*] _SOURCE_
-	Report damage, configs that are not JSON, and tensors that hold NaN or Inf.
+	Report damage, configs that are not JSON, weights that do not fit their
+	config, and tensors that hold NaN or Inf.
 
 *tensormount diff* [*--json*] _A_ _B_ [_GLOB_...]
 	Report differences in tensors, types, shapes, values and metadata, and renames.
@@ -98,7 +99,8 @@ Options may stand anywhere. *tensormount* _COMMAND_ *-h* lists those of a comman
 	F32, F16 or BF16: store F64, F32, F16 and BF16 tensors so. keep: leave them,
 	and round a replacement to the type that it replaces. May be repeated, and the
 	last that matches wins. Without _GLOB_ it spares the scales of quantized
-	weights, and sets the dtype in a model folder's config.json. An overflow fails.
+	weights and the routers of experts, and sets the dtype in a model folder's
+	config.json. An overflow fails.
 
 *--align* _N_
 	Start each .npy payload at a multiple of _N_, a power of two from 64 to 65536.
@@ -118,7 +120,8 @@ Options may stand anywhere. *tensormount* _COMMAND_ *-h* lists those of a comman
 
 *--dequantize*
 	Show each quantized weight and its scales as one float32 tensor, under the
-	name that the unquantized model has. An unknown or ambiguous scheme is refused.
+	name that the unquantized model has. A scheme, a setting or a scale that is
+	unknown or ambiguous is refused.
 
 *--no-autosave*
 	Publish only when asked, or at unmount.
@@ -174,7 +177,8 @@ Options may stand anywhere. *tensormount* _COMMAND_ *-h* lists those of a comman
 	Wrong usage. For *diff*, any trouble.
 
 *3*
-	Published, but some files were left out; or a signal left the changes unpublished.
+	Published, but not whole: files were left out, or the weights do not fit their
+	config. Or a signal left the changes unpublished.
 
 # FILES
 
