@@ -393,6 +393,11 @@ def test_a_conv1d_and_an_embedding_lie_as_in_the_plain_model(layer, model, turne
     assert np.array_equal(np.load(mount / f"a.{layer}.weight.npy"), linear.T if turned else linear)
 
 
+def test_a_zero_keeps_its_sign():
+    write({"weight": np.array([[0, -0.0]], F8), "weight_scale": f32(start=2)}, {})
+    assert np.signbit(np.load(Mount("m", "--dequantize") / "a.weight.npy")).tolist() == [[False, True]]
+
+
 def test_mlx_no_longer_claims_the_file():
     write(MLX, {"config.json": {"quantization": FOUR}}, {"format": "mlx"})
     tm("pack", "m", "--dequantize", "-O", "out")

@@ -51,8 +51,8 @@ typedef struct {
 
 enum { TM_MAX_GROUPS = 65536 }; /* in a row, if there is a plane of groups */
 
-/* With no planes, and constants that change nothing. */
-#define TM_SCALED_INIT ((TmScaled){.block_rows = 1, .factor = 1, .divisor = 1, .after = 1})
+/* With no planes, and constants that change nothing: adding +0 would lose the sign of a zero. */
+#define TM_SCALED_INIT ((TmScaled){.block_rows = 1, .factor = 1, .divisor = 1, .after = 1, .base = -0.0F})
 
 void tm_scaled_clear(TmScaled *scaled);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(TmScaled, tm_scaled_clear)
