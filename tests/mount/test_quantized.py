@@ -292,7 +292,9 @@ def test_a_setting_of_the_next_release_is_refused_wherever_it_stands(place):
     assert place == "in a list" or b"quant" not in b"".join(read_folder("out").values())
 
 
-@pytest.mark.parametrize("name", ["gain", "weight_gain", "weight.gain", "quantizer.gain"])
+@pytest.mark.parametrize(
+    "name", ["gain", "weight_gain", "weight.gain", "meta.gain", "output_scale", "q_scale"]
+)
 @pytest.mark.parametrize(
     ("parts", "files"),
     [
@@ -308,6 +310,22 @@ def test_a_setting_of_the_next_release_is_refused_wherever_it_stands(place):
 def test_a_scale_is_noticed_under_any_name(parts, files, name):
     write(parts | {name: f32(2, 1)}, files)
     assert f"'a.{name}'" in tm("pack", "m", "--dequantize", "-O", "out/", code=1).stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [
+        ("b_scale", "f4"),
+        ("scales.b.weight", "f4"),
+        ("b.gain", F8),
+        ("b.exponent", "i1"),
+        ("b.exp_bias", "f4"),
+        ("b.input_scale", "f4"),
+    ],
+)
+def test_fp8_is_no_plain_cast_beside_anything_like_a_scale(name, kind):
+    write({"b.weight": FP8["weight"], name: zeros(kind)}, {})
+    assert f"'a.{name}'" in tm("ls", "m", "--dequantize", code=1).stderr
 
 
 def test_codes_are_noticed_under_any_name_but_masks_stay():
@@ -412,7 +430,7 @@ def test_comfyui_may_mark_its_layers_in_the_metadata():
 
 def test_with_nothing_quantized_it_does_nothing():
     write(
-        {"weight": zeros(F8, 2, 2), "ids": zeros("i8", 1, 4), "b.scales": f32(2), "k_scale": f32()},
+        {"weight": zeros(F8, 2, 2), "ids": zeros("i8", 1, 4), "bias": f32(2), "norm.weight": f32(2)},
         {"config.json": {}},
     )
     assert Mount("m").stderr == ""

@@ -1,5 +1,6 @@
 #include "source/quantized/leftovers.h"
 
+#include "format/setting.h"
 #include "source/quantized/signs.h"
 
 #include <string.h>
@@ -10,14 +11,15 @@ enum { MAX_DEPTH = 8 };
 /* From the start that the names of a weight's parts would have, to the weight. */
 struct TmLeftovers {
     GHashTable *decoded;
-    GHashTable *suspect; /* of what has the type of codes, but no scale that we know */
+    GHashTable *suspect;    /* of what has the type of codes, but no scale that we know */
+    const TmTensor *narrow; /* one of those that is of floats, or NULL */
 };
 
 TmLeftovers *tm_leftovers_new(void)
 {
     TmLeftovers *leftovers = g_new(TmLeftovers, 1);
     *leftovers = (TmLeftovers){g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
-                               g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL)};
+                               g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL), NULL};
     return leftovers;
 }
 
@@ -32,6 +34,8 @@ void tm_leftovers_see(TmLeftovers *leftovers, const TmTensor *tensor, bool decod
 {
     if (!decoded && !tm_may_be_codes(tensor))
         return;
+    if (!decoded && tensor->dtype->kind == TM_KIND_FLOAT)
+        leftovers->narrow = tensor;
     GHashTable *starts = decoded ? leftovers->decoded : leftovers->suspect;
     const char *last = tm_last_name(tensor->name);
     bool alone = strcmp(last, "weight") == 0;
@@ -67,14 +71,25 @@ static bool is_bias(const char *rest)
     return strcmp(rest, "bias") == 0 || strcmp(rest, "e_score_correction_bias") == 0;
 }
 
-/* A cast leaves a layer with a bias at most, and gives all its weights one type. */
-static bool may_be_scale_of(const TmTensor *codes, const TmTensor *tensor, const char *rest)
+/* A cast leaves a weight with a bias at most, and perhaps with layers below it. Any other tensor may have
+ * fellows that were cast with it. */
+static bool may_be_part(const TmTensor *codes, const TmTensor *tensor, const char *rest)
 {
-    bool near = !strpbrk(rest, "./") || g_str_has_prefix(tensor->name, codes->name) ||
-                g_str_has_prefix(rest, "weight") || strstr(rest, "quant");
-    bool real = tensor->dtype->kind == TM_KIND_FLOAT || tensor->dtype->id == TM_U8;
-    return near && real && tensor->dtype != codes->dtype && !g_str_has_suffix(rest, "bias") &&
-           !tm_is_activation_part(tensor);
+    const char *last = tm_last_name(rest);
+    if (strcmp(tm_last_name(codes->name), "weight") != 0 &&
+        (tensor->dtype == codes->dtype || g_str_has_suffix(last, "bias")))
+        return false;
+    return !is_bias(last) && strcmp(last, "weight") != 0 && tensor->dtype->id != TM_I64;
+}
+
+/* Models have weights of their own that are called so. */
+static bool may_be_scale(const char *name)
+{
+    for (const char *const *own = TM_NAMES("norm", "ln_", "logit_scale", "layer_scale", "scale_shift"); *own;
+         own++)
+        if (strstr(name, *own))
+            return false;
+    return strstr(name, "scale") != NULL;
 }
 
 bool tm_leftovers_check(const TmLeftovers *leftovers, const TmTensor *tensor, bool quantized, GError **error)
@@ -94,6 +109,8 @@ bool tm_leftovers_check(const TmLeftovers *leftovers, const TmTensor *tensor, bo
     if (weight && !is_bias(rest))
         return tm_fail(error, EINVAL, "it is an unknown part of the quantized '%.200s'", weight->name);
     weight = weight_beside(leftovers->suspect, tensor->name, &rest);
-    return !weight || !may_be_scale_of(weight, tensor, rest) ||
+    if (!weight || !may_be_part(weight, tensor, rest))
+        weight = may_be_scale(tensor->name) ? leftovers->narrow : NULL;
+    return !weight || weight == tensor ||
            tm_fail(error, EINVAL, "it may be a scale of '%.200s' in an unknown scheme", weight->name);
 }

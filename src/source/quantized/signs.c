@@ -61,13 +61,14 @@ bool tm_is_activation_part(const TmTensor *tensor)
         g_str_has_suffix(last, "proj_input_scale"))
         return true;
     /* With one for each channel it would have been folded into the weight, or be a weight itself. */
-    bool coarse = tm_tensor_elements(tensor) <= 1 || tensor->shape[tensor->rank - 1] == 1 ||
-                  strstr(tensor->name, "_exps.");
-    return coarse &&
+    bool single = tm_tensor_elements(tensor) <= 1;
+    if (g_strv_contains(TM_NAMES("q_scale", "k_scale", "v_scale", "kv_scale", "prob_scale", "q_zero_point",
+                                 "k_zero_point", "v_zero_point"),
+                        last))
+        return single || (tensor->rank == 3 && tensor->shape[2] == 1);
+    return (single || strstr(tensor->name, "_exps.")) &&
            g_strv_contains(TM_NAMES("input_scale", "input_scale_ub", "input_global_scale", "input_zero_point",
                                     "output_scale", "output_zero_point", "scale_input", "qscale_act",
-                                    "q_scale", "k_scale", "v_scale", "kv_scale", "prob_scale", "q_zero_point",
-                                    "k_zero_point", "v_zero_point", "_weight_act_quant_scale",
-                                    "_weight_act_quant_zero_point"),
+                                    "_weight_act_quant_scale", "_weight_act_quant_zero_point"),
                            last);
 }
