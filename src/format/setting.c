@@ -26,11 +26,10 @@ uint64_t tm_setting_count(const cJSON *object, const char *key)
     return tm_count_of(tm_setting(object, key));
 }
 
-bool tm_setting_is_set(const cJSON *object, const char *key)
+bool tm_is_set(const cJSON *value)
 {
-    const cJSON *member = tm_setting(object, key);
-    return member && (cJSON_IsTrue(member) || member->child || member->valuedouble != 0 ||
-                      *tm_setting_text(object, key));
+    return value && (cJSON_IsTrue(value) || value->child || value->valuedouble != 0 ||
+                     (cJSON_IsString(value) && *value->valuestring));
 }
 
 cJSON *tm_settings_parse(GBytes *text, GError **error)

@@ -18,4 +18,4 @@ uint64_t tm_setting_count(const cJSON *object, const char *key);
 uint64_t tm_count_of(const cJSON *number);
 
 /* Whether Python would take it for true. */
-bool tm_setting_is_set(const cJSON *object, const char *key);
+bool tm_is_set(const cJSON *value);

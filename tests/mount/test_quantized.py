@@ -152,8 +152,10 @@ REFUSED = {
     "int8 that may be two nibbles": (
         {"weight": zeros("i1", 2, 4), "weight_scale": f32(2, 1)},
         {"config.json": {"quantization_bit": 4}},
-        "several readings",
+        "'quantization_bit'",
     ),
+    "a method in a word": (FP8, {"config.json": {"quantization": "fp8_rot"}}, "'quantization'"),
+    "an entry as text": (FP8, {"config.json": {"quantization_config": "{}"}}, "'quantization_config'"),
     "int8 with no zeros": (W8, grouped({"symmetric": False}, form="int-quantized"), "weight_zero_point"),
     "the zeros of version 2": (
         GPTQ | {"qzeros": np.full((2, 1), 0x88888888, "u4").view("i4")},
@@ -447,8 +449,8 @@ ENTRY = '"quantization_config": {"quant_method": "fp8", "ignored_layers": [{}, "
         ('{\n  "a": NaN,\n  Q,\n  "dtype": "float32"\n}\n', '{\n  "a": NaN,\n  "dtype": "float16"\n}\n'),
         ('{\r\n Q ,\r\n "a": -Infinity\r\n}', '{\r\n "a": -Infinity\r\n}'),
         (
-            '{"text_config": {"a": 1e3, Q}, "quantization": "text"}',
-            '{"text_config": {"a": 1e3}, "quantization": "text"}',
+            '{"text_config": {"a": 1e3, Q}, "quantization_dim": 2}',
+            '{"text_config": {"a": 1e3}, "quantization_dim": 2}',
         ),
         ('{"a": {"b": {"c": {Q}, "d": [{}]}}}', '{"a": {"b": {"c": {}, "d": [{}]}}}'),
         ("\ufeff{Q}", "{}"),

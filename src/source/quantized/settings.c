@@ -73,12 +73,25 @@ static bool add_entry(TmSettings *settings, const cJSON *entry, const char *unna
     return tm_method_add(method, outer, false, error) && tm_method_add(method, inner, complete, error);
 }
 
+/* Some models state their quantization in a word or a number, which only their own code reads. */
+static bool is_loose_setting(const cJSON *member)
+{
+    return member->string && !cJSON_IsObject(member) && tm_is_set(member) &&
+           g_strv_contains(TM_NAMES(TM_SETTINGS_KEY, "compression_config", "quantization", "quantization_bit",
+                                    "quant_method"),
+                           member->string);
+}
+
 /* Which tensors a nested config speaks of cannot be told, so with `complete` all must say the same. */
 static bool add_entries(const Reader *reader, const cJSON *config, bool complete, GError **error)
 {
     const cJSON *of_mlx = tm_setting(config, "quantization");
     const char *unnamed = tm_setting(of_mlx, "bits") || tm_setting(of_mlx, "mode") ? "mlx" : reader->unnamed;
     for (const cJSON *member = config ? config->child : NULL; member; member = member->next) {
+        if (is_loose_setting(member))
+            return tm_fail(error, EINVAL,
+                           "the setting '%s' is of an unknown form, and may change what the weights mean",
+                           member->string);
         if (!cJSON_IsObject(member) || !member->string || !tm_config_is_quantization(member->string)) {
             if (!add_entries(reader, member, complete, error))
                 return false;

@@ -71,7 +71,7 @@ static bool build(TmLayer *layer, GError **error)
     const uint64_t *stored = layer->codes->shape;
     if (stored[0] * 32 % bits || stored[1] * bits % 32)
         return tm_fail(error, EINVAL, "its shape does not fit fields of %u bits", (unsigned)bits);
-    if (tm_setting_is_set(layer->method->entry, "desc_act") && !tm_layer_find(layer, "g_idx"))
+    if (tm_is_set(tm_setting(layer->method->entry, "desc_act")) && !tm_layer_find(layer, "g_idx"))
         return tm_fail(error, EINVAL, "its config has desc_act, and its g_idx is missing");
     TmScaled *scaled = &layer->scaled;
     tm_layer_set_matrix(layer, stored[1], stored[0] * 32 / bits, 1);
