@@ -27,7 +27,7 @@ TmAxes tm_axes_of(const cJSON *config)
 
 bool tm_axes_is_conv1d(const TmAxes *axes, const char *layer, bool *conv1d, GError **error)
 {
-    bool named = g_strv_contains(TM_NAMES("c_attn", "q_attn", "c_proj", "c_fc", "c_fc2"), layer);
+    bool named = g_strv_contains(TM_NAMES("c_attn", "q_attn", "kv_attn", "c_proj", "c_fc", "c_fc2"), layer);
     *conv1d = named && axes->conv1d;
     return !named || axes->conv1d != axes->linear || (!axes->conv1d && axes->typed && !axes->kindred) ||
            tm_fail(error, EINVAL,

@@ -9,7 +9,7 @@
 
 #define CHOICE_OF_LAYERS \
     "quant_method modules_to_not_convert modules_to_convert ignore ignored_layers exclude_modules " \
-    "dequantize producer provider "
+    "dequantize producer provider quant_library "
 #define GPTQ_CALIBRATION \
     "act_group_aware batch_size block_name_to_quantize cache_block_outputs damp_auto_increment " \
     "damp_percent " \
@@ -51,7 +51,7 @@ static const struct {
     {"fp8",
      OVERRIDE "?(weight_block_size|weight_scale_method=(tensor|row|block)|bits=8|group_size=-1) " OVERRIDE
               "?(fmt|(checkpoint_)?format)=(float8_)?(e4m3(fn)?|e5m2)(uz|fnuz)? " OVERRIDE
-              "?weight_scale_semantics=inverse scale_fmt=(float|ue8m0) expert_dtype=fp8",
+              "?weight_scale_semantics=inverse scale_fmt=(float|ue8m0) (expert|store)_dtype=fp8",
      GPTQ_CALIBRATION "activation_scheme act_per_tensor weight_per_tensor kv_cache_scheme backend desc_act "
                       "sym pack_dtype"},
     {"fbgemm_fp8", "", "activation_scale_ub"},
