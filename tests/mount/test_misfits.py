@@ -59,6 +59,12 @@ MISFITS = {
     ),
     "a gap": (weights(0, 2), {}, ["num_hidden_layers", "'model.layers.1.*'", "renumber"]),
     "a gap and a config that counts": (weights(0, 2), {"num_hidden_layers": 2}, ["'model.layers.1.*'"]),
+    "a list of another length": (
+        weights(0, 1),
+        {"num_hidden_layers": 2, "layer_types": ["full_attention"] * 3},
+        ["layer_types has 3 items"],
+    ),
+    "as many as another key says": (weights(0, 1), {"max_window_layers": 2}, ["set it to 2"]),
     "no layers": (without(weights(0), *layer(0)), {}, ["num_hidden_layers is 3", "no tensor"]),
     "more rows": (weights() | {EMBEDDING: f32(12, 4)}, {}, ["vocab_size is 10", EMBEDDING, "set it to 12"]),
     "a head of fewer": (weights() | {HEAD: f32(8, 4)}, {}, ["vocab_size is 10", HEAD, "set it to 8"]),

@@ -2,6 +2,10 @@
 
 #include <string.h>
 
+/* Words of keys that choose among the layers, or give their sizes. */
+#define NO_COUNTS \
+    TM_NAMES("window", "kernel", "period", "offset", "interval", "index", "feature_layer", "_input", "rope")
+
 enum { MAX_USUAL = 64, MAX_LIST = 1000 };
 
 static bool has_any(const char *text, const char *const *words)
@@ -64,7 +68,8 @@ TmCounts tm_counts_find(const TmWeights *weights)
             add_other(&counts, value);
         } else if (usual && value && counts.usual->len < MAX_USUAL) {
             g_array_append_vals(counts.usual, &(TmCount){size->path, value, role_of(size->path)}, 1);
-        } else if (has_any(size->key, TM_NAMES("layer", "depth", "block"))) {
+        } else if (has_any(size->key, TM_NAMES("layer", "depth", "block")) &&
+                   !has_any(size->key, NO_COUNTS)) {
             if (value)
                 add_other(&counts, value);
             else

@@ -172,6 +172,24 @@ static void find_lost_tensors(const TmWeights *now, const TmWeights *before, con
     }
 }
 
+/* transformers refuses a config whose list of the layers' kinds has another length. */
+static void judge_lists(const TmWeights *now, const Survey *survey, GArray *misfits)
+{
+    for (guint i = 0; i < now->sizes->len; i++) {
+        const TmSize *list = tm_weights_size(now, i);
+        if (!g_strv_contains(TM_NAMES("layer_types", "mlp_layer_types"), list->key) || !list->value->child)
+            continue;
+        g_autofree char *path = g_strdup_printf("%.*snum_hidden_layers",
+                                                (int)(strlen(list->path) - strlen(list->key)), list->path);
+        const TmCount *count = tm_counts_at(&survey->counts, path);
+        uint64_t length = (uint64_t)cJSON_GetArraySize(list->value);
+        if (count && (length < count->value || length > count->value + survey->counts.extra))
+            tm_misfit(misfits, g_strdup_printf("list %s %" PRIu64 " %" PRIu64, path, count->value, length),
+                      "%s is %" PRIu64 ", but %s has %" PRIu64 " items; give it one for each layer", path,
+                      count->value, list->path, length);
+    }
+}
+
 TmFitRule tm_fit_layers;
 
 void tm_fit_layers(const TmWeights *now, const TmWeights *before, GArray *misfits)
@@ -194,4 +212,6 @@ void tm_fit_layers(const TmWeights *now, const TmWeights *before, GArray *misfit
         report_absence(&g_array_index(survey.counts.usual, TmCount, 0), "*.", misfits);
     if (before && misfits->len == found)
         find_lost_tensors(now, before, &survey, &earlier, misfits);
+    if (now->standard && !now->custom)
+        judge_lists(now, &survey, misfits);
 }
