@@ -98,6 +98,11 @@ FITS = {
     "without that layer": (weights(), {"num_nextn_predict_layers": 1}),
     "padded": (weights(rows=16), {"pad_vocab_size_multiple": 8}),
     "padded by its own code": (weights(rows=16), {"auto_map": {}, "model_type": "own"}),
+    "a layer with no weights": (weights(0, 2), {"auto_map": {}}),
+    "one layer with no number": (
+        {name.replace("s.0", ""): array for name, array in weights(0).items()},
+        {"num_hidden_layers": 1},
+    ),
     "a base model": ({name[6:]: array for name, array in without(weights(), HEAD).items()}, {}),
     "a part that the config leaves out": (weights() | layer(0, "vision.layers"), {}),
     "a part that only the config has": (weights(), {"vision_config": {"num_hidden_layers": 7}}),

@@ -119,20 +119,23 @@ static void report_absence(const TmCount *count, const char *prefix, GArray *mis
               count->path, count->value, prefix);
 }
 
-static void judge_stack(const Survey *now, const Survey *before, const TmStack *stack, bool sure,
-                        GArray *misfits)
+static void judge_stack(const Survey *now, const Survey *before, const TmStack *stack,
+                        const TmWeights *weights, GArray *misfits)
 {
+    bool sure = weights->standard;
     const TmStack *old = before ? g_hash_table_lookup(before->stacks.by_prefix, stack->prefix) : NULL;
     const TmCount *count = old ? broken_count(now, stack, before, old) : NULL;
-    if (!count && sure)
+    if (!count && sure && (is_whole(stack) || !weights->custom))
         count = unmet_count(now, stack);
     if (count && is_whole(stack))
         report_count(count, stack, misfits);
     if (is_whole(stack))
         return;
+    /* Code of its own may have layers with no weights. */
     g_autoptr(GPtrArray) own = tm_counts_of(&now->counts, stack);
     if (!count && own->len &&
-        ((sure && stack->of_blocks) || (old && is_whole(old) && count_that_fits(before, old))))
+        ((sure && !weights->custom && stack->of_blocks) ||
+         (old && is_whole(old) && count_that_fits(before, old))))
         count = count_that_fits(now, stack) ? count_that_fits(now, stack) : own->pdata[0];
     if (count)
         report_gap(count, stack, misfits);
@@ -172,6 +175,16 @@ static void find_lost_tensors(const TmWeights *now, const TmWeights *before, con
     }
 }
 
+/* A single layer needs no number. */
+static bool has_attention(const TmWeights *weights)
+{
+    for (guint i = 0; i < weights->all->len; i++)
+        if (strstr(tm_weights_at(weights, i)->name, "attn") ||
+            strstr(tm_weights_at(weights, i)->name, "attention"))
+            return true;
+    return false;
+}
+
 /* transformers refuses a config whose list of the layers' kinds has another length. */
 static void judge_lists(const TmWeights *now, const Survey *survey, GArray *misfits)
 {
@@ -198,7 +211,7 @@ void tm_fit_layers(const TmWeights *now, const TmWeights *before, GArray *misfit
     g_auto(Survey) earlier = before ? survey_of(before) : (Survey){0};
     guint found = misfits->len;
     for (guint i = 0; i < survey.stacks.all->len; i++)
-        judge_stack(&survey, before ? &earlier : NULL, survey.stacks.all->pdata[i], now->standard, misfits);
+        judge_stack(&survey, before ? &earlier : NULL, survey.stacks.all->pdata[i], now, misfits);
     for (guint i = 0; before && i < earlier.stacks.all->len; i++) {
         const TmStack *old = earlier.stacks.all->pdata[i];
         const TmCount *count = g_hash_table_contains(survey.stacks.by_prefix, old->prefix)
@@ -208,7 +221,7 @@ void tm_fit_layers(const TmWeights *now, const TmWeights *before, GArray *misfit
             report_absence(count, old->prefix, misfits);
     }
     if (misfits->len == found && now->standard && !now->custom && survey.stacks.all->len == 0 &&
-        survey.counts.usual->len > 0)
+        !has_attention(now) && survey.counts.usual->len > 0)
         report_absence(&g_array_index(survey.counts.usual, TmCount, 0), "*.", misfits);
     if (before && misfits->len == found)
         find_lost_tensors(now, before, &survey, &earlier, misfits);
