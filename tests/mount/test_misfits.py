@@ -180,12 +180,24 @@ def test_a_worse_misfit_is_not_the_one_that_the_source_had():
 
 @pytest.mark.parametrize(
     ("exclude", "cause"),
-    [("*.layers.2.*", "set it to 2"), ("*.1.mlp.*", "has lost"), ("lm_head.*", "lm_head"), ("*.mlp.*", None)],
+    [
+        ("*.layers.2.*", "set it to 2"),
+        ("*.1.mlp.*", "has lost"),
+        ("lm_head.*", "lm_head"),
+        ("*.mlp.*", "has lost"),
+        ("*.norm.*", None),
+    ],
 )
 def test_what_agreed_in_the_source_must_still_agree(exclude, cause):
     model(model_type=None, architectures=None)
     said = tm("pack", "m", "--exclude", exclude, "-O", "out/", code=3 if cause else 0).stderr
     assert (cause or "") in said and problems("out") == []
+
+
+@pytest.mark.parametrize(("start", "code"), [(7, 3), (0, 0)])
+def test_a_head_may_go_only_if_it_was_tied(start, code):
+    model(weights() | {HEAD: f32(10, 4, start=start)}, tie_word_embeddings=None)
+    assert (HEAD in tm("pack", "m", "--exclude", HEAD, "-O", "out/", code=code).stderr) == bool(code)
 
 
 def test_one_shard_is_no_model_but_all_of_them_are():
@@ -249,6 +261,7 @@ def test_the_config_must_say_whether_the_weights_are_quantized():
     assert mount.status()["misfits"] == []
     (mount / "config.json").write_text(json.dumps(CONFIG | QUANTIZED))
     assert "quantization_config says" in mount.unmount(code=3).stderr
+    assert "has lost" in tm("pack", "m", "--exclude", "*_scale", "-O", "bare/", code=3).stderr
     mount = Mount("m", "-O", "codes/")
     (mount / "config.json").write_text(json.dumps(CONFIG))
     assert "quantization_config is gone" in mount.unmount(code=3).stderr

@@ -141,8 +141,27 @@ static void judge_stack(const Survey *now, const Survey *before, const TmStack *
         report_gap(count, stack, misfits);
 }
 
-/* Layers differ in too many ways for this to be judged but by what was there. A tensor that all layers have
- * lost may be one that loaders do without, and a stack with new names has been rebuilt. */
+static bool has_same_sizes(const TmWeights *now, const TmWeights *before)
+{
+    bool same = now->sizes->len == before->sizes->len &&
+                strcmp(tm_weights_architecture(now), tm_weights_architecture(before)) == 0;
+    for (guint i = 0; same && i < now->sizes->len; i++) {
+        const TmSize *size = tm_weights_size(now, i);
+        const TmSize *old = tm_weights_size(before, i);
+        same = strcmp(size->path, old->path) == 0 && size->value->valuedouble == old->value->valuedouble;
+    }
+    return same;
+}
+
+static bool is_needed_matrix(const TmWeight *weight)
+{
+    return weight->tensor->rank >= 2 && g_str_has_suffix(weight->name, "weight") &&
+           !strstr(weight->name, "lora") && !strstr(weight->name, "adapter");
+}
+
+/* Layers differ in too many ways for this to be judged but by what was there. What all layers have lost may
+ * be a buffer or an option, unless it is a matrix and the config is the same. A stack with new names has been
+ * rebuilt. */
 static void find_lost_tensors(const TmWeights *now, const TmWeights *before, const Survey *survey,
                               const Survey *earlier, GArray *misfits)
 {
@@ -150,6 +169,7 @@ static void find_lost_tensors(const TmWeights *now, const TmWeights *before, con
     g_autoptr(GHashTable) kinds = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     guint layer = 0;
     const char *rest = NULL;
+    bool same = has_same_sizes(now, before);
     for (guint i = 0; i < now->all->len; i++) {
         const TmStack *stack = tm_stacks_place(&survey->stacks, tm_weights_at(now, i)->name, &layer, &rest);
         if (stack && !tm_weights_find(before, tm_weights_at(now, i)->name))
@@ -167,10 +187,12 @@ static void find_lost_tensors(const TmWeights *now, const TmWeights *before, con
                 : NULL;
         const TmStack *old = count ? g_hash_table_lookup(earlier->stacks.by_prefix, stack->prefix) : NULL;
         g_autofree char *kind = old && layer < count->value ? g_strconcat(stack->prefix, rest, NULL) : NULL;
-        if (kind && g_hash_table_contains(kinds, kind) && g_hash_table_add(passed, (gpointer)stack))
+        if (kind &&
+            (g_hash_table_contains(kinds, kind) || (same && is_needed_matrix(tm_weights_at(before, i)))) &&
+            g_hash_table_add(passed, (gpointer)stack))
             tm_misfit(misfits, NULL,
                       "%s is %" PRIu64
-                      ", but layer %u has lost '%.200s', which other layers have; put it back",
+                      ", but layer %u has lost '%.200s'; put it back, or make the config say so",
                       count->path, count->value, layer, name);
     }
 }

@@ -56,6 +56,39 @@ static const TmWeight *find_matrix(const TmWeights *weights)
     return found;
 }
 
+static char *layer_of(const char *name)
+{
+    const char *weight = g_strrstr(name, ".weight.");
+    return g_strndup(name, (gsize)((weight ? weight + 1 : tm_last_name(name)) - name));
+}
+
+/* With new names, the scales may have been renamed. */
+static void find_lost_scale(const TmWeights *now, const TmWeights *before, GArray *misfits)
+{
+    g_autoptr(GHashTable) layers = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    for (guint i = 0; i < now->all->len; i++) {
+        const TmWeight *weight = tm_weights_at(now, i);
+        if (!tm_weights_find(before, weight->name))
+            return;
+        if (weight->tensor->codes)
+            g_hash_table_insert(layers, layer_of(weight->name), (gpointer)weight->name);
+    }
+    for (guint i = 0; g_hash_table_size(layers) && i < before->all->len; i++) {
+        const TmWeight *old = tm_weights_at(before, i);
+        const char *last = tm_last_name(old->name);
+        if (tm_weights_find(now, old->name) || tm_is_activation_part(old->tensor) ||
+            !(strstr(last, "scale") || g_strv_contains(TM_NAMES("absmax", "SCB", "qzeros"), last)))
+            continue;
+        g_autofree char *layer = layer_of(old->name);
+        if (g_hash_table_contains(layers, layer)) {
+            tm_misfit(misfits, NULL,
+                      "the quantized '%.200s' has lost '%.200s'; put it back, or use --dequantize",
+                      (char *)g_hash_table_lookup(layers, layer), old->name);
+            return;
+        }
+    }
+}
+
 TmFitRule tm_fit_quantization;
 
 void tm_fit_quantization(const TmWeights *now, const TmWeights *before, GArray *misfits)
@@ -67,6 +100,8 @@ void tm_fit_quantization(const TmWeights *now, const TmWeights *before, GArray *
             misfits, g_strdup("not quantized"),
             "%.100s says that the weights are quantized, but they are plain, as '%.200s' is %s; remove it",
             entry->string, weight->name, weight->dtype->name);
+    if (before && now->standard)
+        find_lost_scale(now, before, misfits);
     entry = before && !find_entry(now->config, false) ? find_entry(before->config, true) : NULL;
     if (entry && (weight = find_quantized(now, true)))
         tm_misfit(misfits, NULL,

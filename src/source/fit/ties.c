@@ -86,6 +86,26 @@ static void judge_shared(const TmWeights *now, const TmWeights *before, GHashTab
     }
 }
 
+/* Configs leave the key out where it has its default, which may be either. */
+static void find_lost_end(const TmWeights *now, const TmWeights *before, GArray *misfits)
+{
+    const TmWeight *ends[2] = {0};
+    for (guint i = 0; i < before->all->len; i++) {
+        const TmWeight *weight = tm_weights_at(before, i);
+        if (tm_is_embedding_name(weight->name) || tm_is_head_name(weight->name))
+            ends[tm_is_head_name(weight->name)] = weight;
+    }
+    for (guint i = 0; i < now->all->len; i++)
+        if (tm_is_head_name(tm_weights_at(now, i)->name))
+            return;
+    if (ends[0] && ends[1] && tm_weights_find(now, ends[0]->name) && tm_weights_are_causal(now) &&
+        compare(ends[0], ends[1]) == DIFFERENT)
+        tm_misfit(misfits, NULL,
+                  "tie_word_embeddings is not set, and '%.200s' is gone though it differed from '%.200s'; "
+                  "put it back, or set it to true",
+                  ends[1]->name, ends[0]->name);
+}
+
 TmFitRule tm_fit_ties;
 
 void tm_fit_ties(const TmWeights *now, const TmWeights *before, GArray *misfits)
@@ -94,6 +114,8 @@ void tm_fit_ties(const TmWeights *now, const TmWeights *before, GArray *misfits)
     if (cJSON_IsFalse(tying) || !now->standard)
         return;
     g_autoptr(GHashTable) judged = g_hash_table_new(g_str_hash, g_str_equal);
+    if (before && !tying)
+        find_lost_end(now, before, misfits);
     if (before)
         judge_shared(now, before, judged, misfits);
     const char *embedding = NULL;
