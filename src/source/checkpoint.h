@@ -27,6 +27,7 @@ typedef struct {
     bool foreign;       /* a file of it is not SafeTensors */
     bool salvaged;      /* it may lack tensors that its files should have */
     bool dequantized;   /* some of its tensors are not those of its files */
+    bool from_mlx;      /* they were dequantized, and its metadata had that format */
     const char *caveat; /* as in format/listing.h */
 } TmComponent;
 

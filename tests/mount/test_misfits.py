@@ -78,6 +78,7 @@ MISFITS = {
     ),
     "plain weights": (weights(), QUANTIZED, ["quantization_config", "'model.layers.", "remove it"]),
     "a wrapper": ({f"module.{name}": array for name, array in weights().items()}, {}, ["without 'module.'"]),
+    "an attribute": ({f"net.{name}": array for name, array in weights().items()}, {}, ["without 'net.'"]),
     "compiled": (
         {f"_orig_mod.{name}": array for name, array in weights().items()},
         {},
@@ -265,6 +266,30 @@ def test_the_config_must_say_whether_the_weights_are_quantized():
     mount = Mount("m", "-O", "codes/")
     (mount / "config.json").write_text(json.dumps(CONFIG))
     assert "quantization_config is gone" in mount.unmount(code=3).stderr
+
+
+@pytest.mark.parametrize(
+    ("more", "config", "cause"),
+    [
+        ({}, {}, ""),
+        (
+            {"model.layers.0.conv.weight": f32(4, 3, 1)},
+            {},
+            "'model.layers.0.conv.weight' has its axes as MLX",
+        ),
+        (
+            {},
+            {"architectures": ["Gemma3ForConditionalGeneration"], "text_config": {"a": 1}},
+            "only the language model",
+        ),
+    ],
+)
+def test_what_mlx_has_rearranged_is_no_model_for_transformers(more, config, cause):
+    model(quantization={"bits": 8, "group_size": 4}, **config)
+    codes = {HEAD: np.zeros((10, 1), "u4"), "lm_head.scales": f32(10, 1), "lm_head.biases": f32(10, 1)}
+    save("m/model.safetensors", weights() | codes | more, {"format": "mlx"})
+    tm("pack", "m", "-O", "same/")
+    assert cause in tm("pack", "m", "--dequantize", "-O", "out/", code=3 if cause else 0).stderr
 
 
 def names_in(path):

@@ -87,7 +87,9 @@ static TmWeights *weights_of(const TmFit *fit, size_t number)
             g_array_append_vals(
                 all, &(TmWeight){tensor->name + strlen(component->prefix), tensor, tensor->dtype}, 1);
     }
-    return tm_weights_new(all, config, g_tree_lookup(component->metadata, "format"));
+    TmWeights *weights = tm_weights_new(all, config, g_tree_lookup(component->metadata, "format"));
+    weights->from_mlx = component->from_mlx;
+    return weights;
 }
 
 /* Under strange names nothing else can be judged. */

@@ -44,27 +44,53 @@ static const char *find_stranger(const TmWeights *weights, const GRegex *regex)
     return (uint64_t)count * ONE_IN >= weights->all->len ? example : NULL;
 }
 
-/* MLX has the channels of a convolution last, which shows where each has only one. */
-static void find_turned_convolution(const TmWeights *now, GArray *misfits)
+/* MLX stacks experts and has the channels of a convolution last, and mlx-lm keeps only the language model. */
+static void find_traces_of_mlx(const TmWeights *now, const TmWeights *before, GArray *misfits)
 {
-    for (guint i = 0; g_strcmp0(now->format, "mlx") != 0 && i < now->all->len; i++) {
+    for (guint i = 0; i < now->all->len; i++) {
         const TmWeight *weight = tm_weights_at(now, i);
-        const uint64_t *shape = weight->tensor->shape;
-        if (weight->tensor->rank == 3 && shape[1] > 1 && shape[2] == 1 &&
-            (g_str_has_suffix(weight->name, ".mixer.conv1d.weight") ||
-             g_str_has_suffix(weight->name, ".linear_attn.conv1d.weight"))) {
-            tm_misfit(
-                misfits, g_strdup("names of axes"),
-                "'%.200s' has its axes in MLX's order, which model_type does not expect; " FROM_ORIGINAL,
-                weight->name);
+        const TmWeight *old = tm_weights_find(before, weight->name);
+        if (weight->tensor->rank > 2 && g_str_has_suffix(weight->name, ".weight") && old &&
+            old->tensor == weight->tensor) {
+            tm_misfit(misfits, NULL,
+                      "'%.200s' has its axes as MLX has them, which the loader for model_type does not "
+                      "expect; " FROM_ORIGINAL,
+                      weight->name);
             return;
         }
     }
+    if (g_str_has_suffix(tm_weights_architecture(now), "ForConditionalGeneration") &&
+        tm_setting(now->config, "text_config") && !tm_setting(now->config, "vision_config") &&
+        !tm_setting(now->config, "audio_config"))
+        tm_misfit(misfits, NULL,
+                  "architectures has '%.100s', but MLX has kept only the language model; " FROM_ORIGINAL,
+                  tm_weights_architecture(now));
+}
+
+/* A trainer keeps the model in an attribute of any name. transformers sees through only its own. */
+static void find_attribute(const TmWeights *now, GArray *misfits)
+{
+    const char *first = now->all->len ? tm_weights_at(now, 0)->name : "";
+    g_autofree char *prefix = g_strndup(first, strcspn(first, ".") + 1);
+    const char *example = NULL;
+    for (guint i = 0; i < now->all->len; i++) {
+        const char *name = tm_weights_at(now, i)->name;
+        if (!g_str_has_prefix(name, prefix))
+            return;
+        if (g_str_has_prefix(name + strlen(prefix), "model.") ||
+            g_str_has_prefix(name + strlen(prefix), "transformer."))
+            example = name;
+    }
+    if (example && !g_strv_contains(TM_NAMES("model.", "language_model."), prefix))
+        tm_misfit(misfits, g_strdup("names with a prefix"),
+                  "the name '%.200s' is a wrapper's, so the loader for model_type would not find it; "
+                  "--rename the tensors without '%.100s'",
+                  example, prefix);
 }
 
 TmFitRule tm_fit_strangers;
 
-void tm_fit_strangers(const TmWeights *now, G_GNUC_UNUSED const TmWeights *before, GArray *misfits)
+void tm_fit_strangers(const TmWeights *now, const TmWeights *before, GArray *misfits)
 {
     const char *key = tm_setting(now->config, "_class_name") ? "_class_name" : "model_type";
     for (size_t i = 0; now->standard && i < G_N_ELEMENTS(table); i++) {
@@ -85,6 +111,8 @@ void tm_fit_strangers(const TmWeights *now, G_GNUC_UNUSED const TmWeights *befor
                   table[i].change ? table[i].change : removal);
         return;
     }
-    if (now->standard && !now->custom)
-        find_turned_convolution(now, misfits);
+    if (now->standard && before && before->from_mlx && g_strcmp0(now->format, "mlx") != 0)
+        find_traces_of_mlx(now, before, misfits);
+    if (tm_weights_are_causal(now) && !now->custom)
+        find_attribute(now, misfits);
 }

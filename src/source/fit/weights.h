@@ -28,6 +28,7 @@ typedef struct {
     const char *format; /* as the metadata has it, or NULL */
     bool standard;      /* the config is one of transformers or diffusers */
     bool custom;        /* and names code of its own */
+    bool from_mlx;
 } TmWeights;
 
 /* It takes `all`. The rest must outlive it. */

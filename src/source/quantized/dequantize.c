@@ -208,7 +208,9 @@ static bool remove_marks(const Job *job, GError **error)
     const TmComponent *done = NULL;
     for (guint i = 0; i < job->checkpoint->shards->len; i++) {
         const TmShard *shard = tm_checkpoint_shard(job->checkpoint, i);
-        const TmComponent *component = shard->component;
+        TmComponent *component = shard->component;
+        component->from_mlx |=
+            component->dequantized && g_strcmp0(g_tree_lookup(shard->metadata, "format"), "mlx") == 0;
         if (component->dequantized && (!tm_marks_remove(shard->metadata, error) ||
                                        (component != done && !tm_marks_remove(component->metadata, error))))
             return blame_shard(job, shard, error);
