@@ -321,6 +321,13 @@ def test_a_config_follows_the_file_that_it_states(output, options):
     assert names_in(output + stated(output)) == [EMBEDDING] and stated(output).endswith(".safetensors")
 
 
+def test_a_stated_file_that_is_missing_is_a_problem_that_pack_mends():
+    model(transformers_weights="gone.safetensors")
+    assert "'gone.safetensors', which does not exist" in problems("m")[0]
+    tm("pack", "m", "-O", "out/")
+    assert problems("out") == [] and stated("out") == "model.safetensors"
+
+
 def test_a_config_that_the_user_wrote_is_told_the_file():
     model(name="own.safetensors", transformers_weights="own.safetensors")
     mount = Mount("m", "-O", "out/")

@@ -14,6 +14,7 @@ extern TmFitRule tm_fit_strangers, tm_fit_layers, tm_fit_widths, tm_fit_quantiza
 struct TmFit {
     const TmCheckpoint *source;
     GHashTable *configs; /* by folder; NULL where there is none */
+    GHashTable *missing; /* each folder that lacks the file that its config states -> its first component */
 };
 
 cJSON *tm_fit_parse(GBytes *text, bool plain)
@@ -32,8 +33,8 @@ static const cJSON *config_of(const TmFit *fit, size_t component)
 TmFit *tm_fit_new(const TmCheckpoint *source)
 {
     TmFit *fit = g_new(TmFit, 1);
-    *fit =
-        (TmFit){source, g_hash_table_new_full(g_str_hash, g_str_equal, NULL, (GDestroyNotify)cJSON_Delete)};
+    *fit = (TmFit){source, g_hash_table_new_full(g_str_hash, g_str_equal, NULL, (GDestroyNotify)cJSON_Delete),
+                   g_hash_table_new(g_str_hash, g_str_equal)};
     for (guint i = 0; source->root && i < source->components->len; i++) {
         const TmComponent *component = tm_checkpoint_component(source, i);
         if (g_hash_table_contains(fit->configs, component->folder))
@@ -41,6 +42,10 @@ TmFit *tm_fit_new(const TmCheckpoint *source)
         g_autofree char *path = g_build_filename(source->root, component->folder, "config.json", NULL);
         g_autoptr(GBytes) text = tm_read_whole(path, TM_MAX_CONFIG, "too large", NULL);
         g_hash_table_insert(fit->configs, component->folder, tm_fit_parse(text, component->dequantized));
+        g_autofree char *stated =
+            g_build_filename(source->root, component->folder, tm_fit_stated(fit, i), NULL);
+        if (*tm_fit_stated(fit, i) && !g_file_test(stated, G_FILE_TEST_EXISTS))
+            g_hash_table_insert(fit->missing, component->folder, (gpointer)component);
     }
     return fit;
 }
@@ -48,6 +53,7 @@ TmFit *tm_fit_new(const TmCheckpoint *source)
 void tm_fit_free(TmFit *fit)
 {
     g_hash_table_unref(fit->configs);
+    g_hash_table_unref(fit->missing);
     g_free(fit);
 }
 
@@ -113,9 +119,20 @@ static void say(GPtrArray *messages, guint *said, const TmComponent *component, 
         g_ptr_array_add(messages, g_strconcat(component->folder, "config.json: ", misfit->message, NULL));
 }
 
+static void find_missing_file(const TmFit *fit, size_t number, GPtrArray *messages)
+{
+    const TmComponent *component = tm_checkpoint_component(fit->source, number);
+    if (g_hash_table_lookup(fit->missing, component->folder) == component)
+        g_ptr_array_add(messages,
+                        g_strdup_printf("%sconfig.json: " TM_WEIGHTS_KEY
+                                        " is '%.200s', which does not exist; set it to '%.200s'",
+                                        component->folder, tm_fit_stated(fit, number), component->lead));
+}
+
 void tm_fit_source(const TmFit *fit, GPtrArray *messages)
 {
     for (guint i = 0; i < fit->source->components->len; i++) {
+        find_missing_file(fit, i, messages);
         g_autoptr(TmWeights) weights = is_model(fit, i) ? weights_of(fit, i) : NULL;
         g_autoptr(GArray) misfits = weights ? judge(weights, NULL, true) : NULL;
         for (guint j = 0, said = 0; misfits && j < misfits->len; j++)
