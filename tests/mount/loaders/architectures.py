@@ -9,7 +9,6 @@ from transformers.models.auto import modeling_auto
 WORDS = 99
 LAYERS = r"(num_hidden_layers|n_layers?|num_layers|depth|(num_)?(en|de)coder_layers)"
 SMALL = {
-    LAYERS: 3,
     r"(hidden_size|n_embd|d_model|dim|emb(ed(ding)?)?_(dim|size)|word_embed_proj_dim)": 32,
     r"(\w*intermediate_size\w*|\w*ffn_(dim|hidden_size)|d_ff|dff|d_inner|n_inner|hidden_dim)": 48,
     r"(\w*attention_heads|n_heads?|num_heads|num_key_value_heads)": 2,
@@ -23,16 +22,18 @@ SMALL = {
 MAX_PARAMETERS = 3_000_000
 
 
-def shrink(config):
+def shrink(config, depth):
     config, small = {str(key): value for key, value in config.items()}, {}
     layers = next((v for k, v in config.items() if re.fullmatch(LAYERS, k) and isinstance(v, int)), None)
     for key, value in config.items():
         if isinstance(value, dict):
-            value = shrink(value)
+            value = shrink(value, depth)
         elif isinstance(value, list) and len(value) == layers and "layer" in key:
-            value = value[:3]
+            value = value[:depth]
         elif type(value) is int and value > 0:
-            value = min([value] + [new for keys, new in SMALL.items() if re.fullmatch(keys, key)])
+            value = min(
+                [value] + [new for keys, new in (SMALL | {LAYERS: depth}).items() if re.fullmatch(keys, key)]
+            )
         small[key] = value
     return small
 
@@ -46,11 +47,11 @@ def names():
     return sorted({name for name in classes.values() if isinstance(name, str)})
 
 
-def tiny(name):
+def tiny(name, depth=3):
     """None for one that this way of shrinking does not suit, or that needs another library."""
     try:
         kind = getattr(transformers, name)
-        config = kind.config_class.from_dict(shrink(kind.config_class().to_dict()))
+        config = kind.config_class.from_dict(shrink(kind.config_class().to_dict(), depth))
         with torch.device("meta"):
             if sum(part.numel() for part in kind(config).state_dict().values()) > MAX_PARAMETERS:
                 return None

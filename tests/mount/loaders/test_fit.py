@@ -51,6 +51,24 @@ def count_catch(counts, kind, status, folder):
     counts[kind, "check"] += bool(misfits(folder))
 
 
+def prune_rightly(name, tensors):
+    """Makes m/ the same model with two layers, if that is only a matter of removing tensors."""
+    if not (model := architectures.tiny(name, 2)):
+        return False
+    model.save_pretrained("two")
+    kept = load_file("two/model.safetensors")
+    if len(kept) == len(tensors) or any(
+        key not in tensors or tensors[key].shape != kept[key].shape for key in kept
+    ):
+        return False
+    mount = Mount("m", "-O", "pruned/")
+    for key in tensors.keys() - kept.keys():
+        os.remove(mount / f"{key}.npy")
+    shutil.copy("two/config.json", mount.path)
+    assert mount.unmount().stderr == "", name
+    return True
+
+
 @pytest.mark.timeout(900)
 def test_no_architecture_raises_an_alarm_and_most_damage_does(monkeypatch):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
@@ -63,6 +81,7 @@ def test_no_architecture_raises_an_alarm_and_most_damage_does(monkeypatch):
         assert misfits("m") == [], name
         assert tm("pack", "m", "--cast", "BF16", "--max-shard-size", "50KB", "-O", "same/").stderr == "", name
         tensors = load_file("m/model.safetensors")
+        counts["pruned"] += prune_rightly(name, tensors)
         if layer := last_layer(tensors):
             status = tm("pack", "m", "--exclude", f"{layer}*", "-O", "short/", code=None).returncode
             count_catch(counts, "layer", status, "short")
@@ -73,10 +92,10 @@ def test_no_architecture_raises_an_alarm_and_most_damage_does(monkeypatch):
                 np.save(mount / f"{key}.npy", tensor.numpy())
             count_catch(counts, "rows", status := mount.unmount(code=None).returncode, "grown")
             missed += [f"{name} {list(rows)}"] * (status != 3)
-        for folder in ("m", "same", "short", "grown"):
+        for folder in ("m", "same", "two", "pruned", "short", "grown"):
             shutil.rmtree(folder, ignore_errors=True)
     print(counts, *missed, sep="\n")
-    assert counts["models"] >= 100
+    assert counts["models"] >= 100 and counts["pruned"] >= 100
     for kind in ("layer", "rows"):
         assert counts[kind, "publish"] > 0.85 * counts[kind] and counts[kind, "check"] > 0.8 * counts[kind]
 
