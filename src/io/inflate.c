@@ -14,7 +14,8 @@ enum {
     POINTS_PER_STREAM = 256,
     MIN_INTERVAL = 1 << 20,
     BUFFER = 128 * 1024,
-    MAX_SPILLS = 8,
+    MIN_SPILLS = 8,
+    MAX_SPILLS = 256,
 };
 
 struct TmInflater {
@@ -22,6 +23,7 @@ struct TmInflater {
     pthread_mutex_t lock; /* held for a read, so that the next finds where this one ended. It comes first */
     bool trusted;         /* its checksum has held, or it has none */
     const char *damage;   /* how it has failed that, or NULL */
+    bool midway;          /* under the shared lock: the last pick was not of its end */
 };
 
 /* The state of inflating after `out` bytes. */
@@ -42,9 +44,9 @@ typedef struct {
 static struct {
     pthread_mutex_t lock;
     GQueue points; /* the most recently used first */
-    Spill spills[MAX_SPILLS];
-    unsigned next_spill;
-} shared = {.lock = PTHREAD_MUTEX_INITIALIZER};
+    GQueue spills; /* likewise */
+    unsigned room; /* for that many */
+} shared = {.lock = PTHREAD_MUTEX_INITIALIZER, .room = MIN_SPILLS};
 
 static void point_free(Point *point)
 {
@@ -108,11 +110,23 @@ static void leave_point(Point *point, bool lasting)
         point_free(g_queue_pop_tail(&shared.points));
 }
 
-static void spill_clear(Spill *spill)
+static void spill_free(Spill *spill)
 {
-    if (spill->owner)
-        tm_close(spill->fd);
-    spill->owner = NULL;
+    tm_close(spill->fd);
+    g_free(spill);
+}
+
+/* The caller holds the shared lock. */
+static Spill *take_spill(const TmInflater *owner)
+{
+    for (GList *link = shared.spills.head; link; link = link->next) {
+        Spill *spill = link->data;
+        if (spill->owner == owner) {
+            g_queue_delete_link(&shared.spills, link);
+            return spill;
+        }
+    }
+    return NULL;
 }
 
 TmInflater *tm_inflater_new(TmDeflated deflated)
@@ -137,9 +151,9 @@ static void forget(gpointer inflater)
             g_queue_delete_link(&shared.points, link);
         }
     }
-    for (Spill *spill = shared.spills; spill < shared.spills + MAX_SPILLS; spill++)
-        if (spill->owner == inflater)
-            spill_clear(spill);
+    Spill *spill = take_spill(inflater);
+    if (spill)
+        spill_free(spill);
 }
 
 void tm_inflater_unref(TmInflater *inflater)
@@ -246,23 +260,26 @@ static bool add_spill(TmInflater *inflater, const TmLoan *loan, GError **error)
         return tm_fail_errno(error, "cannot inflate a member of %s into %s (set TMPDIR)",
                              tm_file_path(loan->file), g_get_tmp_dir());
     TM_HOLDING(&shared.lock);
-    Spill *spill = &shared.spills[shared.next_spill++ % MAX_SPILLS];
-    spill_clear(spill);
-    *spill = (Spill){inflater, g_steal_fd(&fd)};
+    /* It lost its last file in the middle of being read, so more streams are read in turn than have room. */
+    if (inflater->midway)
+        shared.room = MIN(shared.room + 1, MAX_SPILLS);
+    g_queue_push_head(&shared.spills, g_memdup2(&(Spill){inflater, g_steal_fd(&fd)}, sizeof(Spill)));
+    if (shared.spills.length > shared.room)
+        spill_free(g_queue_pop_tail(&shared.spills));
     return true;
 }
 
 /* Returns false if the stream has no file, and sets *count otherwise. */
-static bool read_spill(const TmInflater *inflater, void *out, size_t size, uint64_t offset, ssize_t *count)
+static bool read_spill(TmInflater *inflater, void *out, size_t size, uint64_t offset, ssize_t *count)
 {
     TM_HOLDING(&shared.lock);
-    for (const Spill *spill = shared.spills; spill < shared.spills + MAX_SPILLS; spill++) {
-        if (spill->owner == inflater) {
-            *count = tm_pread(spill->fd, out, size, offset);
-            return true;
-        }
-    }
-    return false;
+    Spill *spill = take_spill(inflater);
+    if (!spill)
+        return false;
+    g_queue_push_head(&shared.spills, spill);
+    inflater->midway = offset + size < inflater->deflated.size;
+    *count = tm_pread(spill->fd, out, size, offset);
+    return true;
 }
 
 bool tm_inflater_pick(TmInflater *inflater, const TmLoan *loan, void *out, size_t size, uint64_t offset,

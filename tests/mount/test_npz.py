@@ -67,6 +67,18 @@ def test_a_deflated_member_in_fortran_order_is_inflated_once():
     assert "TMPDIR" in failed.stderr
 
 
+def test_many_fortran_members_in_turn_are_not_inflated_over_and_over():
+    arrays = {f"a{n}": f32(1000, 1000, start=n).T for n in range(12)}
+    np.savez_compressed("m.npz", **arrays)
+    mount = Mount("m.npz")
+    files = {name: os.open(mount / f"{name}.npy", os.O_RDONLY) for name in arrays}
+    for offset in range(128, 4_000_000, 200_000):
+        for name, fd in files.items():
+            assert os.pread(fd, 200_000, offset) == arrays[name].tobytes()[offset - 128 :][:200_000]
+    written = int(Path(f"/proc/{mount.pid}/io").read_text().split("wchar:")[1].split()[0])
+    assert written < 5 * 12 * 4_000_000
+
+
 def test_a_flipped_bit_in_a_deflated_member_fails_the_read():
     np.savez_compressed("m.npz", a=np.random.default_rng(0).integers(0, 256, 90_000, np.uint8))
     data = bytearray(Path("m.npz").read_bytes())
