@@ -38,6 +38,12 @@ GString *tm_config_strict(GBytes *text)
 
 bool tm_config_check(GBytes *text, GError **error)
 {
+    gsize size = 0;
+    const char *data = g_bytes_get_data(text, &size);
+    TmJson plain = tm_json_begin(data, size);
+    tm_json_skip(&plain);
+    if (tm_json_finish(&plain, NULL))
+        return true;
     g_autoptr(GString) strict = tm_config_strict(text);
     if (strict->len > 0 && strchr("\xEF\xFE\xFF", strict->str[0]))
         return tm_fail(error, EINVAL,
