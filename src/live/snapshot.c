@@ -31,7 +31,7 @@ static TmPlan *hold_plan(TmVfs *vfs, GError **error)
     tm_gate_close(vfs->gate);
     TmPlan *plan = tm_plan_of_tree(vfs, true, error);
     for (guint i = 0; plan && i < plan->blobs->len; i++)
-        tm_blob_ref(plan->blobs->pdata[i])->shown = true;
+        tm_blob_hold(plan->blobs->pdata[i]);
     tm_gate_open(vfs->gate);
     return plan;
 }
@@ -43,7 +43,7 @@ static void snapshot_free(TmSnapshot *snapshot)
     g_clear_pointer(&snapshot->files, g_array_unref);
     tm_lock(snapshot->vfs);
     for (guint i = 0; i < snapshot->plan->blobs->len; i++)
-        tm_blob_unref(snapshot->plan->blobs->pdata[i]);
+        tm_blob_let_go(snapshot->plan->blobs->pdata[i]);
     tm_unlock(snapshot->vfs);
     tm_plan_unref(snapshot->plan);
     g_free(snapshot);
@@ -138,7 +138,7 @@ static bool has_damaged_blob(const TmSnapshot *snapshot)
 {
     TM_LOCKED(snapshot->vfs);
     for (guint i = 0; i < snapshot->plan->blobs->len; i++)
-        if (((const TmBlob *)snapshot->plan->blobs->pdata[i])->damaged)
+        if (((const TmBlob *)snapshot->plan->blobs->pdata[i])->state == TM_BLOB_DAMAGED)
             return true;
     return false;
 }

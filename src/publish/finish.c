@@ -17,7 +17,7 @@ bool tm_keep_left_out(TmVfs *vfs, const char *output, const TmPlan *plan, TmRepo
             continue;
         mode_t readers =
             tm_readers(tm_node_attrs(vfs->tree, node).mode) & tm_checkpoint_tree_readers(vfs->source);
-        if ((!tm_node_content(node).blob && !tm_restage(vfs, node, size, true, error)) ||
+        if ((!tm_node_content(node).blob && !tm_restage(vfs, node, size, error)) ||
             !tm_rescue(output, tm_file_path(node->detail->content.blob->file), entry->path, readers, error))
             return tm_fail_prefix(error, "published, but cannot keep %s: ", entry->path);
         previous = entry->ino;

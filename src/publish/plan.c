@@ -90,7 +90,7 @@ static const TmTensor *find_untouched(const char *name, const void *data)
     const TmNode *node = tm_node_at(vfs->tree, tm_node_get(vfs->tree, TM_ROOT), path->str);
     TmContent content = node ? tm_node_content(node) : (TmContent){0};
     bool written = content.blob && tm_judge(content, TM_ROLE_TENSOR, NULL) == TM_VERDICT_GOOD &&
-                   (planner->take_open || !content.blob->open_ended);
+                   (planner->take_open || content.blob->state >= TM_BLOB_WHOLE);
     return written ? NULL : tm_origin_tensor(vfs->origins, content.origin);
 }
 
@@ -131,7 +131,7 @@ static TmVerdict judge_own(const Planner *planner, const TmNode *node, TmRole ro
 {
     TmContent own = tm_node_content(node);
     TmVerdict verdict = judge(planner, node, own, role, why);
-    if (verdict != TM_VERDICT_GOOD || !own.blob || !own.blob->open_ended)
+    if (verdict != TM_VERDICT_GOOD || !own.blob || own.blob->state >= TM_BLOB_WHOLE || !node->detail->writers)
         return verdict;
     if (planner->take_open) {
         g_ptr_array_add(planner->plan->open_ended, tm_node_path(node, NULL));
@@ -148,7 +148,7 @@ static TmVerdict fall_back(const Planner *planner, const TmNode *node, TmRole ro
 {
     TmContent own = tm_node_content(node);
     /* An older value is better than none when its successor was cut short by no fault of the writer. */
-    bool cut_short = own.blob && (own.blob->unfinished || own.blob->open_ended || own.blob->damaged);
+    bool cut_short = own.blob && own.blob->state < TM_BLOB_WHOLE;
     for (size_t i = 0; i <= TM_MAX_SPARES && (!own.lapsed || cut_short); i++) {
         TmBlob *spare = i < TM_MAX_SPARES ? tm_node_content(node).spares[i] : NULL;
         *chosen = (TmContent){own.origin, .blob = spare, .replaces = spare ? own.replaces : NULL};
@@ -201,7 +201,7 @@ static TmItem make_item(const Planner *planner, const char *name, TmContent cont
         bool widened = content.replaces && tm_npy_widens(content.replaces, &vfs->config.style);
         item = (TmItem){
             .from = &npy->tensor,
-            .id = tm_item_other_id(content.blob->number),
+            .id = tm_item_other_id(content.blob->edition),
             .dtype = npy->tensor.dtype,
             .narrow = npy->mark || !widened ? npy->mark : content.replaces,
             .exactness = &content.blob->exactness,
@@ -274,7 +274,7 @@ static void add_file(const Planner *planner, const TmNode *node, TmRole role, Tm
         g_array_append_vals(live ? planner->live : contents->files,
                             &(TmWrittenFile){g_strdup(path + (live ? strlen(TM_LIVE_NAME "/") : 0)),
                                              {blob->file, 0, blob->size},
-                                             tm_item_other_id(blob->number),
+                                             tm_item_other_id(blob->edition),
                                              readers_of(planner, node)},
                             1);
     if (blob)
@@ -380,8 +380,7 @@ bool tm_plan_seal(TmVfs *vfs, TmPlan *plan, GError **error)
 {
     bool ok = true;
     for (guint i = 0; i < plan->blobs->len; i++) {
-        TmBlob *blob = tm_blob_ref(plan->blobs->pdata[i]);
-        blob->sealed = true;
+        TmBlob *blob = tm_blob_hold(plan->blobs->pdata[i]);
         blob->pins++;
         ok = ok && tm_whole_accept(vfs, blob, error);
     }
@@ -393,7 +392,7 @@ void tm_plan_release(TmPlan *plan)
     for (guint i = 0; i < plan->blobs->len; i++) {
         TmBlob *blob = plan->blobs->pdata[i];
         blob->pins--;
-        tm_blob_unref(blob);
+        tm_blob_let_go(blob);
     }
     g_ptr_array_set_size(plan->blobs, 0);
 }

@@ -177,7 +177,7 @@ static bool secure_blobs(TmVfs *vfs, const TmPlan *plan, bool last, bool *synced
     if (*synced && !tm_blobs_sync(vfs->stage, blobs, count, &vfs->lock, error))
         return false;
     if (*synced)
-        tm_blobs_promise(vfs->stage, blobs, count);
+        tm_blobs_promise(vfs->stage, blobs, count, TM_BLOB_DURABLE);
     return true;
 }
 
@@ -202,7 +202,7 @@ static bool write_plan(TmPublisher *publisher, TmPlan *plan, bool last, TmProgre
                   ? tm_rebase(vfs, publisher->output, publisher->base, plan, stamp, synced, &installed, error)
                   : install(publisher, stamp, synced, &installed, error);
     if (installed) {
-        tm_blobs_promise(vfs->stage, blobs, count);
+        tm_blobs_promise(vfs->stage, blobs, count, TM_BLOB_PUBLISHED);
         tm_plan_unref(publisher->published);
         publisher->published = tm_plan_ref(plan);
         publisher->base.output_stamp = stamp;

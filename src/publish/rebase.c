@@ -1,6 +1,5 @@
 #include "publish/rebase.h"
 
-#include "stage/sync.h"
 #include "vfs/durable/recorder.h"
 #include "vfs/durable/whole.h"
 #include "vfs/restage.h"
@@ -30,13 +29,9 @@ static bool stage_orphans(TmVfs *vfs, const TmAliases *aliases, GError **error)
         TmContent content = tm_node_content(node);
         if (!content.origin.kind || content.blob || tm_alias_of(vfs, aliases, content.origin))
             continue;
-        if (!tm_restage(vfs, node, tm_node_size(vfs->tree, node), true, error))
+        if (!tm_restage(vfs, node, tm_node_size(vfs->tree, node), error) ||
+            !tm_whole_secure(vfs, node->detail->content.blob, error))
             return false;
-        TmBlob *copy = node->detail->content.blob;
-        copy->sealed = true;
-        if (!tm_whole_accept(vfs, copy, error) || !tm_blobs_sync(vfs->stage, &copy, 1, &vfs->lock, error))
-            return false;
-        tm_blobs_promise(vfs->stage, &copy, 1);
     }
     return true;
 }

@@ -24,6 +24,7 @@ enum {
 struct TmBlobs {
     char *folder;
     uint64_t last_number;
+    uint64_t last_edition;
     GHashTable *watched;
 
     pthread_mutex_t doomed_lock;
@@ -112,7 +113,8 @@ TmBlob *tm_blob_adopt(TmBlobs *blobs, const char *file_name)
                      .file = tm_file_new_unwatched(path),
                      .refs = 1,
                      .fd = -1,
-                     .unsynced = true};
+                     .edition = ++blobs->last_edition,
+                     .state = TM_BLOB_UNFINISHED};
     blobs->last_number = MAX(blobs->last_number, number);
     return blob;
 }
@@ -122,6 +124,7 @@ TmBlob *tm_blob_create(TmBlobs *blobs, const char *name, GError **error)
     g_autofree char *file_name = g_strdup_printf("%" PRIu64 "-%.200s", blobs->last_number + 1, name);
     g_strcanon(file_name, G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "-_.", '_');
     TmBlob *blob = tm_blob_adopt(blobs, file_name);
+    blob->state = TM_BLOB_FILLING;
     g_auto(TmFd) fd = tm_create(tm_file_path(blob->file), 0666, error);
     if (fd >= 0)
         return blob;
@@ -150,13 +153,27 @@ void tm_blob_unref(TmBlob *blob)
     tm_ranges_clear(&blob->written);
     TmBlobs *blobs = blob->home;
     pthread_mutex_lock(&blobs->doomed_lock);
-    GSList **list = blob->precious ? &blobs->waiting : &blobs->doomed;
+    GSList **list = tm_blob_is_promised(blob) ? &blobs->waiting : &blobs->doomed;
     *list = g_slist_prepend(*list, g_strdup(tm_file_path(blob->file)));
-    blobs->waiting_bytes += blob->precious ? blob->size + BLOCK : 0;
+    blobs->waiting_bytes += tm_blob_is_promised(blob) ? blob->size + BLOCK : 0;
     pthread_mutex_unlock(&blobs->doomed_lock);
     tm_blob_changed(blob, 0);
     tm_file_free(blob->file);
     g_free(blob);
+}
+
+TmBlob *tm_blob_hold(TmBlob *blob)
+{
+    if (blob)
+        blob->holds++;
+    return tm_blob_ref(blob);
+}
+
+void tm_blob_let_go(TmBlob *blob)
+{
+    if (blob)
+        blob->holds--;
+    tm_blob_unref(blob);
 }
 
 /* Only a watch from the first byte on misses no error. */
@@ -200,8 +217,9 @@ void tm_blob_done(TmBlob *blob)
 
 void tm_blob_changed(TmBlob *blob, uint64_t offset)
 {
-    blob->unsynced = blob->open_ended = true;
-    blob->vouched = blob->is_json = false;
+    blob->edition = ++blob->home->last_edition;
+    blob->checked = false;
+    g_clear_error(&blob->json_problem);
     blob->exactness.tried = blob->exactness.exact = 0;
     g_clear_pointer(&blob->metadata, g_tree_unref);
     g_clear_error(&blob->metadata_problem);

@@ -1,5 +1,8 @@
 /* A blob is a staged file: the bytes that a user wrote, exactly as written, in the work folder.
- * Its owner's lock guards it. */
+ *
+ * It is a *version*, which never changes, while a plan or a fallback holds it, and for good once it has been
+ * published or synced. Any other is a *draft*. docs/architecture.md draws its states. Its owner's lock guards
+ * it. */
 #pragma once
 
 #include "format/ranges.h"
@@ -15,7 +18,7 @@ const char *tm_blobs_folder(const TmBlobs *blobs);
 /* Deletes the files of the blobs that nothing refers to any more. It can take long. */
 void tm_blobs_reap(TmBlobs *blobs);
 
-/* A precious blob's file must outlast the records that need it, so it first waits for a sync of the
+/* A promised blob's file must outlast the records that need it, so it first waits for a sync of the
  * journal. Take the waiting before that sync, and return them after it. These need no lock. */
 bool tm_blobs_many_waiting(TmBlobs *blobs);
 GSList *tm_blobs_take_waiting(TmBlobs *blobs);
@@ -24,38 +27,42 @@ void tm_blobs_return_waiting(TmBlobs *blobs, GSList *paths, bool synced);
 /* Ends every watch, so that the folder can be removed on any filesystem. */
 void tm_blobs_unwatch(TmBlobs *blobs);
 
+typedef enum {
+    TM_BLOB_DAMAGED,    /* it does not hold what was written */
+    TM_BLOB_UNFINISHED, /* it was not whole when an earlier mount ended, or lost data then */
+    TM_BLOB_FILLING,    /* it counts only as far as it has been written */
+    TM_BLOB_EDITING,    /* it was whole, and its writers have not let go of it since */
+    TM_BLOB_WHOLE,      /* the journal has its size and sum */
+    TM_BLOB_PUBLISHED,  /* the output has it, and so it is promised to survive a power cut */
+    TM_BLOB_DURABLE,    /* it is so promised, and synced */
+} TmBlobState;
+
 typedef struct TmBlob TmBlob;
 
 struct TmBlob {
     TmBlobs *home;
     uint64_t number;
+    uint64_t edition; /* another for each content that any blob has had */
     TmFile *file;
     uint64_t size;
     uint64_t sum; /* tm_sum of what it should hold */
+    TmBlobState state;
+
+    /* Each of these references is also one of the kind above it. */
     unsigned refs;
+    unsigned holds;
+    unsigned pins; /* of publishes and fsyncs, which are about to promise it */
+
     unsigned users; /* of fd, which is open only for them */
     int fd;
-
-    /* How safe it is. */
-    unsigned pins; /* publishes and fsyncs that are about to make it precious */
-    bool sealed;   /* someone relies on it as it is: a change works on a copy */
-    bool shown;    /* the live model has served it, so a change works on a copy, even one by its writer */
-    bool precious; /* it has been promised to survive a power cut */
-    bool unsynced;
-    bool vouched; /* the journal has its present size and sum, so a resume can tell that it is whole */
-    bool damaged; /* it does not hold what was written */
-    /* A mapping that keeps its inode in memory while it is unsynced, and with that any error of
-     * writeback. Without one, only the sum can tell. */
+    /* A mapping that keeps its inode in memory until it is durable, and with that any error of writeback.
+     * Without one, only the sum can tell. */
     void *watch;
 
-    /* How far its writers have come. */
-    TmRanges written;
+    TmRanges written; /* since it was made, or since an edit began */
     size_t zero_tail; /* zeros at its end that a mapping wrote, which join `written` at the close */
-    bool editing;     /* it began as a copy of a whole file, and `written` counts from then */
-    bool open_ended;  /* it has changed since it was last whole */
-    bool unfinished;  /* it was so when an earlier mount ended, or it lost data then */
 
-    /* The precious blob that it is a copy of, and where they differ. See vfs/restage.c. */
+    /* The promised blob that it is a copy of, and where they differ. See vfs/restage.c. */
     TmBlob *twin;
     TmRanges delta;
 
@@ -64,10 +71,11 @@ struct TmBlob {
     TmNpyResult header;
     TmNpy npy;
     GError *npy_problem;
-    bool is_json;
+    bool checked; /* as JSON */
+    GError *json_problem;
     GTree *metadata;
     GError *metadata_problem;
-    TmExactness exactness; /* needs no lock while the blob cannot change */
+    TmExactness exactness; /* needs no lock in a version */
 };
 
 /* Makes an empty one. `name` only helps a person who looks into the work folder. */
@@ -81,6 +89,10 @@ const char *tm_blob_file_name(const TmBlob *blob);
 /* Both take NULL. The last reference leaves the file to tm_blobs_reap. */
 TmBlob *tm_blob_ref(TmBlob *blob);
 void tm_blob_unref(TmBlob *blob);
+
+/* Likewise, and keep it a version meanwhile. */
+TmBlob *tm_blob_hold(TmBlob *blob);
+void tm_blob_let_go(TmBlob *blob);
 
 /* Takes a reference and opens `fd`, and gives both back. */
 bool tm_blob_use(TmBlob *blob, GError **error);
@@ -98,16 +110,20 @@ bool tm_blob_parse_metadata(TmBlob *blob, GError **error);
 /* Whether it is a .npy file of just the length that its header announces. */
 bool tm_blob_is_complete(TmBlob *blob);
 
+static inline bool tm_blob_is_promised(const TmBlob *blob)
+{
+    return blob->state >= TM_BLOB_PUBLISHED;
+}
+
+static inline bool tm_blob_is_version(const TmBlob *blob)
+{
+    return blob->holds > 0 || tm_blob_is_promised(blob);
+}
+
 /* Whether it has bytes that nobody wrote. */
 static inline bool tm_blob_has_gaps(const TmBlob *blob)
 {
-    return !blob->editing && blob->written.prefix + blob->zero_tail < blob->size;
-}
-
-/* Whether it is left out until the user accepts it. */
-static inline bool tm_blob_needs_accepting(const TmBlob *blob)
-{
-    return blob->unfinished || tm_blob_has_gaps(blob);
+    return blob->state < TM_BLOB_EDITING && blob->written.prefix + blob->zero_tail < blob->size;
 }
 
 void tm_blob_unwatch(TmBlob *blob);

@@ -51,7 +51,7 @@ GString *tm_record_state(GString *out, const char *from, const char *path, const
         g_string_append_printf(spares, "%s%s", i ? "/" : "", tm_blob_file_name(state->spares[i]));
     add_optional(line, spares->len ? spares->str : NULL);
     add_optional(line, state->replaces ? state->replaces->name : NULL);
-    tm_line_number(line, state->blob && state->blob->damaged);
+    tm_line_number(line, state->blob && state->blob->state == TM_BLOB_DAMAGED);
     return append(out, line);
 }
 
@@ -61,8 +61,8 @@ GString *tm_record_blob(GString *out, const TmBlob *blob)
     tm_line_text(line, tm_blob_file_name(blob));
     tm_line_number(line, blob->size);
     tm_line_number(line, blob->sum);
-    const char *state = blob->sealed && !blob->unsynced ? "durable" : "whole";
-    tm_line_text(line, blob->damaged ? "damaged" : state);
+    const char *sound = blob->state == TM_BLOB_DURABLE ? "durable" : "whole";
+    tm_line_text(line, blob->state == TM_BLOB_DAMAGED ? "damaged" : sound);
     return append(out, line);
 }
 

@@ -124,10 +124,10 @@ static bool play_blob(const Replay *replay, char *const *fields)
         return false;
     blob->size = numbers[0];
     blob->sum = numbers[1];
-    blob->vouched = true;
-    blob->sealed = strcmp(fields[3], "durable") == 0;
-    blob->unsynced = !blob->sealed;
-    blob->damaged |= strcmp(fields[3], "damaged") == 0;
+    if (strcmp(fields[3], "damaged") == 0)
+        blob->state = TM_BLOB_DAMAGED;
+    else if (blob->state != TM_BLOB_DAMAGED)
+        blob->state = strcmp(fields[3], "durable") == 0 ? TM_BLOB_DURABLE : TM_BLOB_WHOLE;
     return true;
 }
 
@@ -150,8 +150,8 @@ static bool play_state(const Replay *replay, char *from, char *path, char *const
     if (!find_blob(replay, optional(fields[1]), &state.blob) ||
         !find_spares(replay, optional(fields[2]), state.spares))
         return false;
-    if (state.blob)
-        state.blob->damaged |= strcmp(fields[4], "0") != 0;
+    if (state.blob && strcmp(fields[4], "0") != 0)
+        state.blob->state = TM_BLOB_DAMAGED;
     bool filled = state.origin || state.blob;
     return (S_ISREG(state.attrs.mode) ? filled : S_ISDIR(state.attrs.mode) && !filled && !state.spares[0]) &&
            replay->player->put(replay->player->data, from, path, &state);

@@ -152,18 +152,15 @@ bool tm_stage_sync(TmStage *stage, pthread_mutex_t *lock, GError **error)
     return ok;
 }
 
-bool tm_stage_vouch(TmStage *stage, TmBlob *blob, GError **error)
+bool tm_stage_declare(TmStage *stage, TmBlob *blob, TmBlobState state, GError **error)
 {
     g_autoptr(GString) lines = g_string_new(NULL);
+    TmBlobState before = blob->state;
+    blob->state = state;
     bool ok = tm_journal_append(&stage->journal, tm_record_blob(lines, blob), error);
-    blob->vouched |= ok;
+    if (!ok && state != TM_BLOB_DAMAGED)
+        blob->state = before;
     return ok;
-}
-
-void tm_stage_condemn(TmStage *stage, TmBlob *blob)
-{
-    blob->damaged = true;
-    (void)tm_stage_vouch(stage, blob, NULL);
 }
 
 bool tm_stage_record_publish(TmStage *stage, char *const *claims, uint64_t stamp, bool synced, GError **error)

@@ -37,11 +37,9 @@ bool tm_stage_begin(TmStage *stage, const TmBase *base, char *const *claims, GEr
 /* Makes every record so far durable. Releases `lock` meanwhile. */
 bool tm_stage_sync(TmStage *stage, pthread_mutex_t *lock, GError **error);
 
-/* Records that the blob is whole as it is now. */
-bool tm_stage_vouch(TmStage *stage, TmBlob *blob, GError **error);
-
-/* Marks it as damaged. If the record fails too, this mount knows, and a resume has the sum. */
-void tm_stage_condemn(TmStage *stage, TmBlob *blob);
+/* Gives the blob a state that the journal must know of. If the record fails it keeps its old one, unless it
+ * is damaged: this mount then knows, and a resume has the sum. */
+bool tm_stage_declare(TmStage *stage, TmBlob *blob, TmBlobState state, GError **error);
 
 /* See tm_record_claims and tm_record_publish. */
 bool tm_stage_record_publish(TmStage *stage, char *const *claims, uint64_t stamp, bool synced,

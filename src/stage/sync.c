@@ -9,7 +9,6 @@ enum { MAX_SINGLE_SYNCS = 64 };
 /* What is known of a blob when the lock is released, and what the disk then says. */
 typedef struct {
     TmBlob *blob;
-    bool sealed;
     bool by_sum;
     bool lost;
 } Trial;
@@ -50,11 +49,11 @@ static bool ask_disk(TmStage *stage, TmBlob *const *blobs, size_t count, bool sy
 {
     g_autoptr(GArray) trials = g_array_new(FALSE, FALSE, sizeof(Trial));
     for (size_t i = 0; i < count; i++)
-        if (blobs[i]->unsynced)
-            g_array_append_vals(trials,
-                                &(Trial){tm_blob_ref(blobs[i]), blobs[i]->sealed,
-                                         .by_sum = blobs[i]->sealed && !blobs[i]->watch},
-                                1);
+        if (blobs[i]->state != TM_BLOB_DURABLE)
+            g_array_append_vals(
+                trials,
+                &(Trial){tm_blob_ref(blobs[i]), .by_sum = tm_blob_is_version(blobs[i]) && !blobs[i]->watch},
+                1);
     bool ok = true;
     if (trials->len) {
         pthread_mutex_unlock(lock);
@@ -64,18 +63,13 @@ static bool ask_disk(TmStage *stage, TmBlob *const *blobs, size_t count, bool sy
     for (guint i = 0; i < trials->len; i++) {
         const Trial *trial = &g_array_index(trials, Trial, i);
         if (trial->lost)
-            tm_stage_condemn(stage, trial->blob);
-        /* Any other may have been written to meanwhile. */
-        if (ok && sync && trial->sealed) {
-            trial->blob->unsynced = false;
-            tm_blob_unwatch(trial->blob);
-        }
+            (void)tm_stage_declare(stage, trial->blob, TM_BLOB_DAMAGED, NULL);
         tm_blob_unref(trial->blob);
     }
     /* Another thread may have been the one to hear of it. */
     for (size_t i = 0; ok && i < count; i++)
-        ok =
-            !blobs[i]->damaged || tm_fail(error, EIO, "a write into %s failed", tm_file_path(blobs[i]->file));
+        ok = blobs[i]->state != TM_BLOB_DAMAGED ||
+             tm_fail(error, EIO, "a write into %s failed", tm_file_path(blobs[i]->file));
     return ok;
 }
 
@@ -89,12 +83,17 @@ bool tm_blobs_sync(TmStage *stage, TmBlob *const *blobs, size_t count, pthread_m
     return ask_disk(stage, blobs, count, true, lock, error);
 }
 
-void tm_blobs_promise(TmStage *stage, TmBlob *const *blobs, size_t count)
+void tm_blobs_promise(TmStage *stage, TmBlob *const *blobs, size_t count, TmBlobState state)
 {
     for (size_t i = 0; i < count; i++) {
+        TmBlob *blob = blobs[i];
+        if (blob->state < TM_BLOB_WHOLE || blob->state >= state)
+            continue;
         /* Without this record a resume only has to read the file. */
-        if (!blobs[i]->precious && !blobs[i]->unsynced)
-            (void)tm_stage_vouch(stage, blobs[i], NULL);
-        blobs[i]->precious = true;
+        if (state == TM_BLOB_DURABLE) {
+            (void)tm_stage_declare(stage, blob, state, NULL);
+            tm_blob_unwatch(blob);
+        }
+        blob->state = state;
     }
 }

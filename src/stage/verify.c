@@ -15,7 +15,7 @@ static bool measure(const TmBlob *blob, bool *exists, uint64_t *size, uint64_t *
         return (fd < 0 && errno == ENOENT) || tm_fail_errno(error, "cannot read %s", path);
     *size = (uint64_t)st.st_size;
     *sum = blob->sum;
-    if (blob->damaged || (!blob->unsynced && *size == blob->size))
+    if (blob->state == TM_BLOB_DAMAGED || (blob->state == TM_BLOB_DURABLE && *size == blob->size))
         return true;
     (void)posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED);
     return tm_sum_range(fd, 0, *size, sum) || tm_fail_errno(error, "cannot read %s", path);
@@ -29,12 +29,13 @@ static bool verify(TmBlob *blob, uint64_t version, GError **error)
     if (!measure(blob, &exists, &size, &sum, error))
         return false;
     /* Version 1 has no sums, and its blobs count as they are. */
-    blob->vouched = exists && (version == 1 || (blob->vouched && size == blob->size && sum == blob->sum));
-    blob->unfinished = !blob->vouched && size > 0;
-    blob->written.prefix = blob->vouched ? size : 0;
+    bool whole =
+        exists && (version == 1 || (blob->state >= TM_BLOB_WHOLE && size == blob->size && sum == blob->sum));
+    if (blob->state != TM_BLOB_DAMAGED)
+        blob->state = whole ? TM_BLOB_DURABLE : TM_BLOB_UNFINISHED;
+    blob->written.prefix = whole ? size : 0;
     blob->size = size;
     blob->sum = sum;
-    blob->unsynced = !exists;
     return true;
 }
 
@@ -46,7 +47,8 @@ bool tm_blobs_verify(TmBlobs *blobs, GHashTable *named, uint64_t version, GError
         TmBlob *blob = each->data;
         if (blob->refs == 1)
             continue;
-        if (blob->unsynced && !synced && !(synced = tm_sync_filesystem(tm_blobs_folder(blobs), error)))
+        if (blob->state != TM_BLOB_DURABLE && !synced &&
+            !(synced = tm_sync_filesystem(tm_blobs_folder(blobs), error)))
             return false;
         if (!verify(blob, version, error))
             return false;

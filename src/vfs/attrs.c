@@ -50,8 +50,8 @@ static int set_attrs(TmVfs *vfs, TmNode *node, unsigned fields, const struct sta
     tm_node_detail(vfs->tree, node)->attrs = attrs;
     /* A plain touch accepts what is unfinished. Programs that copy times give their own. */
     TmBlob *blob = node->detail->content.blob;
-    if (!blob || !tm_blob_needs_accepting(blob) || (fields & TM_SET_SIZE) || !(fields & TM_SET_MTIME) ||
-        st->st_mtim.tv_nsec != UTIME_NOW)
+    if (!blob || !(blob->state == TM_BLOB_UNFINISHED || tm_blob_has_gaps(blob)) || (fields & TM_SET_SIZE) ||
+        !(fields & TM_SET_MTIME) || st->st_mtim.tv_nsec != UTIME_NOW)
         return 0;
     return tm_whole_accept(vfs, blob, &error) ? 0 : tm_node_failure(vfs, node, error);
 }

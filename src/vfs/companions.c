@@ -84,7 +84,7 @@ static bool put(TmVfs *vfs, TmNode *folder, const char *name, TmBlob *blob, mode
     TmContent content = {0};
     if (old && old->folder)
         return tm_fail(error, EISDIR, "a folder is in its way");
-    if (old && !tm_content_fallback(vfs, tm_node_content(old), tm_role_of(vfs, old), true, &content, error))
+    if (old && !tm_content_fallback(vfs, tm_node_content(old), tm_role_of(vfs, old), &content, error))
         return false;
     content.blob = blob;
     struct timespec now = tm_now();

@@ -9,6 +9,9 @@
 
 #define TO_ACCEPT "(if it is right, 'touch' it in the mount or copy it in again)"
 
+/* The largest tokenizers have a sixth of this. */
+enum { MAX_CHECKED_JSON = 256 << 20 };
+
 static TmRole companion_role(const char *name)
 {
     return tm_has_extension(name, ".json") ? TM_ROLE_CONFIG : TM_ROLE_COMPANION;
@@ -65,13 +68,16 @@ static TmVerdict judge_metadata(TmBlob *blob, GError **why)
 
 static TmVerdict judge_config(TmBlob *blob, GError **why)
 {
-    if (blob->size > TM_MAX_CONFIG || blob->is_json)
-        return TM_VERDICT_GOOD;
-    g_autoptr(GBytes) text = tm_file_read_bytes(blob->file, blob->size, 0, why);
-    if (!text)
-        return TM_VERDICT_UNKNOWN;
-    blob->is_json = tm_config_check(text, why) || tm_fail_prefix(why, "invalid JSON: ");
-    return blob->is_json ? TM_VERDICT_GOOD : TM_VERDICT_WANTING;
+    if (!blob->checked && blob->size <= MAX_CHECKED_JSON) {
+        g_autoptr(GBytes) text = tm_file_read_bytes(blob->file, blob->size, 0, why);
+        if (!text)
+            return TM_VERDICT_UNKNOWN;
+        tm_config_check(text, &blob->json_problem);
+        blob->checked = true;
+    }
+    if (blob->json_problem)
+        tm_set_error(why, EINVAL, "invalid JSON: %s", blob->json_problem->message);
+    return blob->json_problem ? TM_VERDICT_WANTING : TM_VERDICT_GOOD;
 }
 
 static TmVerdict judge_blob(TmContent content, TmRole role, GError **why)
@@ -97,21 +103,26 @@ TmVerdict tm_judge(TmContent content, TmRole role, GError **why)
         tm_set_error(why, EINVAL, "%s", role == TM_ROLE_TENSOR ? "not a .npy file" : wanted);
         return TM_VERDICT_REFUSED;
     }
-    if (content.blob->damaged) {
+    const TmBlob *blob = content.blob;
+    if (blob->state == TM_BLOB_DAMAGED) {
         tm_set_error(why, EIO, "a write into it failed; write the whole file again");
         return TM_VERDICT_WANTING;
     }
     TmVerdict verdict = judge_blob(content, role, why);
-    if (verdict != TM_VERDICT_GOOD || !tm_blob_needs_accepting(content.blob))
+    if (verdict != TM_VERDICT_GOOD)
         return verdict;
-    if (content.blob->unfinished)
+    if (blob->state == TM_BLOB_UNFINISHED)
         tm_set_error(why, EINVAL,
                      "unfinished: it was still being written when a mount ended, or lost data in a "
                      "power cut " TO_ACCEPT);
-    else
+    else if (tm_blob_has_gaps(blob))
         tm_set_error(why, EINVAL,
                      "unfinished: it has bytes that nobody wrote, from %" PRIu64 " on " TO_ACCEPT,
-                     content.blob->written.prefix);
+                     blob->written.prefix);
+    else if (blob->state == TM_BLOB_FILLING && role >= TM_ROLE_COMPANION)
+        tm_set_error(why, EBUSY, "unfinished: it is still open for writing");
+    else
+        return TM_VERDICT_GOOD;
     return TM_VERDICT_WANTING;
 }
 
@@ -141,8 +152,7 @@ static const TmDtype *type_handed_on(const TmVfs *vfs, TmContent content)
                : type;
 }
 
-bool tm_content_fallback(const TmVfs *vfs, TmContent old, TmRole role, bool trust, TmContent *fallback,
-                         GError **error)
+bool tm_content_fallback(const TmVfs *vfs, TmContent old, TmRole role, TmContent *fallback, GError **error)
 {
     const TmTensor *tensor = old.blob ? NULL : tm_origin_tensor(vfs->origins, old.origin);
     *fallback = (TmContent){.replaces = tensor ? tensor->dtype : old.replaces};
@@ -151,7 +161,7 @@ bool tm_content_fallback(const TmVfs *vfs, TmContent old, TmRole role, bool trus
     fallback->origin = old.origin;
     fallback->lapsed = old.lapsed;
     memcpy(fallback->spares, old.spares, sizeof old.spares);
-    if (!old.blob || !trust)
+    if (!old.blob || old.blob->state < TM_BLOB_WHOLE)
         return true;
     g_autoptr(GError) why = NULL;
     TmVerdict verdict = tm_judge(old, role, &why);
@@ -159,7 +169,7 @@ bool tm_content_fallback(const TmVfs *vfs, TmContent old, TmRole role, bool trus
         g_propagate_error(error, g_steal_pointer(&why));
         return false;
     }
-    if (verdict == TM_VERDICT_GOOD && (!old.blob->open_ended || old.blob->editing)) {
+    if (verdict == TM_VERDICT_GOOD) {
         (is_in_doubt(vfs, old, role) ? tm_spares_push : tm_spares_renew)(fallback, old.blob);
         fallback->lapsed = false;
         fallback->replaces = role == TM_ROLE_TENSOR ? type_handed_on(vfs, old) : NULL;
@@ -171,12 +181,13 @@ void tm_content_drop_spares(TmVfs *vfs, TmNode *node)
 {
     TmContent content = tm_node_content(node);
     const TmBlob *blob = content.blob;
-    if (!content.spares[0] || !blob || node->detail->busy || (node->detail->writers > 0 && !blob->precious) ||
+    if (!content.spares[0] || !blob || blob->state < TM_BLOB_WHOLE || node->detail->busy ||
+        (node->detail->writers > 0 && !tm_blob_is_promised(blob)) ||
         tm_judge(content, tm_role_of(vfs, node), NULL) != TM_VERDICT_GOOD ||
         is_in_doubt(vfs, content, tm_role_of(vfs, node)))
         return;
     /* A resume passes over a spare whose file is gone, so this needs no record. */
-    if (blob->precious)
+    if (tm_blob_is_promised(blob))
         memset((void *)content.spares, 0, sizeof content.spares);
     else
         tm_spares_renew(&content, NULL);

@@ -21,10 +21,8 @@ typedef enum {
 /* Judges the blob or, if there is none, the origin. Sets `why` unless it is good. */
 TmVerdict tm_judge(TmContent content, TmRole role, GError **why);
 
-/* What a file that takes the place of `old` inherits; it has no blob. With `trust` false, the old
- * blob is a half-made version of the new one and is not kept. Takes no references. */
-bool tm_content_fallback(const TmVfs *vfs, TmContent old, TmRole role, bool trust, TmContent *fallback,
-                         GError **error);
+/* What a file that takes the place of `old` inherits; it has no blob. Takes no references. */
+bool tm_content_fallback(const TmVfs *vfs, TmContent old, TmRole role, TmContent *fallback, GError **error);
 
 /* Lets go of the spares that the file no longer needs. */
 void tm_content_drop_spares(TmVfs *vfs, TmNode *node);

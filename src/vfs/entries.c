@@ -157,7 +157,7 @@ static int check_removable(const TmNode *node, bool folder)
 
 static bool fallback_of(const TmVfs *vfs, const TmNode *node, TmContent *fallback, GError **error)
 {
-    return tm_content_fallback(vfs, tm_node_content(node), tm_role_of(vfs, node), true, fallback, error);
+    return tm_content_fallback(vfs, tm_node_content(node), tm_role_of(vfs, node), fallback, error);
 }
 
 int tm_vfs_remove(TmVfs *vfs, TmIno parent, const char *name, bool folder)
@@ -250,7 +250,7 @@ static bool move_node(TmVfs *vfs, const Move *move, const char *name, GError **e
     /* A writer renames its file when that is done. What a crash left may have lost data, and needs a touch.
      * If the record fails, a resume calls the file unfinished and keeps it. */
     TmBlob *blob = content.blob;
-    if (blob && move->role != TM_ROLE_SCRATCH && tm_blob_has_gaps(blob) && !blob->unfinished &&
+    if (blob && move->role != TM_ROLE_SCRATCH && blob->state == TM_BLOB_FILLING && tm_blob_has_gaps(blob) &&
         !node->detail->busy)
         (void)tm_whole_accept(vfs, blob, NULL);
     tm_content_drop_spares(vfs, node);

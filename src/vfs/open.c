@@ -125,10 +125,7 @@ int tm_vfs_fsync(TmVfs *vfs, TmHandle *handle)
     if (handle->error || !vfs->stage)
         return handle->error;
     g_autoptr(GError) error = NULL;
-    TmNode *node = handle->node;
-    tm_gate_wait(vfs->gate, &tm_node_detail(vfs->tree, node)->busy);
-    tm_whole_count_holes(vfs, handle);
-    return tm_whole_sync(vfs, node, &error) ? 0 : tm_node_failure(vfs, node, error);
+    return tm_whole_sync(vfs, handle, &error) ? 0 : tm_node_failure(vfs, handle->node, error);
 }
 
 void tm_vfs_release(TmVfs *vfs, TmHandle *handle)
@@ -153,9 +150,9 @@ void tm_vfs_release_writers(TmVfs *vfs, bool all)
     TM_LOCKED(vfs);
     g_autoptr(GList) writing = tm_handles_writing(vfs->handles);
     for (const GList *handle = writing; handle; handle = handle->next) {
-        /* A forced unmount also cuts off files that are open. One that was vouched for has been closed. */
+        /* A forced unmount also cuts off files that are open. One that is whole has been closed. */
         const TmBlob *blob = tm_node_content(((const TmHandle *)handle->data)->node).blob;
-        if (all || !blob || blob->vouched)
+        if (all || !blob || blob->state >= TM_BLOB_WHOLE)
             release(vfs, handle->data);
     }
 }

@@ -2,7 +2,7 @@
 
 struct TmRemoved {
     GHashTable *contents; /* path -> the TmContent that a new file there would replace */
-    char *with_blob;      /* the one such path whose content may hold a blob that is not precious */
+    char *with_blob;      /* the one such path whose content may hold a blob that is not promised */
 };
 
 static void content_free(gpointer content)

@@ -12,7 +12,7 @@ void tm_removed_free(TmRemoved *removed);
 void tm_removed_remember(TmRemoved *removed, const char *path, TmContent fallback);
 TmContent tm_removed_recall(const TmRemoved *removed, const char *path);
 
-/* Call after any new name: it frees the disk space of a remembered blob, unless that is precious. */
+/* Call after any new name: it frees the disk space of a remembered blob, unless that is promised. */
 void tm_removed_settle(TmRemoved *removed, const char *path);
 
 /* A publish makes removals final. With `keep_types` the types are still remembered. */

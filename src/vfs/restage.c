@@ -9,7 +9,7 @@
 static bool has_free_twin(const TmBlob *from, uint64_t size)
 {
     const TmBlob *twin = from ? from->twin : NULL;
-    return twin && from->precious && twin->refs == 1 && twin->size == size && from->size == size;
+    return twin && tm_blob_is_promised(from) && twin->refs == 1 && twin->size == size && from->size == size;
 }
 
 static bool copy_delta(const TmBlob *from, const TmRanges *delta, int fd, GError **error)
@@ -28,7 +28,8 @@ static bool take_twin(TmVfs *vfs, TmBlob *from, const TmBlob *blob, TmRanges *de
     from->delta = (TmRanges){0};
     bool ok = tm_stage_sync(vfs->stage, &vfs->lock, error) &&
               tm_rename(tm_file_path(twin->file), tm_file_path(blob->file), error);
-    twin->precious = !ok;
+    if (ok)
+        twin->state = TM_BLOB_DAMAGED;
     tm_blob_unref(twin);
     return ok;
 }
@@ -53,17 +54,14 @@ static bool copy_content(const TmVfs *vfs, TmContent from, const TmRanges *delta
 /* A copy is as far written as the original. Of a whole file it is an edit, which starts from nothing. */
 static void inherit(TmBlob *blob, TmBlob *from)
 {
-    blob->editing = !from || from->editing || from->written.prefix >= from->size;
+    blob->state = from ? MIN(from->state, TM_BLOB_EDITING) : TM_BLOB_EDITING;
     if (!from)
         return;
-    blob->damaged = from->damaged;
-    blob->unfinished = from->unfinished;
-    blob->open_ended = from->open_ended;
     blob->zero_tail = from->size == blob->size ? from->zero_tail : 0;
     for (uint64_t start = 0, end = 0;
-         from->written.prefix < from->size && tm_ranges_next(&from->written, &start, &end);)
+         from->state < TM_BLOB_WHOLE && tm_ranges_next(&from->written, &start, &end);)
         (void)tm_ranges_add(&blob->written, start, MIN(end, blob->size));
-    if (from->precious && from->size == blob->size)
+    if (tm_blob_is_promised(from) && from->size == blob->size)
         blob->twin = tm_blob_ref(from);
     tm_blob_drop_twin(from);
 }
@@ -83,21 +81,21 @@ static bool fill_blob(TmVfs *vfs, TmContent from, TmBlob *blob, uint64_t size, G
     }
     tm_ranges_clear(&delta);
     /* If the disk has lost a part of the original, the copy is damaged like it. */
-    if (from.blob && !from.blob->damaged)
+    if (from.blob && from.blob->state != TM_BLOB_DAMAGED)
         ok &= tm_blobs_check(vfs->stage, &from.blob, 1, &vfs->lock, ok ? error : NULL);
     if (ok)
         inherit(blob, from.blob);
     return ok;
 }
 
-bool tm_restage(TmVfs *vfs, TmNode *node, uint64_t keep, bool trust, GError **error)
+bool tm_restage(TmVfs *vfs, TmNode *node, uint64_t keep, GError **error)
 {
     TmBlob *blob = tm_blob_create(tm_stage_blobs(vfs->stage), node->name, error);
     if (!blob)
         return false;
     TmContent content = {0};
     bool ok = (keep == 0 || fill_blob(vfs, tm_node_content(node), blob, keep, error)) &&
-              tm_content_fallback(vfs, tm_node_content(node), tm_role_of(vfs, node), trust, &content, error);
+              tm_content_fallback(vfs, tm_node_content(node), tm_role_of(vfs, node), &content, error);
     content.blob = blob;
     ok = ok && tm_recorder_node(vfs, node, tm_node_attrs(vfs->tree, node), content, error);
     if (ok)

@@ -225,26 +225,26 @@ TmContent tm_node_content(const TmNode *node)
 void tm_content_ref(const TmContent *content)
 {
     tm_blob_ref(content->blob);
-    /* A handle on the file that a spare came from may still be open. */
-    for (size_t i = 0; i < TM_MAX_SPARES && content->spares[i]; i++)
-        tm_blob_ref(content->spares[i])->sealed = true;
+    for (size_t i = 0; i < TM_MAX_SPARES; i++)
+        tm_blob_hold(content->spares[i]);
 }
 
 void tm_content_unref(const TmContent *content)
 {
     tm_blob_unref(content->blob);
     for (size_t i = 0; i < TM_MAX_SPARES; i++)
-        tm_blob_unref(content->spares[i]);
+        tm_blob_let_go(content->spares[i]);
 }
 
 void tm_spares_renew(TmContent *content, TmBlob *newest)
 {
     TmBlob *kept[TM_MAX_SPARES] = {newest};
     size_t count = newest != NULL;
-    for (size_t i = 0; i < TM_MAX_SPARES && content->spares[i] && !(count && kept[count - 1]->precious);
-         i++) {
+    for (size_t i = 0;
+         i < TM_MAX_SPARES && content->spares[i] && !(count && tm_blob_is_promised(kept[count - 1])); i++) {
         TmBlob *spare = content->spares[i];
-        if (spare == newest || spare->damaged || !(spare->precious || spare->pins))
+        if (spare == newest || spare->state == TM_BLOB_DAMAGED ||
+            !(tm_blob_is_promised(spare) || spare->pins))
             continue;
         count = MIN(count + 1, TM_MAX_SPARES);
         kept[count - 1] = spare;

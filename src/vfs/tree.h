@@ -25,7 +25,7 @@ void tm_content_ref(const TmContent *content);
 void tm_content_unref(const TmContent *content);
 
 /* Puts `newest` (or NULL) first among the spares. Of the others it keeps what a power cut could need: the
- * newest that is precious, and any newer that are about to be. Changes no references. */
+ * newest that is promised, and any newer that are about to be. Changes no references. */
 void tm_spares_renew(TmContent *content, TmBlob *newest);
 
 /* The same, but it keeps all others. If there is no room, the second oldest goes. */
@@ -35,10 +35,11 @@ void tm_spares_push(TmContent *content, TmBlob *newest);
 typedef struct {
     TmAttrs attrs;
     TmContent content;
-    char *refusal;   /* why the last write failed */
+    char *refusal;   /* why a write failed, until that is made good */
     GArray *listing; /* of a large folder: the children's numbers in natural order, until they change */
     unsigned writers;
     bool busy;
+    bool lost;    /* that write was of a mapping */
     bool written; /* since it was last opened */
 } TmDetail;
 

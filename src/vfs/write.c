@@ -28,15 +28,17 @@ static int claim(TmVfs *vfs, TmNode *node)
     return failure;
 }
 
-/* Ends the change. A failure is remembered, so that the next publish names the file. */
-static int conclude(TmVfs *vfs, TmNode *node, const GError *error)
+/* Ends the change. A failure is remembered, so that the next publish names the file. The writer of a mapping
+ * never hears that its bytes were lost, so only a fresh start makes that good. */
+static int conclude(TmVfs *vfs, TmNode *node, bool paged, const GError *error)
 {
     TmDetail *detail = node->detail;
     tm_gate_end_moving(vfs->gate, &detail->busy);
     detail->written = true;
     tm_whole_review(vfs, node);
-    /* A write that was under way beside the failed one may succeed, but mends nothing. */
-    if (error || !detail->content.blob || !detail->content.blob->damaged) {
+    const TmBlob *blob = detail->content.blob;
+    detail->lost = (error && paged) || (detail->lost && (!blob || blob->size > 0));
+    if (error || !(detail->lost || (blob && blob->state == TM_BLOB_DAMAGED))) {
         g_free(detail->refusal);
         detail->refusal = error ? g_strdup(error->message) : NULL;
     }
@@ -49,7 +51,7 @@ static int conclude(TmVfs *vfs, TmNode *node, const GError *error)
 /* Whether the blob is a finished file of someone else's, and not this handle's own work. */
 static bool is_foreign(const TmBlob *blob, const TmHandle *handle)
 {
-    return !blob || blob->sealed || !handle || handle->found == blob->number;
+    return !blob || tm_blob_is_version(blob) || !handle || handle->found == blob->number;
 }
 
 /* The first `size` bytes of the file as they are now, then zeros. */
@@ -98,9 +100,9 @@ static bool vet_header(TmVfs *vfs, const TmHandle *handle, const Write *write, u
     TmNpyResult result = tm_npy_parse(head, length, &npy, error);
     if (result != TM_NPY_OK)
         return result == TM_NPY_SHORT;
-    TmContent fallback;
-    if (!tm_content_fallback(vfs, tm_node_content(node), TM_ROLE_TENSOR,
-                             is_foreign(node->detail->content.blob, handle), &fallback, error))
+    TmContent fallback = tm_node_content(node);
+    if (is_foreign(fallback.blob, handle) &&
+        !tm_content_fallback(vfs, fallback, TM_ROLE_TENSOR, &fallback, error))
         return false;
     g_autofree char *path = tm_node_path(node, NULL);
     g_autofree char *name = tm_checkpoint_name_at(vfs->source, path, tm_tree_names(vfs->tree), error);
@@ -112,18 +114,17 @@ static bool vet_header(TmVfs *vfs, const TmHandle *handle, const Write *write, u
 static bool needs_copy(const TmHandle *handle, const Write *write, uint64_t header_size)
 {
     const TmBlob *blob = handle->node->detail->content.blob;
-    if (!blob || blob->sealed || blob->shown)
+    if (!blob || tm_blob_is_version(blob))
         return true;
     return is_foreign(blob, handle) &&
-           ((blob->size <= MAX_CHEAP_COPY && !blob->open_ended) || !header_size ||
+           ((blob->size <= MAX_CHEAP_COPY && blob->state == TM_BLOB_WHOLE) || !header_size ||
             write->offset + write->size > blob->size || (write->offset < header_size && !write->paged));
 }
 
+/* Ends the use of the blob. */
 static bool store(TmVfs *vfs, TmHandle *handle, const Write *write, GError **error)
 {
     TmBlob *blob = handle->node->detail->content.blob;
-    if (!tm_handle_use(handle, blob, error))
-        return false;
     int fd = blob->fd;
     uint64_t size = blob->size;
     tm_unlock(vfs);
@@ -132,7 +133,6 @@ static bool store(TmVfs *vfs, TmHandle *handle, const Write *write, GError **err
     bool ok = ((write->offset >= size || tm_sum_range(fd, write->offset, write->size, &replaced)) &&
                tm_pwrite(fd, write->data, write->size, write->offset)) ||
               tm_fail_errno(error, "a write failed");
-    bool intact = ok || (write->offset >= size && ftruncate(fd, (off_t)size) == 0);
     tm_lock(vfs);
     tm_blob_changed(blob, write->offset);
     if (ok) {
@@ -140,8 +140,8 @@ static bool store(TmVfs *vfs, TmHandle *handle, const Write *write, GError **err
         blob->sum += added - replaced;
         tm_whole_note_write(blob, write->data, write->size, write->offset, write->paged);
     }
-    if (!intact)
-        tm_stage_condemn(vfs->stage, blob);
+    if (!ok)
+        (void)tm_stage_declare(vfs->stage, blob, TM_BLOB_DAMAGED, NULL);
     tm_blob_done(blob);
     return ok;
 }
@@ -153,17 +153,14 @@ static bool perform(TmVfs *vfs, TmHandle *handle, const Write *write, GError **e
     if (tm_role_of(vfs, node) == TM_ROLE_TENSOR && !(good_header_size(vfs, node, &header_size, error) &&
                                                      vet_header(vfs, handle, write, header_size, error)))
         return false;
-    /* To have been shown makes no value of a half-made file. */
-    const TmBlob *blob = node->detail->content.blob;
-    bool trust = !blob || !blob->shown || blob->sealed || !blob->open_ended;
     if (needs_copy(handle, write, header_size) &&
-        !tm_restage(vfs, node, tm_node_size(vfs->tree, node), trust, error))
+        !tm_restage(vfs, node, tm_node_size(vfs->tree, node), error))
         return false;
-    if (is_foreign(node->detail->content.blob, handle))
-        tm_whole_begin_edit(node->detail->content.blob);
-    uint64_t before = node->detail->content.blob->size;
-    if (write->offset > before)
-        tm_whole_end_edit(node->detail->content.blob);
+    TmBlob *blob = node->detail->content.blob;
+    if (!tm_handle_use(handle, blob, error))
+        return false;
+    uint64_t before = blob->size;
+    tm_whole_begin_change(blob, is_foreign(blob, handle), write->offset > before);
     if (!store(vfs, handle, write, error))
         return false;
     tm_holes_note_write(&handle->holes, before, write->offset, write->size);
@@ -182,7 +179,7 @@ int tm_vfs_write(TmVfs *vfs, TmHandle *handle, const void *data, size_t size, ui
     if (!failure) {
         g_autoptr(GError) error = NULL;
         perform(vfs, handle, &(Write){data, size, offset, paged}, &error);
-        failure = conclude(vfs, handle->node, error);
+        failure = conclude(vfs, handle->node, paged, error);
     }
     if (failure)
         handle->error = failure;
@@ -193,18 +190,18 @@ static bool resize(TmVfs *vfs, TmNode *node, TmHandle *handle, uint64_t size, GE
 {
     TmBlob *blob = node->detail->content.blob;
     uint64_t old_size = tm_node_size(vfs->tree, node);
-    if (size == old_size && !(size == 0 && blob->damaged))
+    if (size == old_size && !(size == 0 && blob && blob->state < TM_BLOB_FILLING))
         return true;
-    bool foreign = is_foreign(blob, handle);
-    TmVerdict verdict =
-        foreign ? tm_judge(tm_node_content(node), tm_role_of(vfs, node), NULL) : TM_VERDICT_WANTING;
-    if ((size == 0 || !blob || blob->sealed || blob->shown || verdict == TM_VERDICT_GOOD ||
+    TmVerdict verdict = is_foreign(blob, handle)
+                            ? tm_judge(tm_node_content(node), tm_role_of(vfs, node), NULL)
+                            : TM_VERDICT_WANTING;
+    if ((size == 0 || !blob || tm_blob_is_version(blob) || verdict == TM_VERDICT_GOOD ||
          verdict == TM_VERDICT_UNKNOWN) &&
-        !tm_restage(vfs, node, MIN(size, old_size), foreign, error))
+        !tm_restage(vfs, node, MIN(size, old_size), error))
         return false;
 
     blob = node->detail->content.blob;
-    tm_whole_end_edit(blob);
+    tm_whole_begin_change(blob, false, true);
     if (size == blob->size)
         return true;
     if (!tm_handle_use(handle, blob, error))
@@ -240,7 +237,7 @@ static int change_size(TmVfs *vfs, TmNode *node, TmHandle *handle, uint64_t size
     uint64_t before = tm_node_size(vfs->tree, node);
     if (resize(vfs, node, handle, only_grow ? MAX(size, before) : size, &error) && handle && !only_grow)
         tm_holes_note_resize(&handle->holes, before, size);
-    return conclude(vfs, node, error);
+    return conclude(vfs, node, false, error);
 }
 
 int tm_truncate(TmVfs *vfs, TmNode *node, TmHandle *handle, uint64_t size)
@@ -271,19 +268,6 @@ int tm_vfs_allocate(TmVfs *vfs, TmHandle *handle, uint64_t offset, uint64_t size
     return keep_size ? 0 : change_size(vfs, handle->node, handle, offset + size, true);
 }
 
-/* The last release comes too late for a kill that follows a close. But any child of the writer closes
- * its copy of the descriptor too, so only the opener's close counts, and only for a file with no gaps. */
-static void vouch_at_close(TmVfs *vfs, const TmHandle *handle, pid_t caller)
-{
-    TmDetail *detail = handle->node->detail;
-    tm_gate_wait(vfs->gate, &detail->busy);
-    tm_whole_count_holes(vfs, handle);
-    TmBlob *blob = detail->content.blob;
-    if (blob && !blob->vouched && !blob->unfinished &&
-        (!blob->open_ended || (blob->editing && caller && caller == handle->opener)))
-        (void)tm_stage_vouch(vfs->stage, blob, NULL);
-}
-
 int tm_vfs_flush(TmVfs *vfs, TmHandle *handle, pid_t caller)
 {
     TM_REAPING(vfs);
@@ -298,12 +282,12 @@ int tm_vfs_flush(TmVfs *vfs, TmHandle *handle, pid_t caller)
     if (fd >= 0 && close(fd) != 0)
         tm_set_errno(&error, "a write failed");
     tm_lock(vfs);
-    if (error && blob->unsynced)
-        tm_stage_condemn(vfs->stage, blob);
+    if (error && blob->state != TM_BLOB_DURABLE)
+        (void)tm_stage_declare(vfs->stage, blob, TM_BLOB_DAMAGED, NULL);
     if (error)
         handle->error = tm_node_failure(vfs, handle->node, error);
     else
-        vouch_at_close(vfs, handle, caller);
+        tm_whole_close(vfs, handle, caller);
     tm_blob_done(blob);
     return handle->error;
 }

@@ -2,7 +2,6 @@
 
 #include "source/companions/kinds.h"
 #include "source/discover.h"
-#include "stage/sync.h"
 #include "vfs/content.h"
 #include "vfs/durable/whole.h"
 
@@ -14,15 +13,11 @@ static bool fill_typed(TmVfs *vfs, TmBlob *blob, const TmTensor *tensor, GError 
     if (!tm_blob_use(blob, error))
         return false;
     blob->size = blob->written.prefix = tm_view_size(tensor, &raw);
-    blob->sealed = true;
     bool ok = tm_view_write(tensor, &raw, blob->size, blob->fd, NULL, error) &&
               (tm_sum_range(blob->fd, 0, blob->size, &blob->sum) ||
                tm_fail_errno(error, "cannot read the staged file"));
     tm_blob_done(blob);
-    if (!ok || !tm_whole_accept(vfs, blob, error) || !tm_blobs_sync(vfs->stage, &blob, 1, &vfs->lock, error))
-        return false;
-    tm_blobs_promise(vfs->stage, &blob, 1);
-    return true;
+    return ok && tm_whole_secure(vfs, blob, error);
 }
 
 /* One-byte voids had the type of the 8-bit float that they replaced. Each gets a header that says so. */
@@ -32,7 +27,7 @@ static bool type_voids(TmVfs *vfs, TmNode *node, GError **error)
     const TmDtype *type = content.replaces;
     for (size_t i = 0; type && type->kind == TM_KIND_FLOAT && type->bits == 8 && i <= TM_MAX_SPARES; i++) {
         TmBlob **blob = i < TM_MAX_SPARES ? &content.spares[i] : &content.blob;
-        if (!*blob || !(*blob)->vouched || (*blob)->damaged)
+        if (!*blob || (*blob)->state != TM_BLOB_DURABLE)
             continue;
         if (!tm_blob_parse(*blob, error))
             return false;

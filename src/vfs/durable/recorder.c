@@ -47,7 +47,7 @@ bool tm_recorder_remove(TmVfs *vfs, const char *path, GError **error)
 
 static void add_blob(GString *lines, const TmBlob *blob)
 {
-    if (blob && blob->vouched)
+    if (blob && (blob->state >= TM_BLOB_WHOLE || blob->state == TM_BLOB_DAMAGED))
         tm_record_blob(lines, blob);
 }
 

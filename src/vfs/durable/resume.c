@@ -101,8 +101,7 @@ static void drop_unsound_spares(TmVfs *vfs, TmNode *node)
     size_t kept = 0;
     for (size_t i = 0; i < TM_MAX_SPARES && content.spares[i]; i++) {
         TmBlob *spare = g_steal_pointer(&content.spares[i]);
-        spare->precious = spare->vouched && !spare->damaged;
-        if (spare->precious)
+        if (spare->state == TM_BLOB_DURABLE)
             content.spares[kept++] = spare;
     }
     tm_node_set_content(vfs->tree, node, content);
@@ -117,7 +116,7 @@ static bool restore_file(TmVfs *vfs, TmNode *node, bool *lost, GError **error)
         drop_unsound_spares(vfs, node);
     if (!blob)
         return true;
-    *lost |= !blob->vouched || blob->damaged;
+    *lost |= blob->state != TM_BLOB_DURABLE;
     struct stat st;
     if (lstat(tm_file_path(blob->file), &st) != 0)
         return errno == ENOENT ? tm_write_file(tm_file_path(blob->file), "", 0, error)
@@ -126,9 +125,6 @@ static bool restore_file(TmVfs *vfs, TmNode *node, bool *lost, GError **error)
     TmAttrs *attrs = &node->detail->attrs;
     if (tm_is_later(st.st_mtim, attrs->ctime))
         attrs->mtime = attrs->ctime = st.st_mtim;
-    /* The output may hold it, and then a failed edit must not cost it. */
-    if (blob->sealed || tm_judge(content, tm_role_of(vfs, node), NULL) == TM_VERDICT_GOOD)
-        blob->sealed = blob->precious = blob->vouched && !blob->damaged;
     return true;
 }
 
@@ -138,7 +134,7 @@ static void name_unfinished(TmVfs *vfs)
     for (TmNode *node = tm_node_get(vfs->tree, TM_ROOT); node; node = tm_node_next(vfs->tree, node)) {
         const TmBlob *blob = tm_node_content(node).blob;
         g_autoptr(GError) why = NULL;
-        if (!blob || blob->vouched || tm_role_of(vfs, node) == TM_ROLE_SCRATCH ||
+        if (!blob || blob->state == TM_BLOB_DURABLE || tm_role_of(vfs, node) == TM_ROLE_SCRATCH ||
             tm_judge(tm_node_content(node), tm_role_of(vfs, node), &why) == TM_VERDICT_GOOD ||
             ++count > NAMED_FILES)
             continue;

@@ -22,7 +22,7 @@ void tm_whole_note_write(TmBlob *blob, const char *data, size_t size, uint64_t o
 {
     if (blob->twin && !tm_ranges_add(&blob->delta, offset, offset + size))
         tm_blob_drop_twin(blob);
-    if (paged && !blob->editing && offset + size == blob->size) {
+    if (paged && blob->state < TM_BLOB_EDITING && offset + size == blob->size) {
         blob->zero_tail = unset_end(blob, data, size);
         size -= blob->zero_tail;
     }
@@ -30,28 +30,40 @@ void tm_whole_note_write(TmBlob *blob, const char *data, size_t size, uint64_t o
     (void)tm_ranges_add(&blob->written, offset, offset + size);
 }
 
-void tm_whole_begin_edit(TmBlob *blob)
+static bool is_covered(const TmBlob *blob)
 {
-    if (blob->open_ended || blob->written.prefix < blob->size)
-        return;
-    tm_ranges_clear(&blob->written);
-    blob->editing = true;
+    return blob->written.prefix >= blob->size;
 }
 
-void tm_whole_end_edit(TmBlob *blob)
+void tm_whole_begin_change(TmBlob *blob, bool foreign, bool resizes)
 {
-    if (blob->editing)
+    if (blob->state == TM_BLOB_WHOLE && foreign)
+        tm_ranges_clear(&blob->written);
+    if (blob->state == TM_BLOB_WHOLE)
+        blob->state = is_covered(blob) ? TM_BLOB_FILLING : TM_BLOB_EDITING;
+    if (blob->state == TM_BLOB_EDITING && resizes) {
         (void)tm_ranges_add(&blob->written, 0, blob->size);
-    blob->editing = false;
-    blob->zero_tail = 0;
+        blob->state = TM_BLOB_FILLING;
+    }
+    if (resizes)
+        blob->zero_tail = 0;
 }
 
 bool tm_whole_accept(TmVfs *vfs, TmBlob *blob, GError **error)
 {
-    tm_whole_end_edit(blob);
-    (void)tm_ranges_add(&blob->written, 0, blob->size);
-    blob->open_ended = blob->unfinished = false;
-    return blob->vouched || tm_stage_vouch(vfs->stage, blob, error);
+    if (blob->state == TM_BLOB_DAMAGED || blob->state >= TM_BLOB_WHOLE)
+        return true;
+    if (blob->state != TM_BLOB_EDITING)
+        (void)tm_ranges_add(&blob->written, 0, blob->size);
+    blob->zero_tail = 0;
+    return tm_stage_declare(vfs->stage, blob, TM_BLOB_WHOLE, error);
+}
+
+/* If a record fails here, the next publish makes it, or a resume calls the file unfinished and keeps it. */
+static void let_go(TmVfs *vfs, TmBlob *blob)
+{
+    if (blob->state != TM_BLOB_UNFINISHED && !tm_blob_has_gaps(blob))
+        (void)tm_whole_accept(vfs, blob, NULL);
 }
 
 void tm_whole_review(TmVfs *vfs, TmNode *node)
@@ -59,39 +71,60 @@ void tm_whole_review(TmVfs *vfs, TmNode *node)
     TmBlob *blob = node->detail->content.blob;
     if (!blob || !tm_node_linked(node))
         return;
+    if (blob->state == TM_BLOB_UNFINISHED && blob->size > 0 && is_covered(blob))
+        blob->state = TM_BLOB_FILLING;
     if (node->detail->writers == 0) {
-        (void)tm_ranges_add(&blob->written, blob->size - blob->zero_tail, blob->size);
-        blob->zero_tail = 0;
-    }
-    bool covered = blob->written.prefix >= blob->size;
-    if (covered)
-        blob->open_ended = blob->editing = blob->unfinished = false;
-    /* If the record fails, a resume calls the file unfinished and keeps it. */
-    if (node->detail->writers == 0) {
-        if (!tm_blob_needs_accepting(blob))
-            (void)tm_whole_accept(vfs, blob, NULL);
+        let_go(vfs, blob);
         tm_blob_drop_twin(blob);
-    } else if (covered && blob->size > 0 &&
+    } else if (is_covered(blob) && blob->size > 0 &&
                (tm_role_of(vfs, node) == TM_ROLE_METADATA || tm_blob_is_complete(blob))) {
-        (void)tm_whole_accept(vfs, blob, NULL);
+        let_go(vfs, blob);
     }
 }
 
-void tm_whole_count_holes(TmVfs *vfs, const TmHandle *handle)
+/* The holes of a sparse copy count as written. That is a change, as the file may become a tensor. */
+static void count_holes(TmVfs *vfs, const TmHandle *handle)
 {
+    tm_gate_wait(vfs->gate, &tm_node_detail(vfs->tree, handle->node)->busy);
     TmBlob *blob = tm_node_content(handle->node).blob;
-    /* It is a change, as the file may become a tensor. If that fails, it stays unfinished. */
     if (!blob || handle->error || !tm_blob_has_gaps(blob) ||
-        !tm_holes_are_meant(&handle->holes, blob->size) || tm_begin_change(vfs, handle->node) != 0)
+        !tm_holes_are_meant(&handle->holes, blob->size) || tm_begin_change(vfs, handle->node) != 0 ||
+        blob != tm_node_content(handle->node).blob)
         return;
     (void)tm_ranges_add(&blob->written, handle->holes.start, blob->size);
     tm_whole_review(vfs, handle->node);
 }
 
+/* The last release comes too late for a kill or a commit that follows a close. But any child of the writer
+ * closes its copy of the descriptor too, and a mapping outlasts it. */
+void tm_whole_close(TmVfs *vfs, const TmHandle *handle, pid_t caller)
+{
+    count_holes(vfs, handle);
+    TmBlob *blob = handle->node->detail->content.blob;
+    if (blob && blob->state < TM_BLOB_WHOLE && !blob->zero_tail && handle->node->detail->writers == 1 &&
+        caller && caller == handle->opener)
+        let_go(vfs, blob);
+}
+
+static bool sync_version(TmVfs *vfs, TmBlob *blob, GError **error)
+{
+    tm_blob_hold(blob)->pins++;
+    bool ok = tm_blobs_sync(vfs->stage, &blob, 1, &vfs->lock, error);
+    if (ok)
+        tm_blobs_promise(vfs->stage, &blob, 1, TM_BLOB_DURABLE);
+    blob->pins--;
+    tm_blob_let_go(blob);
+    return ok;
+}
+
+bool tm_whole_secure(TmVfs *vfs, TmBlob *blob, GError **error)
+{
+    return tm_whole_accept(vfs, blob, error) && sync_version(vfs, blob, error);
+}
+
+/* Whether a whole blob could go into the output, where it is or after a rename. */
 static bool is_value(const TmVfs *vfs, const TmNode *node, TmBlob *blob)
 {
-    if (blob->damaged || blob->unfinished || (blob->open_ended && !blob->editing))
-        return false;
     TmRole role = tm_role_of(vfs, node);
     if (role == TM_ROLE_COMPANION || role == TM_ROLE_CONFIG)
         return tm_judge(tm_node_content(node), role, NULL) == TM_VERDICT_GOOD;
@@ -101,24 +134,23 @@ static bool is_value(const TmVfs *vfs, const TmNode *node, TmBlob *blob)
 
 static bool sync_blob(TmVfs *vfs, const TmNode *node, TmBlob *blob, GError **error)
 {
-    bool value = is_value(vfs, node, blob);
-    if ((value || !(blob->open_ended || blob->unfinished)) && !tm_whole_accept(vfs, blob, error))
+    bool ready = blob->state == TM_BLOB_EDITING || (blob->state == TM_BLOB_FILLING && is_covered(blob));
+    if (ready && !tm_whole_accept(vfs, blob, error))
         return false;
-    blob->sealed |= value;
-    tm_blob_ref(blob)->pins += value;
+    if (blob->state >= TM_BLOB_WHOLE && is_value(vfs, node, blob))
+        return sync_version(vfs, blob, error);
+    tm_blob_ref(blob);
     bool ok = tm_blobs_sync(vfs->stage, &blob, 1, &vfs->lock, error);
-    if (ok && value)
-        tm_blobs_promise(vfs->stage, &blob, 1);
-    blob->pins -= value;
     tm_blob_unref(blob);
     return ok;
 }
 
-bool tm_whole_sync(TmVfs *vfs, TmNode *node, GError **error)
+bool tm_whole_sync(TmVfs *vfs, const TmHandle *handle, GError **error)
 {
-    TmBlob *blob = tm_node_content(node).blob;
-    if ((blob && !sync_blob(vfs, node, blob, error)) || !tm_stage_sync(vfs->stage, &vfs->lock, error))
+    count_holes(vfs, handle);
+    TmBlob *blob = tm_node_content(handle->node).blob;
+    if ((blob && !sync_blob(vfs, handle->node, blob, error)) || !tm_stage_sync(vfs->stage, &vfs->lock, error))
         return false;
-    tm_content_drop_spares(vfs, node);
+    tm_content_drop_spares(vfs, handle->node);
     return true;
 }
