@@ -1,6 +1,5 @@
 /* tensormount pack */
 #include "cli/commands.h"
-#include "cli/inputs.h"
 #include "cli/source.h"
 #include "cli/terminal.h"
 #include "format/metadata.h"
@@ -9,6 +8,7 @@
 #include "output/output.h"
 #include "publish/changes.h"
 #include "publish/in_place.h"
+#include "source/inputs.h"
 #include "source/quantized/codes.h"
 #include "stage/stage.h"
 
@@ -220,7 +220,8 @@ int tm_run_pack(TmOptions *options, GError **error)
         return TM_EXIT_FAILED;
     g_auto(Pack) pack = {config, .notes = g_ptr_array_new_with_free_func(g_free),
                          .left_out = g_string_new(NULL), .misfits = tm_messages_new()};
-    if (!tm_inputs_gather(&pack.inputs, options->arguments, config, error))
+    if (!tm_inputs_gather(&pack.inputs, options->arguments, config->output,
+                          tm_output_means_folder(config->output, config->layout), config->tree, error))
         return TM_EXIT_FAILED;
     pack.source =
         tm_checkpoint_open((const char *const *)pack.inputs.checkpoints->pdata, config->opening, error);

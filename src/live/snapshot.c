@@ -1,7 +1,7 @@
 #include "live/snapshot.h"
 
 #include "io/io.h"
-#include "publish/plan.h"
+#include "vfs/plan.h"
 
 #include <stdatomic.h>
 #include <string.h>

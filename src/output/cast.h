@@ -1,7 +1,7 @@
 /* The --cast options, and the types that they give. NULL stands for none. */
 #pragma once
 
-#include "output/contents.h"
+#include "output/plan.h"
 
 typedef struct TmCasts TmCasts;
 

@@ -2,8 +2,8 @@
  * nothing, and reads no payload. */
 #pragma once
 
-#include "output/contents.h"
 #include "output/image.h"
+#include "output/plan.h"
 #include "output/shards.h"
 #include "source/fit/fit.h"
 #include "source/model.h"

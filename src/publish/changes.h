@@ -1,8 +1,8 @@
 /* The difference between two plans, and the words for it. Needs no lock. */
 #pragma once
 
-#include "publish/plan.h"
 #include "publish/report.h"
+#include "vfs/plan.h"
 
 typedef enum {
     TM_ADDED,

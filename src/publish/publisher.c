@@ -3,9 +3,9 @@
 #include "format/text.h"
 #include "publish/changes.h"
 #include "publish/in_place.h"
-#include "publish/rebase.h"
 #include "stage/sync.h"
 #include "vfs/content.h"
+#include "vfs/durable/install.h"
 
 struct TmPublisher {
     const TmConfig *config;

@@ -6,8 +6,8 @@
 
 #include "output/output.h"
 #include "publish/config.h"
-#include "publish/plan.h"
 #include "publish/report.h"
+#include "vfs/plan.h"
 
 typedef struct TmPublisher TmPublisher;
 

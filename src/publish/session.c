@@ -2,9 +2,9 @@
 
 #include "format/text.h"
 #include "publish/autosave.h"
-#include "publish/finish.h"
 #include "publish/status.h"
 #include "source/quantized/dequantize.h"
+#include "vfs/durable/left_out.h"
 
 #define WITHHELD \
     "not published, as only a commit or an unmount replaces what %s held; the changes wait in %s for one, " \
@@ -130,10 +130,11 @@ bool tm_session_finish(TmSession *session, TmEnding ending, TmReport *report, GE
     const char *work = tm_output_workdir(start->output)->path;
     g_autoptr(TmPlan) plan = NULL;
     g_autoptr(GError) cause = NULL;
-    bool ok = ending == TM_END_DISCARDED
-                  ? tm_output_settle(start->output, &cause)
-                  : tm_publish(session->publisher, mode_for(ending), NULL, report, &plan, &cause) &&
-                        (plan->withheld || tm_keep_left_out(start->vfs, output, plan, report, &cause));
+    bool ok =
+        ending == TM_END_DISCARDED
+            ? tm_output_settle(start->output, &cause)
+            : tm_publish(session->publisher, mode_for(ending), NULL, report, &plan, &cause) &&
+                  (plan->withheld || tm_keep_left_out(start->vfs, output, plan, report->left_out, &cause));
     if (!ok)
         return tm_fail(error, cause->code, "%s; the changes wait in %s for the same mount command",
                        cause->message, work);

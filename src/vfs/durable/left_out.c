@@ -1,10 +1,10 @@
-#include "publish/finish.h"
+#include "vfs/durable/left_out.h"
 
 #include "format/text.h"
 #include "stage/rescue.h"
 #include "vfs/restage.h"
 
-bool tm_keep_left_out(TmVfs *vfs, const char *output, const TmPlan *plan, TmReport *report, GError **error)
+bool tm_keep_left_out(TmVfs *vfs, const char *output, const TmPlan *plan, GString *lines, GError **error)
 {
     TM_LOCKED(vfs);
     bool kept = false;
@@ -25,6 +25,6 @@ bool tm_keep_left_out(TmVfs *vfs, const char *output, const TmPlan *plan, TmRepo
     }
     g_autofree char *folder = tm_rescue_folder(output);
     if (kept)
-        tm_append_line(report->left_out, "the files that were left out are kept in %s/", folder);
+        tm_append_line(lines, "the files that were left out are kept in %s/", folder);
     return true;
 }

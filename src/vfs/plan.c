@@ -1,4 +1,4 @@
-#include "publish/plan.h"
+#include "vfs/plan.h"
 
 #include "format/metadata.h"
 #include "format/text.h"

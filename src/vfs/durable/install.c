@@ -1,4 +1,4 @@
-#include "publish/rebase.h"
+#include "vfs/durable/install.h"
 
 #include "vfs/durable/recorder.h"
 #include "vfs/durable/whole.h"

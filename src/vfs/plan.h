@@ -1,7 +1,7 @@
 /* A plan: what an archive made now would hold, and what it would leave out. */
 #pragma once
 
-#include "output/contents.h"
+#include "output/plan.h"
 #include "vfs/core.h"
 
 typedef struct {

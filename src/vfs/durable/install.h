@@ -6,7 +6,7 @@
 #pragma once
 
 #include "output/output.h"
-#include "publish/plan.h"
+#include "vfs/plan.h"
 
 /* Expects both locks held, and releases the vfs's while it waits
  * for the disk. */

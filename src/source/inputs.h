@@ -2,8 +2,8 @@
 #pragma once
 
 #include "format/names.h"
-#include "output/item.h"
-#include "publish/config.h"
+#include "format/npy/npy.h"
+#include "io/file.h"
 
 typedef struct {
     TmNpy npy;
@@ -23,7 +23,8 @@ typedef struct {
 } TmInputs;
 
 /* `paths` ends in NULL. Reads only headers, and keeps no .npy file open. */
-bool tm_inputs_gather(TmInputs *inputs, char *const *paths, const TmConfig *config, GError **error);
+bool tm_inputs_gather(TmInputs *inputs, char *const *paths, const char *output, bool to_folder, bool tree,
+                      GError **error);
 void tm_inputs_clear(TmInputs *inputs);
 
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(TmInputs, tm_inputs_clear)

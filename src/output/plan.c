@@ -1,4 +1,4 @@
-#include "output/contents.h"
+#include "output/plan.h"
 
 #include "format/metadata.h"
 

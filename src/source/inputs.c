@@ -1,9 +1,8 @@
-#include "cli/inputs.h"
+#include "source/inputs.h"
 
 #include "format/metadata.h"
 #include "format/safetensors/header.h"
 #include "format/text.h"
-#include "output/output.h"
 #include "source/discover.h"
 #include "tensor/npy_file.h"
 
@@ -145,7 +144,8 @@ static bool add_input(TmInputs *inputs, const char *path, GError **error)
     return true;
 }
 
-bool tm_inputs_gather(TmInputs *inputs, char *const *paths, const TmConfig *config, GError **error)
+bool tm_inputs_gather(TmInputs *inputs, char *const *paths, const char *output, bool to_folder, bool tree,
+                      GError **error)
 {
     *inputs = (TmInputs){
         .arrays = g_ptr_array_new_with_free_func(array_free),
@@ -154,10 +154,10 @@ bool tm_inputs_gather(TmInputs *inputs, char *const *paths, const TmConfig *conf
         .metadata = tm_metadata_new(),
         .readers = ACCESSPERMS,
         .folder_readers = ACCESSPERMS,
-        .output = config->output,
-        .to_folder = tm_output_means_folder(config->output, config->layout),
+        .output = output,
+        .to_folder = to_folder,
     };
-    tm_names_init(&inputs->names, config->tree);
+    tm_names_init(&inputs->names, tree);
     for (; *paths; paths++)
         if (!add_input(inputs, *paths, error))
             return false;

@@ -1,8 +1,0 @@
-/* Keeping what the last publish left out. */
-#pragma once
-
-#include "publish/plan.h"
-#include "publish/report.h"
-
-/* Moves those files out of the work folder, and adds to the report where they are. */
-bool tm_keep_left_out(TmVfs *vfs, const char *output, const TmPlan *plan, TmReport *report, GError **error);

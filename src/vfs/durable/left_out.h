@@ -1,0 +1,7 @@
+/* Keeping what the last publish left out. */
+#pragma once
+
+#include "vfs/plan.h"
+
+/* Moves those files out of the work folder, and adds to the report where they are. */
+bool tm_keep_left_out(TmVfs *vfs, const char *output, const TmPlan *plan, GString *lines, GError **error);
