@@ -180,14 +180,16 @@ sources = {
     'vfs/write.c',
   ),
   'publish': files(
+    'publish/admit.c',
     'publish/autosave.c',
     'publish/changes.c',
-    'publish/in_place.c',
+    'publish/pack.c',
     'publish/publisher.c',
     'publish/report.c',
     'publish/session.c',
     'publish/start.c',
     'publish/status.c',
+    'publish/transaction.c',
   ),
   'live': files(
     'live/core.c',

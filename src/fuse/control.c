@@ -89,7 +89,7 @@ static bool publish(TmServer *server, int fd, bool last)
     tm_server_flush_mappings(server);
     if (!(last ? tm_session_prepare_finish(server->session, TM_END_UNMOUNTED, &progress, &error)
                : tm_session_commit(server->session, &progress, &report, &error)))
-        tm_log(tm_session_log(server->session), "%s", error->message);
+        tm_log(server->session->log, "%s", error->message);
     send_result(fd, &report, error);
     return !error;
 }
@@ -111,7 +111,7 @@ static void serve_unmount(TmServer *server, int *fd, bool discard, uint64_t id)
     bool copy = id != server->mount.id;
     bool had_own = copy && tm_mount_exists(&server->mount);
     if (discard)
-        tm_session_hold_autosave(server->session, true);
+        tm_autosave_hold(server->session->autosave, true);
     if (copy)
         send_staying(*fd, false);
     else if (discard)
@@ -129,7 +129,7 @@ static void serve_unmount(TmServer *server, int *fd, bool discard, uint64_t id)
         return;
     }
     if (discard)
-        tm_session_hold_autosave(server->session, false);
+        tm_autosave_hold(server->session->autosave, false);
     if (unmounted)
         send_staying(*fd, discard);
 }
@@ -163,7 +163,7 @@ static void serve_request(TmServer *server, int *fd)
     *argument = '\0';
     bool discard = strcmp(word, TM_ASK_DISCARD) == 0;
     if (strcmp(word, TM_ASK_SETTLE) == 0) {
-        tm_session_wait_for_publish(server->session);
+        tm_session_wait(server->session);
         if (tm_server_is_ending(server))
             park(server, fd, TM_END_UNASKED);
         else

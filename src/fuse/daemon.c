@@ -105,7 +105,9 @@ static bool start(TmServer *server, GError **error)
     g_autofree char *work_address = NULL;
     if ((server->listener = tm_channel_listen(server->mount.device, &address, error)) < 0 ||
         (server->work_listener = tm_channel_listen(NULL, &work_address, error)) < 0 ||
-        !tm_session_announce(server->session, work_address, error) || !check_uninterrupted(server, error))
+        (server->session->output &&
+         !tm_workdir_announce(&server->session->output->work, work_address, error)) ||
+        !check_uninterrupted(server, error))
         return false;
     if (fuse_daemonize(config->foreground) != 0)
         return tm_fail_errno(error, "cannot start the daemon");
@@ -135,7 +137,7 @@ static void serve(TmServer *server)
     /* Somebody has unmounted it, if not through us. */
     server->ending = MAX(server->ending, TM_END_UNMOUNTED);
     pthread_mutex_unlock(&server->lock);
-    tm_vfs_release_writers(tm_session_vfs(server->session), orderly);
+    tm_vfs_release_writers(server->session->vfs, orderly);
 }
 
 static int finish(TmServer *server)

@@ -141,7 +141,7 @@ static void *work(void *data)
         more = end_listening(loop, streaming);
         fuse_session_process_buf(loop->server->fuse, &buffer);
         if (!more)
-            tm_vfs_read_ahead(tm_session_vfs(loop->server->session));
+            tm_vfs_read_ahead(loop->server->session->vfs);
     }
     free(buffer.mem);
     /* It ends the sleep of any other listener. Adding to a counter that is nearly empty cannot fail. */

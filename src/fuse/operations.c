@@ -25,7 +25,7 @@ static TmServer *server_of(fuse_req_t req)
 
 static TmVfs *vfs_of(fuse_req_t req)
 {
-    return tm_session_vfs(server_of(req)->session);
+    return server_of(req)->session->vfs;
 }
 
 static TmLive *live_of(fuse_req_t req)

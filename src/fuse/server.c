@@ -56,13 +56,13 @@ bool tm_server_admits(TmServer *server, uid_t uid, mode_t needed)
     struct stat root;
     if (uid == getuid() || uid == 0)
         return true;
-    return server->allow_other && tm_vfs_getattr(tm_session_vfs(server->session), TM_ROOT, &root) == 0 &&
+    return server->allow_other && tm_vfs_getattr(server->session->vfs, TM_ROOT, &root) == 0 &&
            (root.st_mode >> (uid == root.st_uid ? 6 : 0) & needed);
 }
 
 void tm_server_flush_mappings(TmServer *server)
 {
-    g_autoptr(GArray) inos = tm_vfs_open_for_writing(tm_session_vfs(server->session));
+    g_autoptr(GArray) inos = tm_vfs_open_for_writing(server->session->vfs);
     pthread_mutex_lock(&server->flush_lock);
     /* It fails only for a file that the kernel has forgotten, which has no pages. */
     for (guint i = 0; i < inos->len && !server->stopping; i++)

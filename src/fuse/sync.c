@@ -15,7 +15,7 @@ static void publish(TmServer *server, void *req)
         fuse_reply_err(req, 0);
         return;
     }
-    tm_log(tm_session_log(server->session), "%s", error->message);
+    tm_log(server->session->log, "%s", error->message);
     fuse_reply_err(req, error->code == ENOSPC || error->code == EDQUOT ? error->code : EIO);
 }
 

@@ -29,10 +29,10 @@ TmLive *tm_live_new(TmSession *session)
 {
     TmLive *live = g_new(TmLive, 1);
     *live = (TmLive){
-        .vfs = tm_session_vfs(session),
-        .config = tm_session_config(session),
-        .output = tm_session_output(session),
-        .inodes = tm_inodes_new(tm_session_vfs(session)->source->folder_readers),
+        .vfs = session->vfs,
+        .config = session->config,
+        .output = session->output,
+        .inodes = tm_inodes_new(session->vfs->source->folder_readers),
         .editing = PTHREAD_MUTEX_INITIALIZER,
         .taking = PTHREAD_MUTEX_INITIALIZER,
         .lock = PTHREAD_MUTEX_INITIALIZER,
@@ -43,14 +43,13 @@ TmLive *tm_live_new(TmSession *session)
 
 static const TmLayout *layout_of(TmLive *live, GError **error)
 {
-    if (live->output && tm_output_is_folder(live->output))
-        return tm_output_layout(live->output);
+    if (live->output && live->output->is_folder)
+        return live->output->layout;
     if (live->problem)
         g_propagate_error(error, g_error_copy(live->problem));
     else if (!live->own_layout)
-        live->own_layout =
-            tm_layout_new(TM_LAYOUT_FOLDER, live->vfs->source,
-                          live->output ? tm_output_path(live->output) : "", live->config->layout, error);
+        live->own_layout = tm_layout_new(TM_LAYOUT_FOLDER, live->vfs->source,
+                                         live->output ? live->output->path : "", live->config->layout, error);
     return live->own_layout;
 }
 
@@ -61,7 +60,7 @@ void tm_live_prepare(TmLive *live)
 
 bool tm_live_check_globs(TmLive *live, GError **error)
 {
-    if (!live->config->layout.companions || (live->output && tm_output_is_folder(live->output)))
+    if (!live->config->layout.companions || (live->output && live->output->is_folder))
         return true;
     const TmLayout *layout = layout_of(live, error);
     return layout && tm_model_check_globs(tm_layout_model(layout), error);

@@ -1,6 +1,7 @@
 #include "live/snapshot.h"
 
 #include "io/io.h"
+#include "vfs/core.h"
 #include "vfs/plan.h"
 
 #include <stdatomic.h>
@@ -27,12 +28,9 @@ static void shown_free(gpointer data)
 /* Unlike a publish, this promises nothing about a file that is still being written. */
 static TmPlan *hold_plan(TmVfs *vfs, GError **error)
 {
-    TM_LOCKED(vfs);
-    tm_gate_close(vfs->gate);
-    TmPlan *plan = tm_plan_of_tree(vfs, true, error);
-    for (guint i = 0; plan && i < plan->blobs->len; i++)
-        tm_blob_hold(plan->blobs->pdata[i]);
-    tm_gate_open(vfs->gate);
+    tm_vfs_pause(vfs, true);
+    TmPlan *plan = tm_vfs_plan(vfs, true, error);
+    tm_vfs_proceed(vfs);
     return plan;
 }
 
@@ -42,8 +40,7 @@ static void snapshot_free(TmSnapshot *snapshot)
     g_slist_free(snapshot->removals);
     g_clear_pointer(&snapshot->files, g_array_unref);
     tm_lock(snapshot->vfs);
-    for (guint i = 0; i < snapshot->plan->blobs->len; i++)
-        tm_blob_let_go(snapshot->plan->blobs->pdata[i]);
+    tm_plan_let_go(snapshot->plan);
     tm_unlock(snapshot->vfs);
     tm_plan_unref(snapshot->plan);
     g_free(snapshot);
@@ -98,8 +95,8 @@ TmSnapshot *tm_snapshot_take(TmVfs *vfs, const TmLayout *layout, const TmCasts *
     *snapshot = (TmSnapshot){
         vfs,      layout, plan, NULL, g_hash_table_new_full(g_str_hash, g_str_equal, g_free, shown_free),
         .refs = 1};
-    if (!tm_casts_apply(casts, &plan->contents, NULL, error) ||
-        !(snapshot->files = tm_layout_files(layout, &plan->contents, true, plan->notes, error)))
+    if (!tm_casts_apply(casts, plan, NULL, error) ||
+        !(snapshot->files = tm_layout_files(layout, plan, true, plan->notes, error)))
         return NULL;
     for (guint i = 0; i < snapshot->files->len; i++) {
         const TmNewFile *file = &g_array_index(snapshot->files, TmNewFile, i);
@@ -137,8 +134,8 @@ bool tm_snapshot_is_past(const TmSnapshot *snapshot)
 static bool has_damaged_blob(const TmSnapshot *snapshot)
 {
     TM_LOCKED(snapshot->vfs);
-    for (guint i = 0; i < snapshot->plan->blobs->len; i++)
-        if (((const TmBlob *)snapshot->plan->blobs->pdata[i])->state == TM_BLOB_DAMAGED)
+    for (guint i = 0; i < snapshot->plan->versions->len; i++)
+        if (((const TmBlob *)snapshot->plan->versions->pdata[i])->state == TM_BLOB_DAMAGED)
             return true;
     return false;
 }

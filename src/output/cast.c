@@ -103,15 +103,14 @@ bool tm_casts_check(const TmCasts *casts, const char *const *names, size_t count
     return true;
 }
 
-static const TmItem *find_joined(const TmContents *contents, const char *start, size_t length,
-                                 const char *end)
+static const TmItem *find_joined(const TmPlan *plan, const char *start, size_t length, const char *end)
 {
     g_autofree char *name = g_strdup_printf("%.*s%s", (int)length, start, end);
-    return tm_contents_find(contents, name);
+    return tm_plan_find(plan, name);
 }
 
 /* Whether rounding it would spoil a quantized weight. It goes by the names that quantizers give. */
-static bool is_scale(const TmContents *contents, const char *name)
+static bool is_scale(const TmPlan *plan, const char *name)
 {
     static const char *const always[] = {
         "absmax", "quant_map", "nested_absmax", "nested_quant_map", "k_scale", "v_scale", NULL};
@@ -123,37 +122,36 @@ static bool is_scale(const TmContents *contents, const char *name)
         return true;
     /* bitsandbytes may label its packed bytes as floats. */
     if (strcmp(last, "weight") == 0)
-        return find_joined(contents, name, strlen(name), ".absmax") != NULL;
+        return find_joined(plan, name, strlen(name), ".absmax") != NULL;
     if (!strstr(last, "scale") && !g_strv_contains(others, last))
         return false;
     for (size_t i = 0; i < G_N_ELEMENTS(weights); i++) {
-        const TmItem *weight = find_joined(contents, name, (size_t)(last - name), weights[i]);
+        const TmItem *weight = find_joined(plan, name, (size_t)(last - name), weights[i]);
         if (weight && (!tm_dtype_castable(weight->dtype) || weight->narrow))
             return !weight->narrow || !tm_dtype_castable(weight->narrow);
     }
     /* Fused experts have X and X_scale_inv. */
     const char *suffix = g_strrstr(last, "_scale");
-    const TmItem *weight = suffix ? find_joined(contents, name, (size_t)(suffix - name), "") : NULL;
+    const TmItem *weight = suffix ? find_joined(plan, name, (size_t)(suffix - name), "") : NULL;
     return weight && !tm_dtype_castable(weight->dtype);
 }
 
-static bool any_begins_with(const TmContents *contents, const char *start)
+static bool any_begins_with(const TmPlan *plan, const char *start)
 {
     guint low = 0;
-    for (guint high = contents->items->len; low < high;) {
+    for (guint high = plan->items->len; low < high;) {
         guint middle = low + (high - low) / 2;
-        if (tm_compare_bytes(g_array_index(contents->items, TmItem, middle).name, start) < 0)
+        if (tm_compare_bytes(g_array_index(plan->items, TmItem, middle).name, start) < 0)
             low = middle + 1;
         else
             high = middle;
     }
-    return low < contents->items->len &&
-           g_str_has_prefix(g_array_index(contents->items, TmItem, low).name, start);
+    return low < plan->items->len && g_str_has_prefix(g_array_index(plan->items, TmItem, low).name, start);
 }
 
 /* transformers keeps the routers of experts in F32 whatever the model's type, as rounding them changes which
  * experts are chosen. */
-static bool is_router(const TmContents *contents, const TmItem *item)
+static bool is_router(const TmPlan *plan, const TmItem *item)
 {
     const char *name = item->name;
     if (item->dtype->id != TM_F32 || item->narrow)
@@ -164,25 +162,25 @@ static bool is_router(const TmContents *contents, const TmItem *item)
         return false;
     g_autofree char *layer = g_strndup(name, strlen(name) - strlen("gate.weight"));
     g_autofree char *experts = g_strconcat(layer, "experts.", NULL);
-    return any_begins_with(contents, experts) ||
-           find_joined(contents, layer, strlen(layer), "gate.e_score_correction_bias");
+    return any_begins_with(plan, experts) ||
+           find_joined(plan, layer, strlen(layer), "gate.e_score_correction_bias");
 }
 
-static TmSparing sparing_of(const TmContents *contents, const TmItem *item)
+static TmSparing sparing_of(const TmPlan *plan, const TmItem *item)
 {
     if (!tm_dtype_castable(item->dtype))
         return TM_NOT_SPARED;
-    return is_scale(contents, item->name) ? TM_SPARED_SCALE
-           : is_router(contents, item)    ? TM_SPARED_ROUTER
-                                          : TM_NOT_SPARED;
+    return is_scale(plan, item->name) ? TM_SPARED_SCALE
+           : is_router(plan, item)    ? TM_SPARED_ROUTER
+                                      : TM_NOT_SPARED;
 }
 
-bool tm_casts_apply(const TmCasts *casts, const TmContents *contents, TmProgress *progress, GError **error)
+bool tm_casts_apply(const TmCasts *casts, const TmPlan *plan, TmProgress *progress, GError **error)
 {
-    for (guint i = 0; i < contents->items->len; i++) {
-        TmItem *item = &g_array_index(contents->items, TmItem, i);
+    for (guint i = 0; i < plan->items->len; i++) {
+        TmItem *item = &g_array_index(plan->items, TmItem, i);
         const Rule *rule = rule_for(casts, item->name, false);
-        TmSparing sparing = rule && rule->to && !rule->glob ? sparing_of(contents, item) : TM_NOT_SPARED;
+        TmSparing sparing = rule && rule->to && !rule->glob ? sparing_of(plan, item) : TM_NOT_SPARED;
         if (sparing) {
             const TmDtype *passed_over = rule->to;
             rule = rule_for(casts, item->name, true);

@@ -22,7 +22,7 @@ bool tm_casts_change(const TmCasts *casts, const char *name, const TmDtype *type
 bool tm_casts_check(const TmCasts *casts, const char *const *names, size_t count, GError **error);
 
 /* Chooses the type of each item. */
-bool tm_casts_apply(const TmCasts *casts, const TmContents *contents, TmProgress *progress, GError **error);
+bool tm_casts_apply(const TmCasts *casts, const TmPlan *plan, TmProgress *progress, GError **error);
 
 /* The type that the config of a component with these items (of TmItem *) should name, or NULL to leave it. */
 const TmDtype *tm_casts_config_type(const GPtrArray *items);

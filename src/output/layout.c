@@ -93,7 +93,7 @@ bool tm_layout_is_stated(const TmLayout *layout, size_t component)
 
 typedef struct {
     const TmLayout *layout;
-    const TmContents *contents;
+    const TmPlan *plan;
     GPtrArray *notes;
     GArray *files;
     GArray *indexes;
@@ -209,7 +209,7 @@ static void add_component(const Job *job, size_t number, GPtrArray *items)
 {
     const TmCheckpoint *source = job->layout->source;
     const TmComponent *component = tm_checkpoint_component(source, number);
-    GTree *edited = job->contents->metadata->pdata[number];
+    GTree *edited = job->plan->metadata->pdata[number];
     if (component->caveat)
         NOTE(job, "%s", component->caveat);
     if (component->withheld)
@@ -253,14 +253,14 @@ static void add_component(const Job *job, size_t number, GPtrArray *items)
 }
 
 /* From each tensor of the source that lives on under another name, edited or not, to that name. */
-static GHashTable *find_renamed(const TmContents *contents)
+static GHashTable *find_renamed(const TmPlan *plan)
 {
     GHashTable *renamed = g_hash_table_new(NULL, NULL);
-    for (guint i = 0; i < contents->items->len; i++) {
-        const TmItem *item = &g_array_index(contents->items, TmItem, i);
+    for (guint i = 0; i < plan->items->len; i++) {
+        const TmItem *item = &g_array_index(plan->items, TmItem, i);
         bool untouched = tm_item_is_from_source(item);
         const TmTensor *old = untouched ? item->from : item->home;
-        if (old && old->name != item->name && (untouched || !tm_contents_find(contents, old->name)))
+        if (old && old->name != item->name && (untouched || !tm_plan_find(plan, old->name)))
             g_hash_table_insert(renamed, (gpointer)old, (gpointer)item->name);
     }
     return renamed;
@@ -269,7 +269,7 @@ static GHashTable *find_renamed(const TmContents *contents)
 static bool add_components(const Job *job, GError **error)
 {
     const TmCheckpoint *source = job->layout->source;
-    GArray *items = job->contents->items;
+    GArray *items = job->plan->items;
     if (items->len > TM_MAX_TENSORS)
         return tm_fail(error, EFBIG, TM_TOO_MANY_TENSORS);
     g_autoptr(GPtrArray) groups = g_ptr_array_new_with_free_func((GDestroyNotify)g_ptr_array_unref);
@@ -284,12 +284,12 @@ static bool add_components(const Job *job, GError **error)
     for (guint i = 0; i < groups->len; i++)
         add_component(job, i, groups->pdata[i]);
     g_array_append_vals(job->files, job->indexes->data, job->indexes->len);
-    g_autoptr(GHashTable) renamed = find_renamed(job->contents);
+    g_autoptr(GHashTable) renamed = find_renamed(job->plan);
     for (guint i = 0; i < job->files->len; i++) {
         TmNewFile *file = &g_array_index(job->files, TmNewFile, i);
         g_autoptr(GTree) metadata = file->metadata;
         file->metadata = metadata ? tm_aliases_follow(source, file->component, metadata, renamed) : NULL;
-        file->readers = source->readers & job->contents->readers;
+        file->readers = source->readers & job->plan->readers;
     }
     return true;
 }
@@ -396,8 +396,8 @@ static void note_paths(const Job *job, const char *title, const GPtrArray *paths
 static bool add_companions(const Job *job, GHashTable *taken, GError **error)
 {
     const TmModel *model = job->layout->model;
-    for (guint i = 0; i < job->contents->files->len; i++) {
-        const TmWrittenFile *file = &g_array_index(job->contents->files, TmWrittenFile, i);
+    for (guint i = 0; i < job->plan->files->len; i++) {
+        const TmWrittenFile *file = &g_array_index(job->plan->files, TmWrittenFile, i);
         g_array_append_vals(job->files,
                             &(TmNewFile){file->range.file ? TM_NEW_EDIT : TM_NEW_REMOVAL,
                                          g_strdup(file->path), .range = file->range, .id = file->id,
@@ -424,17 +424,17 @@ static bool add_companions(const Job *job, GHashTable *taken, GError **error)
     return true;
 }
 
-void tm_layout_missing(const TmLayout *layout, const TmContents *contents, GString *lines)
+void tm_layout_missing(const TmLayout *layout, const TmPlan *plan, GString *lines)
 {
     for (guint i = 0; layout->kind == TM_LAYOUT_FOLDER && i < layout->model->missing->len; i++) {
         const TmMissing *missing = &g_array_index(layout->model->missing, TmMissing, i);
-        if (!contents || !tm_contents_file(contents, missing->path))
+        if (!plan || !tm_plan_file(plan, missing->path))
             tm_append_line(lines, "left out %s, which loaders need: %s; --companion '%s' takes it",
                            missing->path, missing->reason, missing->path);
     }
 }
 
-GArray *tm_layout_files(const TmLayout *layout, const TmContents *contents, bool all, GPtrArray *notes,
+GArray *tm_layout_files(const TmLayout *layout, const TmPlan *plan, bool all, GPtrArray *notes,
                         GError **error)
 {
     g_autoptr(GArray) files = g_array_new(FALSE, FALSE, sizeof(TmNewFile));
@@ -443,9 +443,8 @@ GArray *tm_layout_files(const TmLayout *layout, const TmContents *contents, bool
     g_autoptr(GHashTable) plain = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     g_autoptr(GHashTable) leads = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
     g_array_set_clear_func(files, file_clear);
-    const Job job = {layout, contents, notes,
-                     files,  indexes,  configs,
-                     leads,  plain,    all || layout->kind == TM_LAYOUT_FOLDER};
+    const Job job = {
+        layout, plan, notes, files, indexes, configs, leads, plain, all || layout->kind == TM_LAYOUT_FOLDER};
     if (!add_components(&job, error))
         return NULL;
     g_autoptr(GHashTable) taken = g_hash_table_new(g_str_hash, g_str_equal);

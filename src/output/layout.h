@@ -5,6 +5,7 @@
 #include "output/image.h"
 #include "output/plan.h"
 #include "output/shards.h"
+#include "output/state.h"
 #include "source/fit/fit.h"
 #include "source/model.h"
 
@@ -15,13 +16,6 @@ typedef enum {
     TM_LAYOUT_FOLDER,   /* a new model folder */
     TM_LAYOUT_IN_PLACE, /* the source's own, which has its companions already */
 } TmLayoutKind;
-
-/* What the user has asked of it. */
-typedef struct {
-    uint64_t max_shard_size; /* 0 keeps the source's shards */
-    bool reflink;
-    char **companions; /* globs for more of them, or NULL */
-} TmLayoutOptions;
 
 /* `output` is its absolute path. The source must outlive it. */
 TmLayout *tm_layout_new(TmLayoutKind kind, const TmCheckpoint *source, const char *output,
@@ -65,13 +59,13 @@ typedef struct {
     mode_t readers;
 } TmNewFile;
 
-/* An array of TmNewFile, each index after all shards. It points into `contents`. Adds to `notes` what the
+/* An array of TmNewFile, each index after all shards. It points into `plan`. Adds to `notes` what the
  * user should hear of it. With `all`, it has the companions even if they are in place. */
-GArray *tm_layout_files(const TmLayout *layout, const TmContents *contents, bool all, GPtrArray *notes,
+GArray *tm_layout_files(const TmLayout *layout, const TmPlan *plan, bool all, GPtrArray *notes,
                         GError **error);
 
-/* Appends a line for each file that loaders need and that the output does not get. `contents` may be NULL. */
-void tm_layout_missing(const TmLayout *layout, const TmContents *contents, GString *lines);
+/* Appends a line for each file that loaders need and that the output does not get. `plan` may be NULL. */
+void tm_layout_missing(const TmLayout *layout, const TmPlan *plan, GString *lines);
 
 /* Whether the companion that it is made from or misses, if any, is still as it was. */
 bool tm_layout_is_current(const TmLayout *layout, const TmNewFile *file);

@@ -7,7 +7,7 @@
 
 typedef struct {
     const TmLayout *layout;
-    const TmContents *contents;
+    const TmPlan *plan;
     const char *folder;
     TmMessages messages;
 } Job;
@@ -16,7 +16,7 @@ typedef struct {
 static cJSON *read_config(const Job *job, const TmComponent *component, const char *path)
 {
     const TmModel *model = tm_layout_model(job->layout);
-    const TmWrittenFile *written = tm_contents_file(job->contents, path);
+    const TmWrittenFile *written = tm_plan_file(job->plan, path);
     const TmCompanion *companion = model ? g_hash_table_lookup(model->by_path, path) : NULL;
     g_autofree char *whole = job->folder ? g_build_filename(job->folder, path, NULL) : NULL;
     g_autoptr(TmFile) file = NULL;
@@ -32,9 +32,9 @@ static cJSON *read_config(const Job *job, const TmComponent *component, const ch
 static GPtrArray *items_of(const Job *job, const TmComponent *component)
 {
     GPtrArray *items = g_ptr_array_new();
-    for (guint i = 0; i < job->contents->items->len; i++)
-        if (g_str_has_prefix(g_array_index(job->contents->items, TmItem, i).name, component->prefix))
-            g_ptr_array_add(items, &g_array_index(job->contents->items, TmItem, i));
+    for (guint i = 0; i < job->plan->items->len; i++)
+        if (g_str_has_prefix(g_array_index(job->plan->items, TmItem, i).name, component->prefix))
+            g_ptr_array_add(items, &g_array_index(job->plan->items, TmItem, i));
     return items;
 }
 
@@ -72,20 +72,19 @@ static void judge_component(const Job *job, size_t number, const cJSON *config, 
                             1);
     }
     g_autoptr(TmWeights) weights =
-        tm_weights_new(all, config, g_tree_lookup(job->contents->metadata->pdata[number], "format"));
+        tm_weights_new(all, config, g_tree_lookup(job->plan->metadata->pdata[number], "format"));
     tm_fit_result(tm_layout_fit(job->layout), number, weights, written, job->messages);
 }
 
-void tm_misfits_find(const TmLayout *layout, const TmContents *contents, const char *folder,
-                     TmMessages messages)
+void tm_misfits_find(const TmLayout *layout, const TmPlan *plan, const char *folder, TmMessages messages)
 {
-    const Job job = {layout, contents, folder, messages};
+    const Job job = {layout, plan, folder, messages};
     const TmCheckpoint *source = tm_layout_source(layout);
     for (guint i = 0; i < source->components->len; i++) {
         const TmComponent *component = tm_checkpoint_component(source, i);
         g_autofree char *path = g_strconcat(component->folder, "config.json", NULL);
         g_autoptr(cJSON) config = read_config(&job, component, path);
         if (config)
-            judge_component(&job, i, config, tm_contents_file(contents, path) != NULL);
+            judge_component(&job, i, config, tm_plan_file(plan, path) != NULL);
     }
 }

@@ -35,12 +35,12 @@ static char *on_stranger(const TmItem *item, const TmDtype *usual)
                            item->dtype->name, usual->name, usual->name);
 }
 
-static const TmDtype *usual_type(const TmContents *contents)
+static const TmDtype *usual_type(const TmPlan *plan)
 {
     double elements[TM_UNKNOWN] = {0};
     double all = 0;
-    for (guint i = 0; i < contents->items->len; i++) {
-        const TmItem *item = &g_array_index(contents->items, TmItem, i);
+    for (guint i = 0; i < plan->items->len; i++) {
+        const TmItem *item = &g_array_index(plan->items, TmItem, i);
         if (tm_item_is_from_source(item) && tm_dtype_castable(item->dtype)) {
             elements[item->dtype->id] += (double)tm_tensor_elements(item->from);
             all += (double)tm_tensor_elements(item->from);
@@ -77,10 +77,10 @@ static void on_spared(const GPtrArray *items, TmSparing sparing, const char *wha
                                                count, what, example));
 }
 
-void tm_notes_on_items(const GPtrArray *items, const TmContents *contents, GPtrArray *notes)
+void tm_notes_on_items(const GPtrArray *items, const TmPlan *plan, GPtrArray *notes)
 {
     static Remark *const remarks[] = {on_zeros, on_staying, on_stranger};
-    const TmDtype *usual = usual_type(contents);
+    const TmDtype *usual = usual_type(plan);
     on_rounding(items, notes);
     on_spared(items, TM_SPARED_SCALE, "as scales of quantized weights", notes);
     on_spared(items, TM_SPARED_ROUTER, "in F32 as routers of experts", notes);

@@ -3,5 +3,5 @@
 
 #include "output/plan.h"
 
-/* Adds lines to `notes` about `items` (of TmItem *), which are among `contents`. */
-void tm_notes_on_items(const GPtrArray *items, const TmContents *contents, GPtrArray *notes);
+/* Adds lines to `notes` about `items` (of TmItem *), which are among `plan`. */
+void tm_notes_on_items(const GPtrArray *items, const TmPlan *plan, GPtrArray *notes);

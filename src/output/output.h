@@ -4,12 +4,8 @@
  * and tm_output_install renames it into place. */
 #pragma once
 
-#include "io/workdir.h"
-#include "output/claims.h"
 #include "output/layout.h"
 #include "source/checkpoint.h"
-
-typedef struct TmOutput TmOutput;
 
 /* An output is a folder if its path ends in a slash, or there is a shard size. */
 bool tm_output_means_folder(const char *path, TmLayoutOptions options);
@@ -19,7 +15,7 @@ bool tm_output_means_folder(const char *path, TmLayoutOptions options);
 TmOutput *tm_output_open(const char *path, TmLayoutOptions options, bool force, GError **error);
 
 /* One that is only looked at: it takes no lock, and is not prepared but rehearsed. */
-TmOutput *tm_output_look(const char *path, TmLayoutOptions options, GError **error);
+TmOutput *tm_output_look(const char *path, TmLayoutOptions options, bool force, GError **error);
 
 /* Only completes such an installation, for a command that reads its inputs before it opens the output. */
 bool tm_output_recover(const char *path, GError **error);
@@ -27,11 +23,6 @@ bool tm_output_recover(const char *path, GError **error);
 void tm_output_free(TmOutput *output);
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(TmOutput, tm_output_free)
-
-/* Absolute. */
-const char *tm_output_path(const TmOutput *output);
-const TmWorkdir *tm_output_workdir(const TmOutput *output);
-bool tm_output_is_folder(const TmOutput *output);
 
 /* Whether there is something to lose: a file, a link, or a folder that is not empty. */
 bool tm_output_exists(const TmOutput *output);
@@ -45,54 +36,33 @@ bool tm_output_stamp(const TmOutput *output, uint64_t *stamp, GError **error);
 /* The same as a work folder of version 1 has it. */
 bool tm_output_stamp_v1(const TmOutput *output, uint64_t *stamp, GError **error);
 
-/* Tells whether the output is this source. Fails if it is only a part of it, or holds it. */
-bool tm_output_is_source(const TmOutput *output, const TmCheckpoint *source, bool *same, GError **error);
-
-/* Fails if its name or its place would mislead other programs. For new work only: what was begun may go on.
- */
-bool tm_output_admit(const TmOutput *output, const TmCheckpoint *source, GError **error);
-
 /* For an output that is this source: fails unless each shard is as we claimed it. */
 bool tm_output_holds_ours(const TmOutput *output, const TmCheckpoint *source, GError **error);
 
 /* Takes its layout and companions from `source`, which must outlive it. Fails if that has several
  * components and the output is a file. */
-bool tm_output_follow(TmOutput *output, const TmCheckpoint *source, bool in_place, GError **error);
-
-const TmLayout *tm_output_layout(const TmOutput *output);
+bool tm_output_follow(TmOutput *output, const TmCheckpoint *source, GError **error);
 
 /* NULL for a file. */
 const TmModel *tm_output_model(const TmOutput *output);
 
-/* What the user should hear before anything is written, as an array of texts. */
-GPtrArray *tm_output_advice(const TmOutput *output, const TmCheckpoint *source, bool in_place, bool casts);
-
 /* Whether it is a model folder, or replaces weights that may have a config beside them. */
 bool tm_output_is_model(const TmOutput *output);
 
-/* Adds the misfits that it then has with these contents.
- * `published`: it has been written before. Any thread may ask. */
-void tm_output_misfits(const TmOutput *output, const TmContents *contents, bool published,
-                       TmMessages messages);
+/* Adds the misfits that it has with this plan. Any thread may ask. */
+void tm_output_misfits(const TmOutput *output, const TmPlan *plan, TmMessages messages);
 
-/* Gives the stamp that the output will have. Adds to `notes` what the user should hear of its layout. */
-bool tm_output_prepare(TmOutput *output, const TmContents *contents, GPtrArray *notes, TmProgress *progress,
-                       uint64_t *stamp, GError **error);
+bool tm_output_prepare(TmOutput *output, const TmPlan *plan, TmProgress *progress, GError **error);
 
 /* Writes nothing, but sets the loss of the items. Appends a line for each file, with its size. */
-bool tm_output_rehearse(const TmOutput *output, const TmContents *contents, GPtrArray *notes,
-                        GString *listing, TmProgress *progress, GError **error);
+bool tm_output_rehearse(const TmOutput *output, const TmPlan *plan, GString *listing, TmProgress *progress,
+                        GError **error);
 
 /* Sets *installed once there is no way back, which can be so even when it fails. */
 bool tm_output_install(TmOutput *output, bool *installed, GError **error);
 
-TmClaims *tm_output_claims(const TmOutput *output);
-
 /* After tm_output_follow: claims the source there or, with `all`, whatever would be replaced. */
 bool tm_output_claim(TmOutput *output, bool all, GError **error);
-
-/* Notes that an earlier mount has published it. */
-void tm_output_resume(TmOutput *output);
 
 /* Removes what was prepared and not installed, or completes what is half installed. Call it
  * before each tm_output_prepare but the first. */

@@ -10,44 +10,86 @@ static void file_clear(gpointer file)
     g_free(((TmWrittenFile *)file)->path);
 }
 
-TmContents tm_contents_new(size_t components)
+static void left_out_clear(gpointer data)
 {
-    TmContents contents = {
+    TmLeftOut *entry = data;
+    g_free(entry->path);
+    g_free(entry->reason);
+}
+
+TmPlan *tm_plan_new(const TmCheckpoint *source)
+{
+    TmPlan *plan = g_new(TmPlan, 1);
+    *plan = (TmPlan){
+        .refs = 1,
         .items = g_array_sized_new(FALSE, FALSE, sizeof(TmItem), 1),
         .metadata = g_ptr_array_new_with_free_func((GDestroyNotify)g_tree_unref),
         .files = g_array_new(FALSE, FALSE, sizeof(TmWrittenFile)),
         .readers = ACCESSPERMS,
+        .left_out = g_array_new(FALSE, FALSE, sizeof(TmLeftOut)),
+        .notes = g_ptr_array_new_with_free_func(g_free),
+        .names = g_string_chunk_new(4096),
+        .versions = g_ptr_array_new(),
+        .open = g_ptr_array_new_with_free_func(g_free),
     };
-    g_array_set_clear_func(contents.files, file_clear);
-    for (size_t i = 0; i < components; i++)
-        g_ptr_array_add(contents.metadata, tm_metadata_new());
-    return contents;
+    g_array_set_clear_func(plan->files, file_clear);
+    g_array_set_clear_func(plan->left_out, left_out_clear);
+    for (guint i = 0; i < source->components->len; i++)
+        g_ptr_array_add(plan->metadata, tm_metadata_new());
+    return plan;
 }
 
-void tm_contents_clear(TmContents *contents)
+TmPlan *tm_plan_of_source(const TmCheckpoint *source)
 {
-    g_clear_pointer(&contents->items, g_array_unref);
-    g_clear_pointer(&contents->metadata, g_ptr_array_unref);
-    g_clear_pointer(&contents->files, g_array_unref);
+    TmPlan *plan = tm_plan_new(source);
+    for (guint i = 0; i < source->components->len; i++)
+        tm_plan_set_metadata(plan, i, tm_checkpoint_component(source, i)->metadata);
+    for (guint i = 0; i < source->tensors->len; i++) {
+        TmItem item = tm_item_from_source(tm_checkpoint_tensor(source, i), i);
+        g_array_append_val(plan->items, item);
+    }
+    g_array_sort(plan->items, tm_item_by_name);
+    return plan;
 }
 
-void tm_contents_set_metadata(TmContents *contents, size_t component, GTree *metadata)
+TmPlan *tm_plan_ref(TmPlan *plan)
 {
-    GTree *old = contents->metadata->pdata[component];
-    contents->metadata->pdata[component] = g_tree_ref(metadata);
+    plan->refs++;
+    return plan;
+}
+
+void tm_plan_unref(TmPlan *plan)
+{
+    if (--plan->refs > 0)
+        return;
+    g_array_unref(plan->items);
+    g_ptr_array_unref(plan->metadata);
+    g_array_unref(plan->files);
+    g_array_unref(plan->left_out);
+    g_ptr_array_unref(plan->notes);
+    g_string_chunk_free(plan->names);
+    g_ptr_array_unref(plan->versions);
+    g_ptr_array_unref(plan->open);
+    g_free(plan);
+}
+
+void tm_plan_set_metadata(TmPlan *plan, size_t component, GTree *metadata)
+{
+    GTree *old = plan->metadata->pdata[component];
+    plan->metadata->pdata[component] = g_tree_ref(metadata);
     g_tree_unref(old);
 }
 
-const TmItem *tm_contents_find(const TmContents *contents, const char *name)
+const TmItem *tm_plan_find(const TmPlan *plan, const char *name)
 {
-    return bsearch(&(TmItem){.name = name}, contents->items->data, contents->items->len, sizeof(TmItem),
+    return bsearch(&(TmItem){.name = name}, plan->items->data, plan->items->len, sizeof(TmItem),
                    tm_item_by_name);
 }
 
-const TmWrittenFile *tm_contents_file(const TmContents *contents, const char *path)
+const TmWrittenFile *tm_plan_file(const TmPlan *plan, const char *path)
 {
-    for (guint i = 0; i < contents->files->len; i++)
-        if (strcmp(g_array_index(contents->files, TmWrittenFile, i).path, path) == 0)
-            return &g_array_index(contents->files, TmWrittenFile, i);
+    for (guint i = 0; i < plan->files->len; i++)
+        if (strcmp(g_array_index(plan->files, TmWrittenFile, i).path, path) == 0)
+            return &g_array_index(plan->files, TmWrittenFile, i);
     return NULL;
 }

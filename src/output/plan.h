@@ -1,7 +1,10 @@
-/* All that goes into an output, but for the source's companions. */
+/* A plan: what an output made at one moment would hold, and what it would leave out. */
 #pragma once
 
 #include "output/item.h"
+#include "source/checkpoint.h"
+
+#include <stdatomic.h>
 
 /* A companion that the user wrote, or one of the source's that the user removed. */
 typedef struct {
@@ -12,21 +15,44 @@ typedef struct {
 } TmWrittenFile;
 
 typedef struct {
+    char *path;
+    char *reason;
+    uint64_t ino;
+    bool scratch;
+    bool stored; /* only a failed attempt is reported: the file itself is in the output */
+} TmLeftOut;
+
+typedef struct {
+    atomic_uint refs;    /* ThreadSanitizer cannot see GLib's counts */
     GArray *items;       /* of TmItem, by name */
     GPtrArray *metadata; /* of GTree: each component's */
     GArray *files;       /* of TmWrittenFile */
     mode_t readers;      /* of the files that give it tensors or metadata, besides the source */
-} TmContents;
+    GArray *left_out;    /* of TmLeftOut, in natural order */
+    GPtrArray *notes;    /* what the user should hear of how it was laid out */
+    GStringChunk *names;
 
-/* With no items and no files, and empty metadata for this many components. */
-TmContents tm_contents_new(size_t components);
-void tm_contents_clear(TmContents *contents);
+    /* Of a mount's. Once it is released, only names and ids may be used. */
+    GPtrArray *versions; /* the blobs that it holds */
+    GPtrArray *open;     /* the paths of the files that it took though they are still being written */
+    uint64_t changes;    /* how many the tree had seen */
+    bool pledged;
+} TmPlan;
 
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(TmContents, tm_contents_clear)
+/* With no items and no files, and empty metadata for each component. */
+TmPlan *tm_plan_new(const TmCheckpoint *source);
+
+/* Of the source as it is. */
+TmPlan *tm_plan_of_source(const TmCheckpoint *source);
+
+TmPlan *tm_plan_ref(TmPlan *plan);
+void tm_plan_unref(TmPlan *plan);
+
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(TmPlan, tm_plan_unref)
 
 /* Takes a reference. */
-void tm_contents_set_metadata(TmContents *contents, size_t component, GTree *metadata);
+void tm_plan_set_metadata(TmPlan *plan, size_t component, GTree *metadata);
 
 /* NULL if there is none. */
-const TmItem *tm_contents_find(const TmContents *contents, const char *name);
-const TmWrittenFile *tm_contents_file(const TmContents *contents, const char *path);
+const TmItem *tm_plan_find(const TmPlan *plan, const char *name);
+const TmWrittenFile *tm_plan_file(const TmPlan *plan, const char *path);

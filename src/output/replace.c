@@ -36,12 +36,12 @@ static bool take_after(int fd, const char *replaced, mode_t allowed, GError **er
            tm_fail_errno(error, "cannot set the time");
 }
 
-bool tm_write_replacement(const char *path, const TmTarget *target, const char *name, const TmImage *image,
+bool tm_write_replacement(const char *path, const TmOutput *output, const char *name, const TmImage *image,
                           mode_t readers, TmProgress *progress, GError **error)
 {
-    g_autofree char *replaced = g_build_filename(target->path, name, NULL);
+    g_autofree char *replaced = g_build_filename(output->path, name, NULL);
     g_auto(TmFd) fd = tm_create(path, DEFFILEMODE & readers, error);
     return fd >= 0 && tm_image_write(image, fd, progress, error) &&
-           take_after(fd, replaced, target->force ? readers : ALLPERMS, error) &&
+           take_after(fd, replaced, output->force ? readers : ALLPERMS, error) &&
            tm_sync_and_close(&fd, path, error);
 }

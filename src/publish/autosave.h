@@ -5,9 +5,9 @@
 
 typedef struct TmAutosave TmAutosave;
 
-TmAutosave *tm_autosave_start(TmVfs *vfs, TmPublisher *publisher, GError **error);
+TmAutosave *tm_autosave_start(TmSession *session, GError **error);
 
-/* Abandons a save under way and allows no other until each hold is given back. */
+/* Abandons a save under way and allows no other until each hold is given back. It takes NULL. */
 void tm_autosave_hold(TmAutosave *autosave, bool hold);
 
 /* Abandons a save under way, ends the thread and frees it. */

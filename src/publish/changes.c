@@ -2,7 +2,6 @@
 
 #include "format/metadata.h"
 #include "format/text.h"
-#include "output/notes.h"
 
 enum { EXAMPLES = 3 };
 
@@ -32,11 +31,11 @@ static void count_name(TmChanges *changes, TmChangeKind kind, const char *name)
         g_string_append_printf(example, "%.200s", name);
 }
 
-static GHashTable *index_by_id(const TmContents *contents)
+static GHashTable *index_by_id(const TmPlan *plan)
 {
     GHashTable *table = g_hash_table_new(g_int64_hash, g_int64_equal);
-    for (guint i = 0; i < contents->items->len; i++) {
-        TmItem *item = &g_array_index(contents->items, TmItem, i);
+    for (guint i = 0; i < plan->items->len; i++) {
+        TmItem *item = &g_array_index(plan->items, TmItem, i);
         g_hash_table_insert(table, &item->id, item);
     }
     return table;
@@ -52,24 +51,24 @@ static void compare_types(TmChanges *changes, const TmItem *before, const TmItem
         g_ptr_array_add(changes->written, (gpointer)item);
 }
 
-static void compare_files(TmChanges *changes, const TmContents *old, const TmContents *new)
+static void compare_files(TmChanges *changes, const TmPlan *old, const TmPlan *new)
 {
     for (guint i = 0; i < new->metadata->len; i++)
         changes->metadata |= !tm_metadata_equal(old->metadata->pdata[i], new->metadata->pdata[i]);
     for (guint i = 0; i < new->files->len; i++) {
         const TmWrittenFile *file = &g_array_index(new->files, TmWrittenFile, i);
-        const TmWrittenFile *before = tm_contents_file(old, file->path);
+        const TmWrittenFile *before = tm_plan_file(old, file->path);
         if (!before || before->id != file->id)
             count_name(changes, file->range.file ? TM_FILE_WRITTEN : TM_FILE_REMOVED, file->path);
     }
     for (guint i = 0; i < old->files->len; i++) {
         const char *path = g_array_index(old->files, TmWrittenFile, i).path;
-        if (!tm_contents_file(new, path))
+        if (!tm_plan_file(new, path))
             count_name(changes, TM_FILE_WITHDRAWN, path);
     }
 }
 
-void tm_changes_find(const TmContents *old, const TmContents *new, bool typed, TmChanges *changes)
+void tm_changes_find(const TmPlan *old, const TmPlan *new, bool typed, TmChanges *changes)
 {
     *changes = (TmChanges){.written = g_ptr_array_new()};
     compare_files(changes, old, new);
@@ -79,7 +78,7 @@ void tm_changes_find(const TmContents *old, const TmContents *new, bool typed, T
 
     for (guint i = 0; i < new->items->len; i++) {
         const TmItem *item = &g_array_index(new->items, TmItem, i);
-        const TmItem *namesake = tm_contents_find(old, item->name);
+        const TmItem *namesake = tm_plan_find(old, item->name);
         const TmItem *before =
             namesake && namesake->id == item->id ? namesake : g_hash_table_lookup(old_ids, &item->id);
         if (before && before != namesake) {
@@ -125,33 +124,4 @@ void tm_changes_line(const TmChanges *changes, TmChangeKind kind, GString *out)
     if (changes->counts[kind])
         tm_append_line(out, "  %u %s: %s%s", changes->counts[kind], kind_names[kind],
                        changes->examples[kind]->str, changes->counts[kind] > EXAMPLES ? ", ..." : "");
-}
-
-void tm_changes_report(const TmChanges *changes, const char *output, const TmPlan *written,
-                       const TmPlan *plan, TmReport *report)
-{
-    *report = tm_report_new();
-    guint tensors = plan->contents.items->len;
-    tm_append_line(report->summary, "%s %s: %u tensor%s", written ? "published" : "nothing changed in",
-                   output, tensors, tm_plural(tensors));
-    for (TmChangeKind kind = TM_ADDED; kind < TM_CHANGE_KINDS; kind++)
-        tm_changes_line(changes, kind, report->summary);
-    if (changes->metadata)
-        tm_append_line(report->summary, "  metadata changed");
-    g_autoptr(GPtrArray) notes = g_ptr_array_new_with_free_func(g_free);
-    if (written)
-        tm_notes_on_items(changes->written, &plan->contents, notes);
-    for (guint i = 0; i < notes->len; i++)
-        tm_append_line(report->summary, "  %s", (char *)notes->pdata[i]);
-    for (guint i = 0; written && i < written->notes->len; i++)
-        tm_append_line(report->summary, "  %s", (char *)written->notes->pdata[i]);
-    for (guint i = 0; i < plan->open_ended->len; i++)
-        tm_append_line(report->summary, "  %s: taken as it is, though still open for writing",
-                       (char *)plan->open_ended->pdata[i]);
-    if (plan->left_out->len)
-        tm_append_line(report->summary, "  %u left out", plan->left_out->len);
-    for (guint i = 0; i < plan->left_out->len; i++) {
-        const TmLeftOut *entry = &g_array_index(plan->left_out, TmLeftOut, i);
-        tm_append_line(report->left_out, "left out %s: %s", entry->path, entry->reason);
-    }
 }

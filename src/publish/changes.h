@@ -1,8 +1,7 @@
 /* The difference between two plans, and the words for it. Needs no lock. */
 #pragma once
 
-#include "publish/report.h"
-#include "vfs/plan.h"
+#include "output/plan.h"
 
 typedef enum {
     TM_ADDED,
@@ -25,7 +24,7 @@ typedef struct {
 } TmChanges;
 
 /* Compares types only if `typed`, which says that those of `new` have been chosen. */
-void tm_changes_find(const TmContents *old, const TmContents *new, bool typed, TmChanges *changes);
+void tm_changes_find(const TmPlan *old, const TmPlan *new, bool typed, TmChanges *changes);
 
 void tm_changes_clear(TmChanges *changes);
 
@@ -37,8 +36,3 @@ bool tm_changes_beyond_adding(const TmChanges *changes);
 
 /* Appends the line for one kind, if there are any such changes. */
 void tm_changes_line(const TmChanges *changes, TmChangeKind kind, GString *out);
-
-/* `written` is the plan that the output got since `old`, or NULL. `plan` is the tree's, whose blobs are held.
- */
-void tm_changes_report(const TmChanges *changes, const char *output, const TmPlan *written,
-                       const TmPlan *plan, TmReport *report);

@@ -1,14 +1,8 @@
 /* A session is one mount from start to finish, with no knowledge of FUSE. For any thread. */
 #pragma once
 
-#include "output/output.h"
-#include "publish/config.h"
-#include "publish/report.h"
-#include "vfs/vfs.h"
-
-#include <cJSON.h>
-
-typedef struct TmSession TmSession;
+#include "publish/autosave.h"
+#include "publish/status.h"
 
 /* Opens the sources and the output, and resumes unpublished work. `config` must outlive it. `say` gets
  * what is logged, and may be NULL. */
@@ -18,16 +12,6 @@ TmSession *tm_session_new(const TmConfig *config, void (*say)(const char *messag
 void tm_session_free(TmSession *session);
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(TmSession, tm_session_free)
-
-TmVfs *tm_session_vfs(const TmSession *session);
-TmLog *tm_session_log(const TmSession *session);
-const TmConfig *tm_session_config(const TmSession *session);
-
-/* NULL if it is read-only. */
-const TmOutput *tm_session_output(const TmSession *session);
-
-/* Tells other commands that want the output how to reach us. */
-bool tm_session_announce(TmSession *session, const char *address, GError **error);
 
 /* Publishes if anything changed. `progress` and `report` may be NULL. */
 bool tm_session_commit(TmSession *session, TmProgress *progress, TmReport *report, GError **error);
@@ -49,14 +33,8 @@ bool tm_session_prepare_finish(TmSession *session, TmEnding ending, TmProgress *
  * wait there. No operation may be under way or follow. */
 bool tm_session_finish(TmSession *session, TmEnding ending, TmReport *report, GError **error);
 
-/* Starts the thread that publishes when the mount is quiet. */
+/* Starts the thread that publishes when the mount is quiet, if the output is a file. */
 bool tm_session_start_autosave(TmSession *session, GError **error);
 
-/* Abandons an autosave under way and allows no other until each hold is given back. */
-void tm_session_hold_autosave(TmSession *session, bool hold);
-
 /* Returns once no publish is under way. */
-void tm_session_wait_for_publish(TmSession *session);
-
-/* The fields of `status --json` that the session knows. */
-cJSON *tm_session_status(TmSession *session);
+void tm_session_wait(TmSession *session);

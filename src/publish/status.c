@@ -1,7 +1,8 @@
 #include "publish/status.h"
 
 #include "publish/changes.h"
-#include "vfs/core.h"
+#include "publish/publisher.h"
+#include "vfs/plan.h"
 
 static cJSON *text(const char *value)
 {
@@ -15,7 +16,7 @@ static void add_pending(const TmPlan *published, const TmPlan *plan, cJSON *stat
 {
     g_auto(TmChanges) changes = {0};
     if (plan)
-        tm_changes_find(&published->contents, &plan->contents, false, &changes);
+        tm_changes_find(published, plan, false, &changes);
     cJSON *pending = cJSON_AddObjectToObject(status, "pending");
     cJSON_AddNumberToObject(pending, "added", changes.counts[TM_ADDED]);
     cJSON_AddNumberToObject(pending, "replaced", changes.counts[TM_REPLACED]);
@@ -37,61 +38,45 @@ static void add_pending(const TmPlan *published, const TmPlan *plan, cJSON *stat
     }
 }
 
-/* The files that it judges must not change meanwhile. */
-static TmPlan *judge_tree(const TmStart *start, TmPublisher *publisher, TmMessages misfits, GError **error)
+static TmPlan *judge_tree(const TmSession *session, TmMessages misfits)
 {
-    TmVfs *vfs = start->vfs;
-    if (!tm_output_is_model(start->output))
-        return tm_plan_of_tree(vfs, true, error);
-    tm_gate_close(vfs->gate);
-    TmPlan *plan = tm_plan_of_tree(vfs, true, error);
+    g_autoptr(GError) error = NULL;
+    tm_vfs_pause(session->vfs, tm_output_is_model(session->output));
+    TmPlan *plan = tm_vfs_plan(session->vfs, true, &error);
     if (plan) {
-        bool published = tm_publisher_has_published(publisher);
-        for (guint i = 0; i < plan->blobs->len; i++)
-            tm_blob_ref(plan->blobs->pdata[i]);
-        tm_unlock(vfs);
-        tm_output_misfits(start->output, &plan->contents, published, misfits);
-        tm_lock(vfs);
-        for (guint i = 0; i < plan->blobs->len; i++)
-            tm_blob_unref(plan->blobs->pdata[i]);
+        tm_output_misfits(session->output, plan, misfits);
+        tm_vfs_release_plan(session->vfs, plan);
+    } else {
+        tm_log_failure(session->log, NULL, error);
     }
-    tm_gate_open(vfs->gate);
+    tm_vfs_proceed(session->vfs);
     return plan;
 }
 
-cJSON *tm_status(const TmStart *start, TmPublisher *publisher)
+cJSON *tm_session_status(TmSession *session)
 {
-    TmVfs *vfs = start->vfs;
-    g_autoptr(GError) error = NULL;
     g_auto(TmMessages) misfits = tm_messages_new();
-    if (start->fit)
-        tm_fit_source(start->fit, misfits.made);
-    tm_lock(vfs);
-    g_autoptr(TmPlan) plan = publisher ? judge_tree(start, publisher, misfits, &error) : NULL;
-    g_autoptr(TmPlan) published = publisher ? tm_plan_ref(tm_published_plan(publisher)) : NULL;
-    unsigned writers = tm_handles_writers(vfs->handles);
-    bool publishing = publisher && tm_publisher_busy(publisher);
-    tm_unlock(vfs);
-    if (error)
-        tm_log_failure(vfs->log, NULL, error);
+    if (session->fit)
+        tm_fit_source(session->fit, misfits.made);
+    g_autoptr(TmPlan) plan = session->output ? judge_tree(session, misfits) : NULL;
+    g_autoptr(TmPlan) published = plan ? tm_published_plan(session) : NULL;
 
     cJSON *status = cJSON_CreateObject();
     cJSON *sources = cJSON_AddArrayToObject(status, "sources");
-    for (char **source = start->config->sources; *source; source++)
+    for (char **source = session->config->sources; *source; source++)
         cJSON_AddItemToArray(sources, text(*source));
-    cJSON_AddItemToObject(status, "output", text(start->output ? tm_output_path(start->output) : NULL));
-    cJSON_AddItemToObject(status, "work_folder",
-                          text(start->output ? tm_output_workdir(start->output)->path : NULL));
-    cJSON_AddNumberToObject(status, "tensors", plan ? plan->contents.items->len : vfs->source->tensors->len);
-    cJSON_AddNumberToObject(status, "open_for_writing", writers);
-    cJSON_AddBoolToObject(status, "publishing", publishing);
-    cJSON_AddBoolToObject(status, "resumed", start->resumed);
+    cJSON_AddItemToObject(status, "output", text(session->output ? session->output->path : NULL));
+    cJSON_AddItemToObject(status, "work_folder", text(session->output ? session->output->work.path : NULL));
+    cJSON_AddNumberToObject(status, "tensors", plan ? plan->items->len : session->source->tensors->len);
+    cJSON_AddNumberToObject(status, "open_for_writing", tm_vfs_activity(session->vfs).writers);
+    cJSON_AddBoolToObject(status, "publishing", session->busy);
+    cJSON_AddBoolToObject(status, "resumed", session->resumed);
     add_pending(published, plan, status);
     cJSON *list = cJSON_AddArrayToObject(status, "misfits");
     for (guint i = 0; i < misfits.made->len; i++)
         cJSON_AddItemToArray(list, text(misfits.made->pdata[i]));
     cJSON *messages = cJSON_AddArrayToObject(status, "messages");
-    g_auto(GStrv) recent = tm_log_recent(start->log);
+    g_auto(GStrv) recent = tm_log_recent(session->log);
     for (char **message = recent; *message; message++)
         cJSON_AddItemToArray(messages, text(*message));
     return status;

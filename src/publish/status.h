@@ -1,10 +1,8 @@
 /* What `status` shows. docs/commands.md lists the fields. */
 #pragma once
 
-#include "publish/publisher.h"
-#include "publish/start.h"
+#include "publish/state.h"
 
 #include <cJSON.h>
 
-/* `publisher` is NULL for a read-only mount. */
-cJSON *tm_status(const TmStart *start, TmPublisher *publisher);
+cJSON *tm_session_status(TmSession *session);

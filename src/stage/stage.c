@@ -6,19 +6,8 @@
 #include <unistd.h>
 
 #define JOURNAL "journal"
-#define DRAFT "journal.next"
+#define NEXT "journal.next"
 #define BLOBS "staged"
-
-struct TmStage {
-    const TmWorkdir *work;
-    const char *output;
-    TmBlobs *blobs;
-    TmJournal journal;
-    bool unsynced; /* the last publish skipped syncing the blobs */
-
-    pthread_mutex_t sync_lock; /* Linux tells only one fsync of an error */
-    bool doubtful;             /* under it: an fsync of the journal has failed */
-};
 
 TmStage *tm_stage_new(const TmWorkdir *work, const char *output)
 {
@@ -34,16 +23,6 @@ void tm_stage_free(TmStage *stage)
     tm_journal_close(&stage->journal);
     tm_blobs_free(stage->blobs);
     g_free(stage);
-}
-
-TmBlobs *tm_stage_blobs(const TmStage *stage)
-{
-    return stage->blobs;
-}
-
-TmJournal *tm_stage_journal(TmStage *stage)
-{
-    return &stage->journal;
 }
 
 bool tm_stage_exists(const TmWorkdir *work)
@@ -64,12 +43,12 @@ static bool open_journal(TmStage *stage, const char *name, TmStamps stamps, TmSu
     return tm_replay_survey(&stage->journal, stamps, survey, error);
 }
 
-/* A draft takes over if the publish that it was written for took place. */
+/* The next journal takes over if the publish that it was written for took place. */
 bool tm_stage_reopen(TmStage *stage, TmStamps stamps, TmSurvey *survey, GError **error)
 {
     g_autoptr(GError) problem = NULL;
-    if (open_journal(stage, DRAFT, stamps, survey, &problem)) {
-        if (survey->published && survey->base.stamp == survey->stamp && !tm_draft_promote(stage, error))
+    if (open_journal(stage, NEXT, stamps, survey, &problem)) {
+        if (survey->published && survey->base.stamp == survey->stamp && !tm_next_promote(stage, error))
             return false;
     } else if (problem->code != EINVAL) {
         return tm_fail(error, problem->code, "%s", problem->message);
@@ -102,9 +81,9 @@ bool tm_stage_sweep(TmStage *stage, GHashTable *named, bool damaged, TmLog *log,
 bool tm_stage_erase(TmStage *stage, GError **error)
 {
     g_autofree char *current = tm_workdir_path(stage->work, JOURNAL);
-    g_autofree char *draft = tm_workdir_path(stage->work, DRAFT);
+    g_autofree char *next = tm_workdir_path(stage->work, NEXT);
     /* Closing it first would have a caching filesystem start to upload it. */
-    bool removed = tm_remove_all(current, error) && tm_remove_all(draft, error);
+    bool removed = tm_remove_all(current, error) && tm_remove_all(next, error);
     tm_journal_close(&stage->journal);
     tm_blobs_unwatch(stage->blobs);
     stage->unsynced = false;
@@ -112,25 +91,25 @@ bool tm_stage_erase(TmStage *stage, GError **error)
     return removed && tm_sync_folder(stage->work->path, error) && tm_workdir_empty(stage->work, error);
 }
 
-static bool create_draft(const TmStage *stage, const TmBase *base, char *const *claims, TmJournal *draft,
-                         GError **error)
+static bool create_next(const TmStage *stage, const TmBase *base, char *const *claims, TmJournal *next,
+                        GError **error)
 {
-    g_autofree char *path = tm_workdir_path(stage->work, DRAFT);
+    g_autofree char *path = tm_workdir_path(stage->work, NEXT);
     g_autoptr(GString) lines = g_string_new(NULL);
-    *draft = (TmJournal){.fd = tm_create(path, 0600, error)};
-    return draft->fd >= 0 &&
-           tm_journal_append(draft, tm_record_claims(tm_record_base(lines, base), claims), error);
+    *next = (TmJournal){.fd = tm_create(path, 0600, error)};
+    return next->fd >= 0 &&
+           tm_journal_append(next, tm_record_claims(tm_record_base(lines, base), claims), error);
 }
 
-bool tm_stage_begin(TmStage *stage, const TmBase *base, char *const *claims, GError **error)
+bool tm_stage_begin(TmStage *stage, char *const *claims, GError **error)
 {
     if (mkdir(tm_blobs_folder(stage->blobs), 0777) != 0)
         return tm_fail_errno(error, "cannot make %s", tm_blobs_folder(stage->blobs));
-    if (!create_draft(stage, base, claims, &stage->journal, error) ||
+    if (!create_next(stage, &stage->base, claims, &stage->journal, error) ||
         !tm_journal_sync(&stage->journal, error))
         return false;
     /* This rename also shows, before anything is staged, that publishing will be able to. */
-    return (tm_draft_promote(stage, error) && tm_sync_parent(stage->work->path, error)) ||
+    return (tm_next_promote(stage, error) && tm_sync_parent(stage->work->path, error)) ||
            tm_fail_prefix(error, "cannot publish safely on the filesystem of %s: ", stage->output);
 }
 
@@ -184,40 +163,40 @@ bool tm_stage_catch_up(TmStage *stage, GError **error)
     return !stage->unsynced;
 }
 
-/* The last draft may have been adopted though it could not be promoted. */
-static bool free_draft_name(TmStage *stage, GError **error)
+/* The last one may have been adopted though it could not be promoted. */
+static bool free_next_name(TmStage *stage, GError **error)
 {
-    g_autofree char *draft = tm_workdir_path(stage->work, DRAFT);
+    g_autofree char *next = tm_workdir_path(stage->work, NEXT);
     struct stat named;
     struct stat in_use;
-    if (stat(draft, &named) != 0)
-        return errno == ENOENT || tm_fail_errno(error, "%s", draft);
+    if (stat(next, &named) != 0)
+        return errno == ENOENT || tm_fail_errno(error, "%s", next);
     if (fstat(stage->journal.fd, &in_use) != 0)
         return tm_fail_errno(error, "cannot read the journal");
-    return named.st_ino != in_use.st_ino || tm_draft_promote(stage, error);
+    return named.st_ino != in_use.st_ino || tm_next_promote(stage, error);
 }
 
-bool tm_draft_begin(TmStage *stage, const TmBase *base, char *const *claims, TmJournal *draft, GError **error)
+bool tm_next_begin(TmStage *stage, const TmBase *base, char *const *claims, TmJournal *next, GError **error)
 {
-    return free_draft_name(stage, error) && create_draft(stage, base, claims, draft, error);
+    return free_next_name(stage, error) && create_next(stage, base, claims, next, error);
 }
 
-bool tm_draft_sync(const TmStage *stage, const TmJournal *draft, GError **error)
+bool tm_next_sync(const TmStage *stage, const TmJournal *next, GError **error)
 {
-    return tm_journal_sync(draft, error) && tm_sync_folder(stage->work->path, error);
+    return tm_journal_sync(next, error) && tm_sync_folder(stage->work->path, error);
 }
 
-bool tm_draft_promote(const TmStage *stage, GError **error)
+bool tm_next_promote(const TmStage *stage, GError **error)
 {
-    g_autofree char *draft = tm_workdir_path(stage->work, DRAFT);
+    g_autofree char *next = tm_workdir_path(stage->work, NEXT);
     g_autofree char *current = tm_workdir_path(stage->work, JOURNAL);
-    return tm_rename(draft, current, error) && tm_sync_folder(stage->work->path, error);
+    return tm_rename(next, current, error) && tm_sync_folder(stage->work->path, error);
 }
 
-void tm_draft_adopt(TmStage *stage, TmJournal *draft, bool synced)
+void tm_next_adopt(TmStage *stage, TmJournal *next, bool synced)
 {
     tm_journal_close(&stage->journal);
-    stage->journal = *draft;
-    draft->fd = -1;
+    stage->journal = *next;
+    next->fd = -1;
     stage->unsynced = !synced;
 }

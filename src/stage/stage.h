@@ -7,16 +7,23 @@
 
 #include <pthread.h>
 
-typedef struct TmStage TmStage;
+typedef struct {
+    const TmWorkdir *work;
+    const char *output;
+    TmBlobs *blobs;
+    TmJournal journal;
+    TmBase base;
+    bool unsynced; /* the last publish skipped syncing the blobs */
+
+    pthread_mutex_t sync_lock; /* Linux tells only one fsync of an error */
+    bool doubtful;             /* under it: an fsync of the journal has failed */
+} TmStage;
 
 /* Touches no file. `work` and `output`, the output's path, must outlive it. */
 TmStage *tm_stage_new(const TmWorkdir *work, const char *output);
 
 /* Leaves every file as it is, for the next mount. */
 void tm_stage_free(TmStage *stage);
-
-TmBlobs *tm_stage_blobs(const TmStage *stage);
-TmJournal *tm_stage_journal(TmStage *stage);
 
 /* Whether a mount has left a journal there. */
 bool tm_stage_exists(const TmWorkdir *work);
@@ -32,7 +39,7 @@ bool tm_stage_sweep(TmStage *stage, GHashTable *named, bool damaged, TmLog *log,
 bool tm_stage_erase(TmStage *stage, GError **error);
 
 /* Starts a journal in an empty work folder. */
-bool tm_stage_begin(TmStage *stage, const TmBase *base, char *const *claims, GError **error);
+bool tm_stage_begin(TmStage *stage, char *const *claims, GError **error);
 
 /* Makes every record so far durable. Releases `lock` meanwhile. */
 bool tm_stage_sync(TmStage *stage, pthread_mutex_t *lock, GError **error);
@@ -48,12 +55,11 @@ bool tm_stage_record_publish(TmStage *stage, char *const *claims, uint64_t stamp
 /* Call before each change. If the last publish did not sync the blobs, they matter again. */
 bool tm_stage_catch_up(TmStage *stage, GError **error);
 
-/* A draft is a journal that is to take over. It is begun, filled, synced, promoted and adopted.
+/* The next journal, which is to take over, is begun, filled, synced, promoted and adopted.
  * Syncing and promoting need no lock. */
-bool tm_draft_begin(TmStage *stage, const TmBase *base, char *const *claims, TmJournal *draft,
-                    GError **error);
-bool tm_draft_sync(const TmStage *stage, const TmJournal *draft, GError **error);
-bool tm_draft_promote(const TmStage *stage, GError **error);
+bool tm_next_begin(TmStage *stage, const TmBase *base, char *const *claims, TmJournal *next, GError **error);
+bool tm_next_sync(const TmStage *stage, const TmJournal *next, GError **error);
+bool tm_next_promote(const TmStage *stage, GError **error);
 
 /* `synced` is as in its publish record. */
-void tm_draft_adopt(TmStage *stage, TmJournal *draft, bool synced);
+void tm_next_adopt(TmStage *stage, TmJournal *next, bool synced);

@@ -57,7 +57,7 @@ static bool ask_disk(TmStage *stage, TmBlob *const *blobs, size_t count, bool sy
     bool ok = true;
     if (trials->len) {
         pthread_mutex_unlock(lock);
-        ok = try_all(tm_blobs_folder(tm_stage_blobs(stage)), trials, sync, error);
+        ok = try_all(tm_blobs_folder(stage->blobs), trials, sync, error);
         pthread_mutex_lock(lock);
     }
     for (guint i = 0; i < trials->len; i++) {
@@ -83,17 +83,16 @@ bool tm_blobs_sync(TmStage *stage, TmBlob *const *blobs, size_t count, pthread_m
     return ask_disk(stage, blobs, count, true, lock, error);
 }
 
-void tm_blobs_promise(TmStage *stage, TmBlob *const *blobs, size_t count, TmBlobState state)
+bool tm_blobs_secure(TmStage *stage, TmBlob *const *blobs, size_t count, pthread_mutex_t *lock,
+                     GError **error)
 {
-    for (size_t i = 0; i < count; i++) {
-        TmBlob *blob = blobs[i];
-        if (blob->state < TM_BLOB_WHOLE || blob->state >= state)
-            continue;
+    bool ok = ask_disk(stage, blobs, count, true, lock, error);
+    for (size_t i = 0; ok && i < count; i++) {
         /* Without this record a resume only has to read the file. */
-        if (state == TM_BLOB_DURABLE) {
-            (void)tm_stage_declare(stage, blob, state, NULL);
-            tm_blob_unwatch(blob);
-        }
-        blob->state = state;
+        if (blobs[i]->state != TM_BLOB_DURABLE)
+            (void)tm_stage_declare(stage, blobs[i], TM_BLOB_DURABLE, NULL);
+        blobs[i]->state = TM_BLOB_DURABLE;
+        tm_blob_unwatch(blobs[i]);
     }
+    return ok;
 }

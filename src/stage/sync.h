@@ -1,7 +1,7 @@
 /* Asking the disk about blobs.
  *
  * Linux reports a failed writeback once, and then calls the pages clean. So a blob that fails here is
- * damaged for good. Both functions release `lock` meanwhile, and skip blobs that are durable. */
+ * damaged for good. These release `lock` meanwhile, and skip blobs that are durable. */
 #pragma once
 
 #include "stage/stage.h"
@@ -13,5 +13,6 @@ bool tm_blobs_check(TmStage *stage, TmBlob *const *blobs, size_t count, pthread_
 /* Also puts them on the disk. */
 bool tm_blobs_sync(TmStage *stage, TmBlob *const *blobs, size_t count, pthread_mutex_t *lock, GError **error);
 
-/* Raises whole versions to TM_BLOB_PUBLISHED or, after their sync, to TM_BLOB_DURABLE. */
-void tm_blobs_promise(TmStage *stage, TmBlob *const *blobs, size_t count, TmBlobState state);
+/* Does that with whole versions, which are then durable. */
+bool tm_blobs_secure(TmStage *stage, TmBlob *const *blobs, size_t count, pthread_mutex_t *lock,
+                     GError **error);

@@ -131,8 +131,21 @@ int tm_vfs_statfs(TmVfs *vfs, struct statvfs *st)
     *st = (struct statvfs){.f_bsize = BLOCK, .f_frsize = BLOCK, .f_files = vfs->source->tensors->len};
     for (guint i = 0; i < vfs->source->shards->len; i++)
         st->f_blocks += (tm_file_size(tm_checkpoint_file(vfs->source, i)) + BLOCK - 1) / BLOCK;
-    if (vfs->stage && statvfs(tm_blobs_folder(tm_stage_blobs(vfs->stage)), st) != 0)
+    if (vfs->stage && statvfs(tm_blobs_folder(vfs->stage->blobs), st) != 0)
         return errno;
     st->f_namemax = NAME_MAX;
     return 0;
+}
+
+double tm_vfs_bytes(TmVfs *vfs)
+{
+    TM_LOCKED(vfs);
+    double bytes = 0;
+    for (const TmNode *node = tm_node_get(vfs->tree, TM_ROOT); node; node = tm_node_next(vfs->tree, node)) {
+        TmContent content = tm_node_content(node);
+        const TmTensor *tensor = tm_origin_tensor(vfs->origins, content.origin);
+        if (tm_role_of(vfs, node) == TM_ROLE_TENSOR && (content.blob || tensor))
+            bytes += (double)(content.blob ? content.blob->size : tensor->size);
+    }
+    return bytes;
 }

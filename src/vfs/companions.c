@@ -53,7 +53,7 @@ int tm_vfs_cover(TmVfs *vfs, const char *path)
         return failure;
     g_autoptr(GError) error = NULL;
     g_autoptr(GString) line = tm_record_cover(g_string_new(NULL), path, true);
-    if (!tm_journal_append(tm_stage_journal(vfs->stage), line, &error))
+    if (!tm_journal_append(&vfs->stage->journal, line, &error))
         return tm_log_failure(vfs->log, path, error);
     g_hash_table_add(vfs->covered, g_strdup(path));
     return 0;
@@ -107,7 +107,7 @@ int tm_vfs_copy_in(TmVfs *vfs, TmIno parent, const char *name, const TmImage *im
     TM_REAPING(vfs);
     TM_LOCKED(vfs);
     g_autoptr(GError) error = NULL;
-    TmBlob *blob = tm_blob_create(tm_stage_blobs(vfs->stage), name, &error);
+    TmBlob *blob = tm_blob_create(vfs->stage->blobs, name, &error);
     int failure = blob && fill(vfs, blob, image, &error) ? tm_begin_change(vfs, NULL) : 0;
     if (!failure && !error)
         put(vfs, tm_node_get(vfs->tree, parent), name, blob, readers, &error);

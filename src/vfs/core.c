@@ -42,12 +42,12 @@ void tm_reap(TmVfs *vfs)
         return;
     if (vfs->watcher.review)
         vfs->watcher.review(vfs->watcher.data);
-    if (tm_blobs_many_waiting(tm_stage_blobs(vfs->stage))) {
+    if (tm_blobs_many_waiting(vfs->stage->blobs)) {
         TM_LOCKED(vfs);
         /* The next sync tries again, and has someone to tell. */
         (void)tm_stage_sync(vfs->stage, &vfs->lock, NULL);
     }
-    tm_blobs_reap(tm_stage_blobs(vfs->stage));
+    tm_blobs_reap(vfs->stage->blobs);
 }
 
 int tm_begin_change(TmVfs *vfs, TmNode *node)
@@ -63,4 +63,27 @@ int tm_node_failure(TmVfs *vfs, const TmNode *node, const GError *error)
 {
     g_autofree char *path = tm_node_path(node, NULL);
     return tm_log_failure(vfs->log, path, error);
+}
+
+TmActivity tm_vfs_activity(TmVfs *vfs)
+{
+    TM_LOCKED(vfs);
+    return (TmActivity){tm_handles_writers(vfs->handles), tm_gate_quiet(vfs->gate)};
+}
+
+uint64_t tm_vfs_changes(const TmVfs *vfs)
+{
+    return tm_gate_changes(vfs->gate);
+}
+
+void tm_vfs_watch(TmVfs *vfs, uint64_t seen, const atomic_bool *stop)
+{
+    TM_LOCKED(vfs);
+    tm_gate_watch(vfs->gate, seen, stop);
+}
+
+void tm_vfs_rouse(TmVfs *vfs)
+{
+    TM_LOCKED(vfs);
+    tm_gate_rouse(vfs->gate);
 }

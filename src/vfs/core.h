@@ -1,7 +1,7 @@
-/* The parts of a vfs, each of which owns its state. For this layer and for publishing.
+/* The parts of a vfs, each of which owns its state. For this layer alone.
  *
  * `lock` guards the tree and all below it in the struct, with their nodes, blobs and handles. It is never
- * held while a payload moves. Functions of this layer expect it held, but for those of vfs/vfs.h. */
+ * held while a payload moves. Functions of this layer expect it held, but for those named tm_vfs_*. */
 #pragma once
 
 #include "vfs/gate.h"

@@ -132,7 +132,7 @@ int tm_vfs_make(TmVfs *vfs, TmIno parent, const char *name, mode_t mode, uid_t u
     TmContent content = {0};
     if (S_ISREG(mode)) {
         content = tm_removed_recall(vfs->removed, path);
-        content.blob = tm_blob_create(tm_stage_blobs(vfs->stage), name, &error);
+        content.blob = tm_blob_create(vfs->stage->blobs, name, &error);
     }
     if (!error && tm_recorder_put(vfs, NULL, path, attrs, content, &error)) {
         node = tm_node_add(vfs->tree, folder, name, S_ISDIR(mode));

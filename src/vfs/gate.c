@@ -1,7 +1,6 @@
 #include "vfs/gate.h"
 
 #include <glib.h>
-#include <stdatomic.h>
 
 struct TmGate {
     pthread_mutex_t *lock;
@@ -39,9 +38,10 @@ void tm_gate_pass(TmGate *gate, const bool *busy)
     tm_gate_rouse(gate);
 }
 
-void tm_gate_watch(TmGate *gate)
+void tm_gate_watch(TmGate *gate, uint64_t seen, const atomic_bool *stop)
 {
-    pthread_cond_wait(&gate->passed, gate->lock);
+    while (gate->changes == seen && !*stop)
+        pthread_cond_wait(&gate->passed, gate->lock);
 }
 
 void tm_gate_rouse(TmGate *gate)
@@ -62,16 +62,11 @@ void tm_gate_end_moving(TmGate *gate, bool *busy)
     pthread_cond_broadcast(&gate->changed);
 }
 
-void tm_gate_close(TmGate *gate)
+void tm_gate_close(TmGate *gate, bool still)
 {
     gate->closed++;
-    while (gate->moving)
+    while (still && gate->moving)
         pthread_cond_wait(&gate->changed, gate->lock);
-}
-
-void tm_gate_bar(TmGate *gate)
-{
-    gate->closed++;
 }
 
 void tm_gate_open(TmGate *gate)

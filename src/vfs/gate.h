@@ -2,6 +2,7 @@
 #pragma once
 
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <stdint.h>
 
@@ -17,19 +18,17 @@ void tm_gate_wait(TmGate *gate, const bool *busy);
 /* The same, and counts a change. */
 void tm_gate_pass(TmGate *gate, const bool *busy);
 
-/* Sleeps until the next change or tm_gate_rouse, but may return sooner. */
-void tm_gate_watch(TmGate *gate);
+/* Sleeps until it has counted more than `seen`, or is roused with *stop set. */
+void tm_gate_watch(TmGate *gate, uint64_t seen, const atomic_bool *stop);
 void tm_gate_rouse(TmGate *gate);
 
 /* Between these a change is moving bytes with the lock released, and *busy is true. */
 void tm_gate_begin_moving(TmGate *gate, bool *busy);
 void tm_gate_end_moving(TmGate *gate, bool *busy);
 
-/* Until tm_gate_open, the tree stands still even while the lock is released. */
-void tm_gate_close(TmGate *gate);
-/* The same, but changes that are already moving bytes go on. */
-void tm_gate_bar(TmGate *gate);
-
+/* Until tm_gate_open no change begins, even while the lock is released. With `still`, it waits for those that
+ * are moving bytes. */
+void tm_gate_close(TmGate *gate, bool still);
 void tm_gate_open(TmGate *gate);
 
 /* How many changes have passed. Needs no lock. */

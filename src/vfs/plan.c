@@ -11,60 +11,6 @@
 
 enum { NODES_AT_A_TIME = 2048 };
 
-static void left_out_clear(gpointer data)
-{
-    TmLeftOut *entry = data;
-    g_free(entry->path);
-    g_free(entry->reason);
-}
-
-static TmPlan *plan_new(const TmVfs *vfs)
-{
-    TmPlan *plan = g_atomic_rc_box_new0(TmPlan);
-    plan->contents = tm_contents_new(vfs->source->components->len);
-    plan->notes = g_ptr_array_new_with_free_func(g_free);
-    plan->left_out = g_array_new(FALSE, FALSE, sizeof(TmLeftOut));
-    g_array_set_clear_func(plan->left_out, left_out_clear);
-    plan->blobs = g_ptr_array_new();
-    plan->open_ended = g_ptr_array_new_with_free_func(g_free);
-    plan->names = g_string_chunk_new(4096);
-    return plan;
-}
-
-static void plan_clear(gpointer data)
-{
-    TmPlan *plan = data;
-    tm_contents_clear(&plan->contents);
-    g_ptr_array_unref(plan->notes);
-    g_array_unref(plan->left_out);
-    g_ptr_array_unref(plan->blobs);
-    g_ptr_array_unref(plan->open_ended);
-    g_string_chunk_free(plan->names);
-}
-
-TmPlan *tm_plan_ref(TmPlan *plan)
-{
-    return g_atomic_rc_box_acquire(plan);
-}
-
-void tm_plan_unref(TmPlan *plan)
-{
-    g_atomic_rc_box_release_full(plan, plan_clear);
-}
-
-TmPlan *tm_plan_of_source(const TmVfs *vfs)
-{
-    TmPlan *plan = plan_new(vfs);
-    for (guint i = 0; i < vfs->source->components->len; i++)
-        tm_contents_set_metadata(&plan->contents, i, tm_checkpoint_component(vfs->source, i)->metadata);
-    for (guint i = 0; i < vfs->source->tensors->len; i++) {
-        TmItem item = tm_item_from_source(tm_checkpoint_tensor(vfs->source, i), i);
-        g_array_append_val(plan->contents.items, item);
-    }
-    g_array_sort(plan->contents.items, tm_item_by_name);
-    return plan;
-}
-
 typedef struct {
     TmVfs *vfs;
     TmPlan *plan;
@@ -134,7 +80,7 @@ static TmVerdict judge_own(const Planner *planner, const TmNode *node, TmRole ro
     if (verdict != TM_VERDICT_GOOD || !own.blob || own.blob->state >= TM_BLOB_WHOLE || !node->detail->writers)
         return verdict;
     if (planner->take_open) {
-        g_ptr_array_add(planner->plan->open_ended, tm_node_path(node, NULL));
+        g_ptr_array_add(planner->plan->open, tm_node_path(node, NULL));
         return verdict;
     }
     tm_set_error(why, EBUSY,
@@ -207,7 +153,7 @@ static TmItem make_item(const Planner *planner, const char *name, TmContent cont
             .exactness = &content.blob->exactness,
             .home = origin,
         };
-        g_ptr_array_add(planner->plan->blobs, content.blob);
+        g_ptr_array_add(planner->plan->versions, tm_blob_hold(content.blob));
     } else {
         item = tm_item_from_source(origin, content.origin.index);
     }
@@ -226,7 +172,7 @@ static void settle_rivals(const Planner *planner, guint index, const TmNode *nod
     if (strcmp(ours->str, path) == 0) {
         const TmNode *loser = planner->nodes->pdata[index];
         planner->nodes->pdata[index] = (gpointer)node;
-        g_array_index(planner->plan->contents.items, TmItem, index) = item;
+        g_array_index(planner->plan->items, TmItem, index) = item;
         node = loser;
     }
     g_autofree char *winner = tm_node_path(planner->nodes->pdata[index], NULL);
@@ -249,7 +195,7 @@ static void add_tensor(const Planner *planner, const TmNode *node, TmContent con
         settle_rivals(planner, place - 1, node, path, item);
         return;
     }
-    g_array_append_val(planner->plan->contents.items, item);
+    g_array_append_val(planner->plan->items, item);
     g_ptr_array_add(planner->nodes, (gpointer)node);
     g_hash_table_insert(planner->places, (char *)item.name, GUINT_TO_POINTER(planner->nodes->len));
 }
@@ -262,54 +208,54 @@ static mode_t readers_of(const Planner *planner, const TmNode *node)
 static void add_file(const Planner *planner, const TmNode *node, TmRole role, TmContent content)
 {
     const TmCheckpoint *source = planner->vfs->source;
-    TmContents *contents = &planner->plan->contents;
+    TmPlan *plan = planner->plan;
     const TmBlob *blob = content.blob;
     bool live = tm_node_is_live(node);
     g_autofree char *path = tm_node_path(node, NULL);
     if (role == TM_ROLE_METADATA)
-        tm_contents_set_metadata(contents, (size_t)tm_checkpoint_place(source, path),
-                                 blob ? blob->metadata
-                                      : tm_checkpoint_component(source, content.origin.index)->metadata);
+        tm_plan_set_metadata(plan, (size_t)tm_checkpoint_place(source, path),
+                             blob ? blob->metadata
+                                  : tm_checkpoint_component(source, content.origin.index)->metadata);
     else if (blob)
-        g_array_append_vals(live ? planner->live : contents->files,
+        g_array_append_vals(live ? planner->live : plan->files,
                             &(TmWrittenFile){g_strdup(path + (live ? strlen(TM_LIVE_NAME "/") : 0)),
                                              {blob->file, 0, blob->size},
                                              tm_item_other_id(blob->edition),
                                              readers_of(planner, node)},
                             1);
     if (blob)
-        g_ptr_array_add(planner->plan->blobs, content.blob);
+        g_ptr_array_add(planner->plan->versions, tm_blob_hold(content.blob));
 }
 
-static void drop_file(TmContents *contents, const char *path)
+static void drop_file(TmPlan *plan, const char *path)
 {
-    const TmWrittenFile *file = tm_contents_file(contents, path);
+    const TmWrittenFile *file = tm_plan_file(plan, path);
     if (file)
-        g_array_remove_index(contents->files, (guint)(file - (const TmWrittenFile *)contents->files->data));
+        g_array_remove_index(plan->files, (guint)(file - (const TmWrittenFile *)plan->files->data));
 }
 
 /* Lays the live model's companions over the others, by the rules of vfs/companions.h. */
 static void merge_live_files(const Planner *planner)
 {
     const TmVfs *vfs = planner->vfs;
-    TmContents *contents = &planner->plan->contents;
+    TmPlan *plan = planner->plan;
     for (guint i = 0; i < planner->live->len; i++) {
         TmWrittenFile *file = &g_array_index(planner->live, TmWrittenFile, i);
         if (g_hash_table_contains(vfs->covered, file->path))
-            drop_file(contents, file->path);
-        if (tm_contents_file(contents, file->path))
+            drop_file(plan, file->path);
+        if (tm_plan_file(plan, file->path))
             g_free(file->path);
         else
-            g_array_append_vals(contents->files, file, 1);
+            g_array_append_vals(plan->files, file, 1);
     }
     g_autoptr(GList) covered = g_hash_table_get_keys(vfs->covered);
     for (const GList *path = covered; path; path = path->next) {
         const TmNode *node = tm_node_at(vfs->tree, tm_tree_live(vfs->tree), path->data);
         if (node && !node->folder)
             continue;
-        drop_file(contents, path->data);
+        drop_file(plan, path->data);
         if (vfs->config.model && tm_model_has(vfs->config.model, path->data))
-            g_array_append_vals(contents->files, &(TmWrittenFile){.path = g_strdup(path->data)}, 1);
+            g_array_append_vals(plan->files, &(TmWrittenFile){.path = g_strdup(path->data)}, 1);
     }
 }
 
@@ -347,7 +293,7 @@ static bool walk(const Planner *planner, GError **error)
         if (!content.blob && !content.origin.kind)
             continue;
         if (content.blob && role < TM_ROLE_COMPANION)
-            planner->plan->contents.readers &= readers_of(planner, node);
+            planner->plan->readers &= readers_of(planner, node);
         if (role == TM_ROLE_TENSOR)
             add_tensor(planner, node, content);
         else
@@ -356,43 +302,73 @@ static bool walk(const Planner *planner, GError **error)
     return true;
 }
 
-TmPlan *tm_plan_of_tree(TmVfs *vfs, bool take_open, GError **error)
+void tm_vfs_pause(TmVfs *vfs, bool still)
 {
-    g_autoptr(TmPlan) plan = plan_new(vfs);
+    TM_LOCKED(vfs);
+    /* Values over codes are read to be judged. */
+    tm_gate_close(vfs->gate, still || vfs->source->has_codes);
+}
+
+void tm_vfs_proceed(TmVfs *vfs)
+{
+    TM_LOCKED(vfs);
+    tm_gate_open(vfs->gate);
+}
+
+TmPlan *tm_vfs_plan(TmVfs *vfs, bool take_open, GError **error)
+{
+    g_autoptr(TmPlan) plan = tm_plan_new(vfs->source);
     g_autoptr(GPtrArray) nodes = g_ptr_array_new();
     g_autoptr(GHashTable) places = g_hash_table_new(g_str_hash, g_str_equal);
-    plan->changes = tm_gate_changes(vfs->gate);
-    /* Values over codes are read, and must not change meanwhile. */
-    (vfs->source->has_codes ? tm_gate_close : tm_gate_bar)(vfs->gate);
     g_autoptr(GArray) live = g_array_new(FALSE, FALSE, sizeof(TmWrittenFile));
     const Planner planner = {vfs, plan, take_open, nodes, live, places};
+    tm_lock(vfs);
+    plan->changes = tm_gate_changes(vfs->gate);
     bool ok = walk(&planner, error);
     merge_live_files(&planner);
+    if (!ok)
+        tm_plan_let_go(plan);
     tm_unlock(vfs);
-    g_array_sort(plan->contents.items, tm_item_by_name);
+    g_array_sort(plan->items, tm_item_by_name);
     g_array_sort(plan->left_out, by_path);
-    tm_lock(vfs);
-    tm_gate_open(vfs->gate);
     return ok ? g_steal_pointer(&plan) : NULL;
 }
 
-bool tm_plan_seal(TmVfs *vfs, TmPlan *plan, GError **error)
+bool tm_vfs_pledge(TmVfs *vfs, TmPlan *plan, GError **error)
 {
-    bool ok = true;
-    for (guint i = 0; i < plan->blobs->len; i++) {
-        TmBlob *blob = tm_blob_hold(plan->blobs->pdata[i]);
+    TM_LOCKED(vfs);
+    bool ok = plan->pledged = true;
+    for (guint i = 0; i < plan->versions->len; i++) {
+        TmBlob *blob = plan->versions->pdata[i];
         blob->pins++;
         ok = ok && tm_whole_accept(vfs, blob, error);
     }
     return ok;
 }
 
-void tm_plan_release(TmPlan *plan)
+void tm_vfs_forget_removals(TmVfs *vfs, bool keep_types)
 {
-    for (guint i = 0; i < plan->blobs->len; i++) {
-        TmBlob *blob = plan->blobs->pdata[i];
-        blob->pins--;
+    TM_REAPING(vfs);
+    TM_LOCKED(vfs);
+    tm_removed_forget(vfs->removed, keep_types);
+}
+
+void tm_plan_let_go(TmPlan *plan)
+{
+    for (guint i = 0; i < plan->versions->len; i++) {
+        TmBlob *blob = plan->versions->pdata[i];
+        blob->pins -= plan->pledged;
         tm_blob_let_go(blob);
     }
-    g_ptr_array_set_size(plan->blobs, 0);
+    g_ptr_array_set_size(plan->versions, 0);
+}
+
+void tm_vfs_release_plan(TmVfs *vfs, TmPlan *plan)
+{
+    TM_REAPING(vfs);
+    TM_LOCKED(vfs);
+    tm_plan_let_go(plan);
+    for (TmNode *node = tm_node_get(vfs->tree, TM_ROOT); plan->pledged && node;
+         node = tm_node_next(vfs->tree, node))
+        tm_content_drop_spares(vfs, node);
 }

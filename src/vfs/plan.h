@@ -1,42 +1,25 @@
-/* A plan: what an archive made now would hold, and what it would leave out. */
+/* The plans that the tree hands out. These take the lock themselves. */
 #pragma once
 
 #include "output/plan.h"
-#include "vfs/core.h"
+#include "vfs/vfs.h"
 
-typedef struct {
-    char *path;
-    char *reason;
-    TmIno ino;
-    bool scratch;
-    bool stored; /* only a failed attempt is reported: the file itself is in the archive */
-} TmLeftOut;
+/* Holds up changes, but not reads, until tm_vfs_proceed. With `still` it waits for those under way. Without,
+ * the files of a plan are not to be read. */
+void tm_vfs_pause(TmVfs *vfs, bool still);
+void tm_vfs_proceed(TmVfs *vfs);
 
-typedef struct {
-    TmContents contents; /* once the blobs are released, its files and its items' `from` are not to be used */
-    GPtrArray *notes;    /* of its layout, once it has been written */
-    GArray *left_out;    /* of TmLeftOut, in natural order */
-    GPtrArray *blobs;    /* that the items and the metadata come from */
-    GPtrArray *open_ended; /* paths of the files that it took though they are still being written */
-    GStringChunk *names;
-    uint64_t changes; /* how many the mount had seen */
-    bool withheld;    /* as in publish/publisher.h */
-} TmPlan;
+/* Of a paused tree. It holds its blobs as versions until it is released. Unless `take_open`, it leaves out
+ * the edits that are still open. The types of its items are not chosen yet. */
+TmPlan *tm_vfs_plan(TmVfs *vfs, bool take_open, GError **error);
 
-/* Needs no lock. */
-TmPlan *tm_plan_of_source(const TmVfs *vfs);
+/* Within the same pause: accepts its blobs as they are, and keeps them for a power cut. */
+bool tm_vfs_pledge(TmVfs *vfs, TmPlan *plan, GError **error);
 
-/* The types of the items are not chosen yet. Holds no references to the blobs until sealed. Unless
- * `take_open`, it leaves out the files that are open-ended. It holds up changes, and releases the lock at
- * times. */
-TmPlan *tm_plan_of_tree(TmVfs *vfs, bool take_open, GError **error);
+/* Likewise, for a plan that is to be published, as in tm_removed_forget. */
+void tm_vfs_forget_removals(TmVfs *vfs, bool keep_types);
 
-/* Holds the blobs as they are, so that the plan can be written unlocked; and lets them go. */
-bool tm_plan_seal(TmVfs *vfs, TmPlan *plan, GError **error);
-void tm_plan_release(TmPlan *plan);
+void tm_vfs_release_plan(TmVfs *vfs, TmPlan *plan);
 
-/* These need no lock. */
-TmPlan *tm_plan_ref(TmPlan *plan);
-void tm_plan_unref(TmPlan *plan);
-
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(TmPlan, tm_plan_unref)
+/* The same, with the lock held. */
+void tm_plan_let_go(TmPlan *plan);

@@ -90,7 +90,7 @@ static bool fill_blob(TmVfs *vfs, TmContent from, TmBlob *blob, uint64_t size, G
 
 bool tm_restage(TmVfs *vfs, TmNode *node, uint64_t keep, GError **error)
 {
-    TmBlob *blob = tm_blob_create(tm_stage_blobs(vfs->stage), node->name, error);
+    TmBlob *blob = tm_blob_create(vfs->stage->blobs, node->name, error);
     if (!blob)
         return false;
     TmContent content = {0};

@@ -9,6 +9,7 @@
 #include "stage/stage.h"
 #include "vfs/tree.h"
 
+#include <stdatomic.h>
 #include <sys/statvfs.h>
 
 typedef struct TmVfs TmVfs;
@@ -106,3 +107,22 @@ GArray *tm_vfs_open_for_writing(TmVfs *vfs);
 
 /* An unmount can swallow the last releases. `all` says that no file can have been open. */
 void tm_vfs_release_writers(TmVfs *vfs, bool all);
+
+/* Activity -------------------------------------------------------------------------------- */
+
+typedef struct {
+    unsigned writers; /* handles */
+    int64_t quiet;    /* microseconds since the last change, or the last writer */
+} TmActivity;
+
+TmActivity tm_vfs_activity(TmVfs *vfs);
+
+/* How many changes there have been. It takes no lock. */
+uint64_t tm_vfs_changes(const TmVfs *vfs);
+
+/* About the size that an archive would have. */
+double tm_vfs_bytes(TmVfs *vfs);
+
+/* Sleeps until there have been more changes than `seen`, or it is roused with *stop set. */
+void tm_vfs_watch(TmVfs *vfs, uint64_t seen, const atomic_bool *stop);
+void tm_vfs_rouse(TmVfs *vfs);

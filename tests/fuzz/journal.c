@@ -45,7 +45,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     const TmConfig config = {.sources = sources};
     TmSession *session = tm_session_new(&config, NULL, NULL);
     g_assert(session);
-    TmVfs *vfs = tm_session_vfs(session);
+    TmVfs *vfs = session->vfs;
     TmBlobs *staged = tm_blobs_new("/nonexistent");
 
     g_auto(TmJournal) journal = {.fd = journal_from(data, size)};

@@ -208,7 +208,7 @@ int main(int argc, char **argv)
     TmConfig config = configure(argv, options);
     g_autoptr(GError) error = NULL;
     g_autoptr(TmSession) session = tm_session_new(&config, NULL, &error);
-    TmVfs *vfs = session ? tm_session_vfs(session) : NULL;
+    TmVfs *vfs = session ? session->vfs : NULL;
     answer(error ? error->code : 0, error ? error->message : "");
 
     g_autoptr(GPtrArray) handles = g_ptr_array_new();

@@ -18,7 +18,7 @@ typedef struct {
  * another's edits never is. */
 static bool find_owner(const TmFolderJob *job, const char *path, Present *present, GError **error)
 {
-    TmClaims *claims = job->folder->target->claims;
+    TmClaims *claims = job->folder->output->claims;
     if ((tm_claims_as_seen(claims, path) && !tm_claims_take(claims, path, error)) ||
         !tm_claims_owner(claims, path, &present->owner, error))
         return false;
@@ -39,9 +39,9 @@ static char *following(const TmNewFile *file)
 /* Makes the config that is there follow, which keeps any edits. */
 static bool recast_config(const TmFolderJob *job, const TmNewFile *file, bool ours, GError **error)
 {
-    const TmTarget *target = job->folder->target;
-    g_autofree char *path = g_build_filename(target->path, file->path, NULL);
-    g_autoptr(GBytes) present = ours || tm_claims_share(target->claims, file->path, error)
+    const TmOutput *output = job->folder->output;
+    g_autofree char *path = g_build_filename(output->path, file->path, NULL);
+    g_autoptr(GBytes) present = ours || tm_claims_share(output->claims, file->path, error)
                                     ? tm_read_whole(path, TM_MAX_CONFIG, "too large for a config", error)
                                     : NULL;
     GString *edited = present && file->dtype ? tm_config_set_dtype(present, file->dtype) : NULL;
@@ -68,12 +68,12 @@ static bool holds_the_same(const TmFolderJob *job, const TmNewFile *file)
 /* Claims the file that a companion replaces, and fails if that would lose another's work. */
 static bool claim_superseded(const TmFolderJob *job, const TmNewFile *file, GError **error)
 {
-    const TmTarget *target = job->folder->target;
-    if (file->id && ((target->force && !job->again) || holds_the_same(job, file)))
-        return tm_claims_take(target->claims, file->path, error);
+    const TmOutput *output = job->folder->output;
+    if (file->id && ((output->force && !job->again) || holds_the_same(job, file)))
+        return tm_claims_take(output->claims, file->path, error);
     Present present = {0};
-    g_autofree char *path = g_build_filename(target->path, file->path, NULL);
-    if (target->updating && !find_owner(job, file->path, &present, error))
+    g_autofree char *path = g_build_filename(output->path, file->path, NULL);
+    if (output->updating && !find_owner(job, file->path, &present, error))
         return false;
     bool unseen = job->folder->in_place &&
                   g_hash_table_contains(tm_layout_model(job->folder->layout)->behind, file->path);
@@ -123,7 +123,7 @@ bool tm_companion_prepare(const TmFolderJob *job, const TmNewFile *file, GError 
     bool known = g_hash_table_lookup_extended(folder->installed, file->path, NULL, &before);
     char *mark = file->id ? g_strdup_printf("%" PRIu64, file->id) : following(file);
     g_hash_table_replace(folder->prepared, g_strdup(file->path), mark);
-    if (folder->target->updating && (job->again || folder->in_place)) {
+    if (folder->output->updating && (job->again || folder->in_place)) {
         if (known && !file->dtype && !file->lead && g_strcmp0(mark, before) == 0)
             return true;
         if (!file->id)
@@ -140,7 +140,7 @@ static bool prepare_removal(const TmFolderJob *job, const TmNewFile *file, GErro
     bool known = g_strcmp0(g_hash_table_lookup(folder->installed, path), REMOVED) == 0;
     g_hash_table_replace(folder->prepared, g_strdup(path), g_strdup(REMOVED));
     Present present = {0};
-    if (folder->target->updating && !known && !find_owner(job, path, &present, error))
+    if (folder->output->updating && !known && !find_owner(job, path, &present, error))
         return false;
     if (present.owner == TM_OWNER_US)
         g_ptr_array_add(folder->stale, g_strdup(path));
@@ -168,11 +168,11 @@ bool tm_companions_survey(const TmFolderJob *job, const GArray *files, GError **
         if (file->kind == TM_NEW_REMOVAL && !prepare_removal(job, file, error))
             return false;
     }
-    g_autoptr(GList) claimed = folder->target->updating ? tm_claims_names(folder->target->claims) : NULL;
+    g_autoptr(GList) claimed = folder->output->updating ? tm_claims_names(folder->output->claims) : NULL;
     for (const GList *path = claimed; path; path = path->next)
         if (!tm_is_checkpoint_name(path->data) && !g_hash_table_contains(settled, path->data) &&
             !is_the_sources(folder, path->data) &&
-            tm_claims_label(folder->target->claims, path->data) == TM_LABEL_MOUNT &&
+            tm_claims_label(folder->output->claims, path->data) == TM_LABEL_MOUNT &&
             !tm_job_drop_if_ours(job, path->data, error))
             return false;
     return true;
@@ -183,8 +183,8 @@ void tm_companions_note_remains(const TmFolderJob *job)
     const TmModelFolder *folder = job->folder;
     const GPtrArray *behind = tm_layout_model(folder->layout)->left_behind;
     g_autoptr(GPtrArray) there = g_ptr_array_new();
-    for (guint i = 0; folder->target->updating && !folder->in_place && i < behind->len; i++) {
-        g_autofree char *path = g_build_filename(folder->target->path, behind->pdata[i], NULL);
+    for (guint i = 0; folder->output->updating && !folder->in_place && i < behind->len; i++) {
+        g_autofree char *path = g_build_filename(folder->output->path, behind->pdata[i], NULL);
         if (!g_hash_table_contains(folder->prepared, behind->pdata[i]) &&
             g_file_test(path, G_FILE_TEST_EXISTS))
             g_ptr_array_add(there, behind->pdata[i]);

@@ -2,12 +2,12 @@
 #pragma once
 
 #include "output/layout.h"
-#include "output/target.h"
+#include "output/state.h"
 
 typedef struct TmModelFolder TmModelFolder;
 
 struct TmModelFolder {
-    const TmTarget *target;
+    const TmOutput *output;
     const TmLayout *layout;
     const TmCheckpoint *source;
     bool in_place;

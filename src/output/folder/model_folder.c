@@ -53,11 +53,11 @@ static void adopt_source(TmModelFolder *folder, const TmCheckpoint *source)
     }
 }
 
-TmModelFolder *tm_model_folder_new(const TmTarget *target, const TmLayout *layout, bool in_place)
+TmModelFolder *tm_model_folder_new(const TmOutput *output, const TmLayout *layout, bool in_place)
 {
     TmModelFolder *folder = g_new(TmModelFolder, 1);
     *folder = (TmModelFolder){
-        .target = target,
+        .output = output,
         .layout = layout,
         .source = tm_layout_model(layout)->checkpoint,
         .in_place = in_place,
@@ -66,7 +66,7 @@ TmModelFolder *tm_model_folder_new(const TmTarget *target, const TmLayout *layou
         .fresh = g_ptr_array_new_with_free_func(g_free),
         .stale = g_ptr_array_new_with_free_func(g_free),
     };
-    if (in_place && target->updating)
+    if (in_place && output->updating)
         adopt_source(folder, folder->source);
     return folder;
 }
@@ -92,7 +92,7 @@ static bool any_names(const TmModelFolder *folder, bool (*test)(const TmShardNam
 bool tm_model_folder_claim(TmModelFolder *folder, bool all, GError **error)
 {
     const TmCheckpoint *source = folder->source;
-    TmClaims *claims = folder->target->claims;
+    TmClaims *claims = folder->output->claims;
     g_autoptr(GHashTable) wanted = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     for (guint i = 0; i < source->shards->len; i++) {
         const TmShard *shard = tm_checkpoint_shard(source, i);
@@ -109,7 +109,7 @@ bool tm_model_folder_claim(TmModelFolder *folder, bool all, GError **error)
         else
             g_hash_table_add(wanted, g_strdup(companion->path));
     }
-    g_autoptr(GPtrArray) present = tm_folder_checkpoint_files(folder->target->path, error);
+    g_autoptr(GPtrArray) present = tm_folder_checkpoint_files(folder->output->path, error);
     for (guint i = 0; present && i < present->len; i++)
         if (any_names(folder, all ? tm_shard_names_cover : tm_shard_names_lead, present->pdata[i]))
             g_hash_table_add(wanted, g_strdup(present->pdata[i]));
@@ -124,14 +124,14 @@ bool tm_model_folder_claim(TmModelFolder *folder, bool all, GError **error)
 
 static bool check_ours(const TmFolderJob *job, const char *path, GError **error)
 {
-    const TmTarget *target = job->folder->target;
-    return !target->updating || tm_claims_check(target->claims, path, error);
+    const TmOutput *output = job->folder->output;
+    return !output->updating || tm_claims_check(output->claims, path, error);
 }
 
 static bool prepare_shard(TmFolderJob *job, const TmNewFile *shard, GError **error)
 {
     TmModelFolder *folder = job->folder;
-    g_autofree char *present = g_build_filename(folder->target->path, shard->path, NULL);
+    g_autofree char *present = g_build_filename(folder->output->path, shard->path, NULL);
     uint64_t stamp = 0;
     if (!tm_stamp_path(present, &stamp, error))
         return false;
@@ -167,10 +167,10 @@ static bool prepare_index(const TmFolderJob *job, const TmNewFile *index, GError
 static bool survey_folder(const TmFolderJob *job, GError **error)
 {
     TmModelFolder *folder = job->folder;
-    const TmTarget *target = folder->target;
-    if (!target->updating)
+    const TmOutput *output = folder->output;
+    if (!output->updating)
         return true;
-    g_autoptr(GPtrArray) paths = tm_folder_checkpoint_files(target->path, error);
+    g_autoptr(GPtrArray) paths = tm_folder_checkpoint_files(output->path, error);
     for (guint i = 0; paths && i < paths->len; i++) {
         const char *path = paths->pdata[i];
         bool needed = g_hash_table_contains(folder->prepared, path);
@@ -194,8 +194,8 @@ static bool predict_stamp(const TmFolderJob *job, uint64_t *stamp, GError **erro
         g_hash_table_add(superseded, folder->stale->pdata[i]);
     uint64_t staying = 0;
     if (!tm_folder_stamp(job->next, NULL, false, stamp, error) ||
-        (folder->target->updating &&
-         !tm_folder_stamp(folder->target->path, superseded, false, &staying, error)))
+        (folder->output->updating &&
+         !tm_folder_stamp(folder->output->path, superseded, false, &staying, error)))
         return false;
     *stamp += staying;
     return true;
@@ -204,7 +204,7 @@ static bool predict_stamp(const TmFolderJob *job, uint64_t *stamp, GError **erro
 bool tm_model_folder_prepare(TmModelFolder *folder, const GArray *files, bool again, GPtrArray *notes,
                              TmProgress *progress, uint64_t *stamp, GError **error)
 {
-    g_autofree char *next = tm_workdir_path(&folder->target->work, TM_SWAP_NEXT);
+    g_autofree char *next = tm_workdir_path(&folder->output->work, TM_SWAP_NEXT);
     if (mkdir(next, folder->source->folder_readers) != 0)
         return tm_fail_errno(error, "cannot make %s", next);
     g_autoptr(GHashTable) changed = g_hash_table_new(NULL, NULL);
@@ -232,13 +232,13 @@ bool tm_model_folder_prepare(TmModelFolder *folder, const GArray *files, bool ag
 
 bool tm_model_folder_install(TmModelFolder *folder, bool *installed, GError **error)
 {
-    bool ok = tm_swap_install(folder->target, folder->fresh, folder->stale, installed, error);
+    bool ok = tm_swap_install(folder->output, folder->fresh, folder->stale, installed, error);
     if (*installed) {
         g_hash_table_unref(folder->installed);
         folder->installed = folder->prepared;
         folder->prepared = new_table();
     }
     for (guint i = 0; ok && i < folder->fresh->len; i++)
-        tm_claims_arrived(folder->target->claims, folder->fresh->pdata[i]);
+        tm_claims_arrived(folder->output->claims, folder->fresh->pdata[i]);
     return ok;
 }

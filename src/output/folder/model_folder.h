@@ -2,12 +2,12 @@
 #pragma once
 
 #include "output/layout.h"
-#include "output/target.h"
+#include "output/state.h"
 
 typedef struct TmModelFolder TmModelFolder;
 
-/* The target and the layout must outlive it. With `in_place`, it holds the source. */
-TmModelFolder *tm_model_folder_new(const TmTarget *target, const TmLayout *layout, bool in_place);
+/* The output and the layout must outlive it. With `in_place`, it holds the source. */
+TmModelFolder *tm_model_folder_new(const TmOutput *output, const TmLayout *layout, bool in_place);
 void tm_model_folder_free(TmModelFolder *folder);
 
 /* Claims the source's own files there. With `all`, also any other that a publish could replace. */

@@ -13,7 +13,7 @@
 enum { PUT = '+', DELETE = '-', CLAIM = '=' };
 
 typedef struct {
-    const TmTarget *target;
+    const TmOutput *output;
     char *next;
     TmClaims *claims;
     GPtrArray *fresh; /* the paths that are still to come */
@@ -28,12 +28,12 @@ static bool delete_ours(const Swap *swap, bool indexes, GError **error)
         TmOwner owner = TM_OWNER_NOBODY;
         if (tm_is_index_name(name) == indexes && !tm_claims_owner(swap->claims, name, &owner, error))
             return false;
-        g_autofree char *path = g_build_filename(swap->target->path, name, NULL);
+        g_autofree char *path = g_build_filename(swap->output->path, name, NULL);
         if (owner == TM_OWNER_US && unlink(path) != 0)
             return tm_fail_errno(error, "cannot remove %s", path);
         any |= tm_is_index_name(name) == indexes;
     }
-    return !any || tm_sync_parents(swap->target->path, swap->gone, error);
+    return !any || tm_sync_parents(swap->output->path, swap->gone, error);
 }
 
 /* A folder that holds anything else stays. */
@@ -43,7 +43,7 @@ static void prune_folders(const Swap *swap)
         g_autofree char *name = g_strdup(swap->gone->pdata[i]);
         for (char *slash; (slash = strrchr(name, '/'));) {
             *slash = '\0';
-            g_autofree char *folder = g_build_filename(swap->target->path, name, NULL);
+            g_autofree char *folder = g_build_filename(swap->output->path, name, NULL);
             (void)rmdir(folder);
         }
     }
@@ -58,7 +58,7 @@ static mode_t as_prepared(const char *folder, const void *next)
 
 static bool move_in(const Swap *swap, bool indexes, GError **error)
 {
-    const char *root = swap->target->path;
+    const char *root = swap->output->path;
     g_autoptr(GPtrArray) moved = g_ptr_array_new();
     for (guint i = 0; i < swap->fresh->len; i++) {
         char *name = swap->fresh->pdata[i];
@@ -103,9 +103,9 @@ static bool read_steps(Swap *swap, const char *steps, size_t size, GError **erro
 }
 
 /* Every step can be repeated. */
-static bool follow_steps(const TmTarget *target, const char *path, GError **error)
+static bool follow_steps(const TmOutput *output, const char *path, GError **error)
 {
-    g_autofree char *next = tm_workdir_path(&target->work, TM_SWAP_NEXT);
+    g_autofree char *next = tm_workdir_path(&output->work, TM_SWAP_NEXT);
     /* Only we write it, so it needs no watch, which a cloud drive's late timestamps would trip. */
     g_autofree char *steps = NULL;
     gsize size = 0;
@@ -113,28 +113,28 @@ static bool follow_steps(const TmTarget *target, const char *path, GError **erro
     if (!g_file_get_contents(path, &steps, &size, &failure))
         return tm_fail(error, EIO, "%s", failure->message);
     g_autoptr(GPtrArray) fresh = g_ptr_array_new();
-    g_autoptr(TmClaims) claims = tm_claims_new(target->path);
+    g_autoptr(TmClaims) claims = tm_claims_new(output->path);
     g_autoptr(GPtrArray) gone = g_ptr_array_new();
-    Swap swap = {target, next, claims, fresh, gone};
-    if (!read_steps(&swap, steps, size, error) || !tm_sync_folder(target->work.path, error) ||
+    Swap swap = {output, next, claims, fresh, gone};
+    if (!read_steps(&swap, steps, size, error) || !tm_sync_folder(output->work.path, error) ||
         !delete_ours(&swap, true, error) || !delete_ours(&swap, false, error) ||
         !move_in(&swap, false, error) || !move_in(&swap, true, error) || !tm_remove_all(path, error) ||
-        !tm_sync_folder(target->work.path, error))
+        !tm_sync_folder(output->work.path, error))
         return false;
     prune_folders(&swap);
     return true;
 }
 
-static bool finish_update(const TmTarget *target, GError **error)
+static bool finish_update(const TmOutput *output, GError **error)
 {
-    g_autofree char *path = tm_workdir_path(&target->work, STEPS);
+    g_autofree char *path = tm_workdir_path(&output->work, STEPS);
     struct stat st;
     if (lstat(path, &st) != 0)
         return errno == ENOENT || tm_fail_errno(error, "%s", path);
-    return follow_steps(target, path, error) ||
+    return follow_steps(output, path, error) ||
            tm_fail_prefix(
                error,
-               "the update of %s is unfinished, and the next publish or mount completes it: ", target->path);
+               "the update of %s is unfinished, and the next publish or mount completes it: ", output->path);
 }
 
 static void add_step(GString *steps, char kind, const char *text)
@@ -143,13 +143,13 @@ static void add_step(GString *steps, char kind, const char *text)
 }
 
 /* Through a link we would change another folder, and no rename leads into another filesystem. */
-static bool check_way(const TmTarget *target, const char *name, GError **error)
+static bool check_way(const TmOutput *output, const char *name, GError **error)
 {
     struct stat work = {0};
-    if (strchr(name, '/') && stat(target->work.path, &work) != 0)
-        return tm_fail_errno(error, "%s", target->work.path);
+    if (strchr(name, '/') && stat(output->work.path, &work) != 0)
+        return tm_fail_errno(error, "%s", output->work.path);
     for (const char *slash = name; (slash = strchr(slash, '/')); slash++) {
-        g_autofree char *folder = g_strdup_printf("%s/%.*s", target->path, (int)(slash - name), name);
+        g_autofree char *folder = g_strdup_printf("%s/%.*s", output->path, (int)(slash - name), name);
         struct stat st;
         if (lstat(folder, &st) != 0)
             return errno == ENOENT || tm_fail_errno(error, "%s", folder);
@@ -161,54 +161,54 @@ static bool check_way(const TmTarget *target, const char *name, GError **error)
     return true;
 }
 
-static bool begin_update(const TmTarget *target, const GPtrArray *fresh, const GPtrArray *stale,
+static bool begin_update(const TmOutput *output, const GPtrArray *fresh, const GPtrArray *stale,
                          GError **error)
 {
     g_autoptr(GString) steps = g_string_new(NULL);
     for (guint i = 0; i < fresh->len; i++) {
-        if (!check_way(target, fresh->pdata[i], error) ||
-            !tm_claims_check(target->claims, fresh->pdata[i], error))
+        if (!check_way(output, fresh->pdata[i], error) ||
+            !tm_claims_check(output->claims, fresh->pdata[i], error))
             return false;
         add_step(steps, PUT, fresh->pdata[i]);
     }
     for (guint i = 0; i < stale->len; i++) {
-        if (!tm_is_checkpoint_name(stale->pdata[i]) && !check_way(target, stale->pdata[i], error))
+        if (!tm_is_checkpoint_name(stale->pdata[i]) && !check_way(output, stale->pdata[i], error))
             return false;
         add_step(steps, DELETE, stale->pdata[i]);
     }
-    g_auto(GStrv) claims = tm_claims_list(target->claims);
+    g_auto(GStrv) claims = tm_claims_list(output->claims);
     for (char **claim = claims; *claim; claim++)
         add_step(steps, CLAIM, *claim);
-    g_autofree char *draft = tm_workdir_path(&target->work, STEPS_DRAFT);
-    g_autofree char *path = tm_workdir_path(&target->work, STEPS);
+    g_autofree char *draft = tm_workdir_path(&output->work, STEPS_DRAFT);
+    g_autofree char *path = tm_workdir_path(&output->work, STEPS);
     return tm_write_file(draft, steps->str, steps->len, error) && tm_rename(draft, path, error);
 }
 
-bool tm_swap_install(const TmTarget *target, const GPtrArray *fresh, const GPtrArray *stale, bool *installed,
+bool tm_swap_install(const TmOutput *output, const GPtrArray *fresh, const GPtrArray *stale, bool *installed,
                      GError **error)
 {
-    if (target->updating) {
-        *installed = begin_update(target, fresh, stale, error);
-        return *installed && finish_update(target, error);
+    if (output->updating) {
+        *installed = begin_update(output, fresh, stale, error);
+        return *installed && finish_update(output, error);
     }
     /* A folder cannot be renamed over a link. */
-    if (g_file_test(target->path, G_FILE_TEST_IS_SYMLINK) && unlink(target->path) != 0)
-        return tm_fail_errno(error, "cannot replace the link %s", target->path);
-    g_autofree char *next = tm_workdir_path(&target->work, TM_SWAP_NEXT);
-    *installed = tm_rename(next, target->path, error);
-    return *installed && tm_sync_parent(target->path, error);
+    if (g_file_test(output->path, G_FILE_TEST_IS_SYMLINK) && unlink(output->path) != 0)
+        return tm_fail_errno(error, "cannot replace the link %s", output->path);
+    g_autofree char *next = tm_workdir_path(&output->work, TM_SWAP_NEXT);
+    *installed = tm_rename(next, output->path, error);
+    return *installed && tm_sync_parent(output->path, error);
 }
 
-bool tm_swap_settle(TmTarget *target, GError **error)
+bool tm_swap_settle(TmOutput *output, GError **error)
 {
-    g_autofree char *next = tm_workdir_path(&target->work, TM_SWAP_NEXT);
-    g_autofree char *draft = tm_workdir_path(&target->work, STEPS_DRAFT);
-    if (!tm_swap_v1_settle(target, next, error) || !finish_update(target, error))
+    g_autofree char *next = tm_workdir_path(&output->work, TM_SWAP_NEXT);
+    g_autofree char *draft = tm_workdir_path(&output->work, STEPS_DRAFT);
+    if (!tm_swap_v1_settle(output, next, error) || !finish_update(output, error))
         return false;
     struct stat st;
-    bool exists = lstat(target->path, &st) == 0;
+    bool exists = lstat(output->path, &st) == 0;
     if (!exists && errno != ENOENT)
-        return tm_fail_errno(error, "%s", target->path);
-    target->updating = exists && S_ISDIR(st.st_mode);
+        return tm_fail_errno(error, "%s", output->path);
+    output->updating = exists && S_ISDIR(st.st_mode);
     return tm_remove_all(next, error) && tm_remove_all(draft, error);
 }

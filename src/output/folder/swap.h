@@ -5,14 +5,14 @@
  * leads to a mix. The steps are written down beforehand, and after a crash tm_swap_settle does the rest. */
 #pragma once
 
-#include "output/target.h"
+#include "output/state.h"
 
 /* The folder of new files, in the work folder. */
 #define TM_SWAP_NEXT "folder.next"
 
 /* `fresh` names the files in there, and `stale` those to delete. Sets *installed once there is no way back.
  */
-bool tm_swap_install(const TmTarget *target, const GPtrArray *fresh, const GPtrArray *stale, bool *installed,
+bool tm_swap_install(const TmOutput *output, const GPtrArray *fresh, const GPtrArray *stale, bool *installed,
                      GError **error);
 
-bool tm_swap_settle(TmTarget *target, GError **error);
+bool tm_swap_settle(TmOutput *output, GError **error);

@@ -35,15 +35,15 @@ static bool delete_stale(const char *list, const char *held, GError **error)
 }
 
 /* Every step can be repeated. */
-bool tm_swap_v1_settle(const TmTarget *target, const char *next, GError **error)
+bool tm_swap_v1_settle(const TmOutput *output, const char *next, GError **error)
 {
-    g_autofree char *held = tm_workdir_path(&target->work, HELD);
+    g_autofree char *held = tm_workdir_path(&output->work, HELD);
     struct stat st;
     if (lstat(held, &st) != 0)
         return errno == ENOENT || tm_fail_errno(error, "%s", held);
-    g_autofree char *stale = tm_workdir_path(&target->work, STALE);
+    g_autofree char *stale = tm_workdir_path(&output->work, STALE);
     return (move_in_new(next, held, error) && delete_stale(stale, held, error) &&
-            tm_sync_folder(held, error) && tm_rename(held, target->path, error) &&
-            tm_sync_parent(target->path, error) && tm_remove_all(stale, error)) ||
+            tm_sync_folder(held, error) && tm_rename(held, output->path, error) &&
+            tm_sync_parent(output->path, error) && tm_remove_all(stale, error)) ||
            tm_fail_prefix(error, "the model is in %s, and goes back once nothing is in its way: ", held);
 }

@@ -1,5 +1,6 @@
 #include "vfs/durable/install.h"
 
+#include "stage/sync.h"
 #include "vfs/durable/recorder.h"
 #include "vfs/durable/whole.h"
 #include "vfs/restage.h"
@@ -8,16 +9,16 @@
 static TmAliases aliases_in(const TmVfs *vfs, const TmPlan *plan)
 {
     const char **names = g_new0(const char *, vfs->source->tensors->len + 1);
-    for (guint i = 0; i < plan->contents.items->len; i++) {
-        const TmItem *item = &g_array_index(plan->contents.items, TmItem, i);
+    for (guint i = 0; i < plan->items->len; i++) {
+        const TmItem *item = &g_array_index(plan->items, TmItem, i);
         if (tm_checkpoint_shard_of(vfs->source, item->from))
             names[tm_checkpoint_index(vfs->source, item->from)] = item->name;
     }
     bool *metadata = g_new(bool, vfs->source->components->len);
     for (guint i = 0; i < vfs->source->components->len; i++) {
         const TmComponent *component = tm_checkpoint_component(vfs->source, i);
-        metadata[i] = plan->contents.metadata->pdata[i] == component->metadata &&
-                      g_tree_nnodes(component->disputed) == 0;
+        metadata[i] =
+            plan->metadata->pdata[i] == component->metadata && g_tree_nnodes(component->disputed) == 0;
     }
     return (TmAliases){names, metadata};
 }
@@ -36,28 +37,80 @@ static bool stage_orphans(TmVfs *vfs, const TmAliases *aliases, GError **error)
     return true;
 }
 
-bool tm_rebase(TmVfs *vfs, TmOutput *output, TmBase base, const TmPlan *plan, uint64_t stamp, bool synced,
-               bool *installed, GError **error)
+/* A resume will find only the new source. So the next journal, which describes the same tree in terms of
+ * that, is made durable first. A resume picks the one whose base has the output's stamp. */
+static bool rebase(TmVfs *vfs, TmOutput *output, const TmPlan *plan, bool synced, bool *installed,
+                   GError **error)
 {
-    tm_gate_close(vfs->gate);
+    tm_gate_close(vfs->gate, true);
     TmAliases aliases = aliases_in(vfs, plan);
-    base.stamp = base.output_stamp = stamp;
-    g_auto(TmJournal) draft = {.fd = -1};
-    g_autoptr(GString) publish = tm_record_publish(g_string_new(NULL), stamp, synced);
-    g_auto(GStrv) claims = tm_claims_list(tm_output_claims(output));
-    bool ok = stage_orphans(vfs, &aliases, error) &&
-              tm_draft_begin(vfs->stage, &base, claims, &draft, error) &&
-              tm_recorder_tree(vfs, &aliases, &draft, error) && tm_journal_append(&draft, publish, error);
+    TmBase base = vfs->stage->base;
+    base.stamp = base.output_stamp = output->next_stamp;
+    g_auto(TmJournal) next = {.fd = -1};
+    g_autoptr(GString) publish = tm_record_publish(g_string_new(NULL), base.stamp, synced);
+    g_auto(GStrv) claims = tm_claims_list(output->claims);
+    bool ok = stage_orphans(vfs, &aliases, error) && tm_next_begin(vfs->stage, &base, claims, &next, error) &&
+              tm_recorder_tree(vfs, &aliases, &next, error) && tm_journal_append(&next, publish, error);
 
     tm_unlock(vfs);
-    ok = ok && tm_draft_sync(vfs->stage, &draft, error) && tm_output_install(output, installed, error) &&
-         tm_draft_promote(vfs->stage, error);
+    ok = ok && tm_next_sync(vfs->stage, &next, error) && tm_output_install(output, installed, error) &&
+         tm_next_promote(vfs->stage, error);
     tm_lock(vfs);
     tm_aliases_clear(*installed ? &vfs->aliases : &aliases);
     if (*installed) {
-        tm_draft_adopt(vfs->stage, &draft, synced);
+        tm_next_adopt(vfs->stage, &next, synced);
         vfs->aliases = aliases;
     }
     tm_gate_open(vfs->gate);
+    return ok;
+}
+
+/* The journal learns of the new output before that appears, so a resume knows it for ours. */
+static bool announce(TmVfs *vfs, TmOutput *output, bool synced, bool *installed, GError **error)
+{
+    g_auto(GStrv) claims = tm_claims_list(output->claims);
+    if (!tm_stage_record_publish(vfs->stage, claims, output->next_stamp, synced, error) ||
+        !tm_stage_sync(vfs->stage, &vfs->lock, error))
+        return false;
+    tm_unlock(vfs);
+    bool ok = tm_output_install(output, installed, error);
+    tm_lock(vfs);
+    return ok;
+}
+
+bool tm_vfs_secure(TmVfs *vfs, const TmPlan *plan, GError **error)
+{
+    TM_LOCKED(vfs);
+    return tm_blobs_secure(vfs->stage, (TmBlob **)plan->versions->pdata, plan->versions->len, &vfs->lock,
+                           error) &&
+           tm_stage_sync(vfs->stage, &vfs->lock, error);
+}
+
+void tm_vfs_check_plan(TmVfs *vfs, const TmPlan *plan)
+{
+    TM_LOCKED(vfs);
+    (void)tm_blobs_check(vfs->stage, (TmBlob **)plan->versions->pdata, plan->versions->len, &vfs->lock, NULL);
+}
+
+/* A resume trusts the blobs over the output, so they must be as durable. Only the last publish may leave
+ * them unsynced, if the output gets all that the tree holds. */
+bool tm_vfs_install(TmVfs *vfs, TmOutput *output, const TmPlan *plan, bool last, TmProgress *progress,
+                    bool *installed, GError **error)
+{
+    TM_LOCKED(vfs);
+    TmBlob *const *blobs = (TmBlob **)plan->versions->pdata;
+    guint count = plan->versions->len;
+    bool synced = !last || plan->left_out->len > 0;
+    if (!synced && !tm_blobs_check(vfs->stage, blobs, count, &vfs->lock, error))
+        return false;
+    synced |= tm_gate_changes(vfs->gate) != plan->changes;
+    if ((synced && !tm_blobs_secure(vfs->stage, blobs, count, &vfs->lock, error)) ||
+        !tm_progress_add(progress, 0, error))
+        return false;
+    bool ok = output->in_place ? rebase(vfs, output, plan, synced, installed, error)
+                               : announce(vfs, output, synced, installed, error);
+    for (guint i = 0; *installed && i < count; i++)
+        if (blobs[i]->state == TM_BLOB_WHOLE)
+            blobs[i]->state = TM_BLOB_PUBLISHED;
     return ok;
 }

@@ -1,14 +1,18 @@
-/* Installing an output that is also the source.
- *
- * The mount goes on reading the old file through its descriptor,
- * but a resume will find only the new one. So a draft, which describes the same tree in terms of the
- * new archive, is made durable first. A resume picks the journal whose base has the output's stamp. */
+/* The tree's part in a publish: a resume must find what the output has. These take the lock themselves, and
+ * take a pledged plan. */
 #pragma once
 
 #include "output/output.h"
 #include "vfs/plan.h"
 
-/* Expects both locks held, and releases the vfs's while it waits
- * for the disk. */
-bool tm_rebase(TmVfs *vfs, TmOutput *output, TmBase base, const TmPlan *plan, uint64_t stamp, bool synced,
-               bool *installed, GError **error);
+/* Makes the plan's blobs and every name durable, for a plan that is not published. */
+bool tm_vfs_secure(TmVfs *vfs, const TmPlan *plan, GError **error);
+
+/* After a failure to write it: finds the blobs that the disk has lost, so that the next plan leaves them out.
+ */
+void tm_vfs_check_plan(TmVfs *vfs, const TmPlan *plan);
+
+/* As tm_output_install, with the journal told first. `last`: the work folder is about to go. In place the
+ * mount goes on reading the old files, and the plan must stay until the next is installed. */
+bool tm_vfs_install(TmVfs *vfs, TmOutput *output, const TmPlan *plan, bool last, TmProgress *progress,
+                    bool *installed, GError **error);

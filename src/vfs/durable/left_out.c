@@ -4,9 +4,10 @@
 #include "stage/rescue.h"
 #include "vfs/restage.h"
 
-bool tm_keep_left_out(TmVfs *vfs, const char *output, const TmPlan *plan, GString *lines, GError **error)
+bool tm_vfs_keep_left_out(TmVfs *vfs, const TmPlan *plan, GString *lines, GError **error)
 {
     TM_LOCKED(vfs);
+    const char *output = vfs->stage->output;
     bool kept = false;
     TmIno previous = 0;
     for (guint i = 0; i < plan->left_out->len; i++) {

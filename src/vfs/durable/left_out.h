@@ -3,5 +3,5 @@
 
 #include "vfs/plan.h"
 
-/* Moves those files out of the work folder, and adds to the report where they are. */
-bool tm_keep_left_out(TmVfs *vfs, const char *output, const TmPlan *plan, GString *lines, GError **error);
+/* Moves those files out of the work folder, and adds to `lines` where they are. */
+bool tm_vfs_keep_left_out(TmVfs *vfs, const TmPlan *plan, GString *lines, GError **error);

@@ -35,7 +35,7 @@ static bool type_voids(TmVfs *vfs, TmNode *node, GError **error)
             continue;
         TmTensor tensor = (*blob)->npy.tensor;
         tensor.dtype = type;
-        TmBlob *typed = *blob = tm_blob_create(tm_stage_blobs(vfs->stage), node->name, error);
+        TmBlob *typed = *blob = tm_blob_create(vfs->stage->blobs, node->name, error);
         bool ok = typed && fill_typed(vfs, typed, &tensor, error);
         if (ok)
             tm_node_set_content(vfs->tree, node, content);

@@ -27,7 +27,7 @@ bool tm_recorder_put(TmVfs *vfs, const char *from, const char *path, TmAttrs att
     tm_record_state(lines, from, path, &state);
     if (g_hash_table_contains(vfs->covered, path))
         tm_record_cover(lines, path, false);
-    if (!tm_journal_append(tm_stage_journal(vfs->stage), lines, error))
+    if (!tm_journal_append(&vfs->stage->journal, lines, error))
         return false;
     g_hash_table_remove(vfs->covered, path);
     return true;
@@ -42,7 +42,7 @@ bool tm_recorder_node(TmVfs *vfs, const TmNode *node, TmAttrs attrs, TmContent c
 bool tm_recorder_remove(TmVfs *vfs, const char *path, GError **error)
 {
     g_autoptr(GString) lines = g_string_new(NULL);
-    return tm_journal_append(tm_stage_journal(vfs->stage), tm_record_remove(lines, path), error);
+    return tm_journal_append(&vfs->stage->journal, tm_record_remove(lines, path), error);
 }
 
 static void add_blob(GString *lines, const TmBlob *blob)
@@ -51,7 +51,7 @@ static void add_blob(GString *lines, const TmBlob *blob)
         tm_record_blob(lines, blob);
 }
 
-bool tm_recorder_tree(const TmVfs *vfs, const TmAliases *aliases, TmJournal *draft, GError **error)
+bool tm_recorder_tree(const TmVfs *vfs, const TmAliases *aliases, TmJournal *next, GError **error)
 {
     g_autoptr(GString) batch = tm_record_clear(g_string_new(NULL));
     g_autoptr(GList) covered = g_hash_table_get_keys(vfs->covered);
@@ -65,9 +65,9 @@ bool tm_recorder_tree(const TmVfs *vfs, const TmAliases *aliases, TmJournal *dra
             add_blob(batch, state.spares[i]);
         if (tm_record_state(batch, NULL, path, &state)->len < TREE_BATCH)
             continue;
-        if (!tm_journal_append(draft, batch, error))
+        if (!tm_journal_append(next, batch, error))
             return false;
         g_string_truncate(batch, 0);
     }
-    return tm_journal_append(draft, batch, error);
+    return tm_journal_append(next, batch, error);
 }

@@ -13,8 +13,8 @@ bool tm_recorder_node(TmVfs *vfs, const TmNode *node, TmAttrs attrs, TmContent c
 
 bool tm_recorder_remove(TmVfs *vfs, const char *path, GError **error);
 
-/* Records the whole tree in a draft, whose base has these names for the origins. */
-bool tm_recorder_tree(const TmVfs *vfs, const TmAliases *aliases, TmJournal *draft, GError **error);
+/* Records the whole tree in the next journal, whose base has these names for the origins. */
+bool tm_recorder_tree(const TmVfs *vfs, const TmAliases *aliases, TmJournal *next, GError **error);
 
 /* NULL if the base does not hold it. */
 const char *tm_alias_of(const TmVfs *vfs, const TmAliases *aliases, TmOrigin origin);

@@ -162,8 +162,8 @@ bool tm_resume(TmVfs *vfs, const TmSurvey *survey, GError **error)
     TM_LOCKED(vfs);
     g_autoptr(GHashTable) named =
         g_hash_table_new_full(g_str_hash, g_str_equal, NULL, (GDestroyNotify)tm_blob_unref);
-    if (!tm_resume_tree(vfs, tm_stage_journal(vfs->stage), tm_stage_blobs(vfs->stage), named, error) ||
-        !tm_blobs_verify(tm_stage_blobs(vfs->stage), named, survey->version, error))
+    if (!tm_resume_tree(vfs, &vfs->stage->journal, vfs->stage->blobs, named, error) ||
+        !tm_blobs_verify(vfs->stage->blobs, named, survey->version, error))
         return false;
     if (survey->version < 3)
         free_live_name(vfs);

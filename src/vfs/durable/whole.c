@@ -109,9 +109,7 @@ void tm_whole_close(TmVfs *vfs, const TmHandle *handle, pid_t caller)
 static bool sync_version(TmVfs *vfs, TmBlob *blob, GError **error)
 {
     tm_blob_hold(blob)->pins++;
-    bool ok = tm_blobs_sync(vfs->stage, &blob, 1, &vfs->lock, error);
-    if (ok)
-        tm_blobs_promise(vfs->stage, &blob, 1, TM_BLOB_DURABLE);
+    bool ok = tm_blobs_secure(vfs->stage, &blob, 1, &vfs->lock, error);
     blob->pins--;
     tm_blob_let_go(blob);
     return ok;
