@@ -98,7 +98,8 @@ def logits(model):
 def bitsandbytes(original, out, **options):
     model = load(original, quantization_config=transformers.BitsAndBytesConfig(**options), device_map="cpu")
     model.save_pretrained(out)
-    return logits(model.dequantize(torch.float32) if "load_in_8bit" in options else model)
+    # Its own kernels round the activations: to 8 bits, or on some processors to BF16.
+    return logits(model.dequantize(torch.float32))
 
 
 @writes(
