@@ -3,7 +3,7 @@
 #include "cli/source.h"
 #include "fuse/daemon.h"
 #include "io/say.h"
-#include "output/output.h"
+#include "publish/migrate/exchange.h"
 
 #include <string.h>
 
@@ -38,7 +38,7 @@ static bool resolve_output(TmConfig *config, const char *mountpoint, GError **er
     config->output = g_strconcat(path, folder ? "/" : "", NULL);
     tm_wait_for_writer(path);
     /* The source may be named by a file that only this brings back. */
-    return tm_output_recover(path, error);
+    return tm_recover(path, error);
 }
 
 static bool has_option(const TmOptions *options, const char *name)

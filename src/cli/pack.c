@@ -4,6 +4,7 @@
 #include "cli/commands.h"
 #include "cli/source.h"
 #include "cli/terminal.h"
+#include "publish/migrate/exchange.h"
 
 static void say(const char *message)
 {
@@ -17,7 +18,7 @@ int tm_run_pack(TmOptions *options, GError **error)
     for (char **input = options->arguments; *input; input++)
         tm_wait_for_writer(*input);
     g_auto(TmPack) pack = {.config = config};
-    bool ok = (options->dry_run || tm_output_recover(config->output, error)) &&
+    bool ok = (options->dry_run || tm_recover(config->output, error)) &&
               tm_pack_gather(&pack, options->arguments, error);
     if (pack.source)
         tm_say_warnings(pack.source);

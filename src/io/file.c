@@ -2,10 +2,8 @@
 
 #include <fcntl.h>
 #include <linux/fs.h>
-#include <linux/magic.h>
 #include <stdatomic.h>
 #include <sys/ioctl.h>
-#include <sys/vfs.h>
 #include <unistd.h>
 
 enum { COPY_BUFFER = 1 << 20 };
@@ -133,14 +131,22 @@ TmFile *tm_file_as_now(const TmFile *file, GError **error)
     return now;
 }
 
-TmFile *tm_file_reopen(const TmFile *file, GError **error)
+TmFile *tm_file_open_as_now(const char *path, GError **error)
 {
-    TmFile *now = tm_file_open(file->path, error);
+    TmFile *now = tm_file_open(path, error);
     if (now) {
         now->by_stamp = true;
         tm_file_hold_sparingly(now);
     }
     return now;
+}
+
+bool tm_file_is_at_its_path(const TmFile *file)
+{
+    struct stat held;
+    struct stat named;
+    return fstat(file->fd, &held) == 0 && stat(file->path, &named) == 0 && held.st_dev == named.st_dev &&
+           held.st_ino == named.st_ino;
 }
 
 int tm_file_descriptor(const TmFile *file)
@@ -299,15 +305,6 @@ bool tm_file_clone(TmFile *file, uint64_t offset, uint64_t size, int fd, uint64_
     return (*refusal || tm_loan_note_read(&loan, size, offset, error)) && tm_loan_check(&loan, error);
 }
 
-/* btrfs tries to clone first, and for that sends all of the source to the disk even if the offsets rule it
- * out. A staged file would then be written there twice. */
-static bool suits_kernel_copy(int fd, uint64_t offset, uint64_t to)
-{
-    struct statfs fs;
-    return fstatfs(fd, &fs) != 0 || fs.f_type != BTRFS_SUPER_MAGIC ||
-           (offset | to) % (uint64_t)fs.f_bsize == 0;
-}
-
 bool tm_file_copy(TmFile *file, uint64_t offset, uint64_t size, int fd, uint64_t to, GError **error)
 {
     g_auto(TmLoan) loan = {0};
@@ -315,8 +312,7 @@ bool tm_file_copy(TmFile *file, uint64_t offset, uint64_t size, int fd, uint64_t
         return false;
     uint64_t done = 0;
     /* Whatever stops the kernel's copy, the plain one below either works or tells which side failed. */
-    bool in_kernel = suits_kernel_copy(fd, offset, to);
-    while (in_kernel && done < size) {
+    while (done < size) {
         off_t in = (off_t)(offset + done);
         off_t out = (off_t)(to + done);
         ssize_t count = copy_file_range(loan.fd, &in, fd, &out, size - done, 0);

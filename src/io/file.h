@@ -44,8 +44,11 @@ void tm_range_prepare(TmRange range);
 /* The same file as it is now, edits included. `file` must outlive it. */
 TmFile *tm_file_as_now(const TmFile *file, GError **error);
 
-/* The file that has its path now. Like the above, it outlasts being renamed or deleted. */
-TmFile *tm_file_reopen(const TmFile *file, GError **error);
+/* As tm_file_open. Like the above, it outlasts being renamed or deleted. */
+TmFile *tm_file_open_as_now(const char *path, GError **error);
+
+/* Whether its path still leads to the file that it holds open. */
+bool tm_file_is_at_its_path(const TmFile *file);
 
 /* The descriptor that it holds, or -1. */
 int tm_file_descriptor(const TmFile *file);

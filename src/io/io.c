@@ -261,3 +261,15 @@ struct timespec tm_now(void)
     int64_t now = g_get_real_time();
     return (struct timespec){.tv_sec = now / G_USEC_PER_SEC, .tv_nsec = now % G_USEC_PER_SEC * 1000};
 }
+
+uint64_t tm_mix_bytes(uint64_t hash, GBytes *bytes)
+{
+    gsize size = 0;
+    const char *data = g_bytes_get_data(bytes, &size);
+    for (gsize at = 0; at < size; at += sizeof(uint64_t)) {
+        uint64_t word = 0;
+        memcpy(&word, data + at, MIN(size - at, sizeof word));
+        hash = tm_mix(hash, word);
+    }
+    return tm_mix(hash, size);
+}

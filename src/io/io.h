@@ -73,6 +73,7 @@ uint64_t tm_identity(const struct stat *st);
 
 /* Adds a value to a hash. */
 uint64_t tm_mix(uint64_t hash, uint64_t value);
+uint64_t tm_mix_bytes(uint64_t hash, GBytes *bytes);
 
 struct timespec tm_now(void);
 bool tm_is_later(struct timespec a, struct timespec b);

@@ -48,8 +48,8 @@ static const TmLayout *layout_of(TmLive *live, GError **error)
     if (live->problem)
         g_propagate_error(error, g_error_copy(live->problem));
     else if (!live->own_layout)
-        live->own_layout = tm_layout_new(TM_LAYOUT_FOLDER, live->vfs->source,
-                                         live->output ? live->output->path : "", live->config->layout, error);
+        live->own_layout = tm_layout_new(live->vfs->source, NULL, live->config->layout,
+                                         live->output ? live->output->path : "", error);
     return live->own_layout;
 }
 
@@ -63,7 +63,7 @@ bool tm_live_check_globs(TmLive *live, GError **error)
     if (!live->config->layout.companions || (live->output && live->output->is_folder))
         return true;
     const TmLayout *layout = layout_of(live, error);
-    return layout && tm_model_check_globs(tm_layout_model(layout), error);
+    return layout && tm_model_check_globs(layout->model, error);
 }
 
 /* Returns the one that was there. */
@@ -75,12 +75,12 @@ static TmSnapshot *exchange(TmLive *live, TmSnapshot *snapshot)
     return old;
 }
 
-TmSnapshot *tm_live_snapshot(TmLive *live, const char *path, int *failure)
+TmSnapshot *tm_live_snapshot(TmLive *live, int *failure)
 {
     TM_HOLDING(&live->taking);
     g_autoptr(GError) error = NULL;
     TmSnapshot *snapshot = exchange(live, NULL);
-    if (snapshot && (tm_snapshot_is_past(snapshot) || tm_snapshot_is_spoiled(snapshot, path)))
+    if (snapshot && (tm_snapshot_is_past(snapshot) || tm_snapshot_is_spoiled(snapshot)))
         g_clear_pointer(&snapshot, tm_snapshot_unref);
     const TmLayout *layout = snapshot ? NULL : layout_of(live, &error);
     if (layout)
@@ -107,7 +107,7 @@ int tm_place_find(TmLive *live, TmIno ino, const char *name, TmPlace *place)
     if (place->kind == TM_PLACE_NODE && !place->written.outdated)
         return 0;
     int failure = 0;
-    place->snapshot = tm_live_snapshot(live, place->path, &failure);
+    place->snapshot = tm_live_snapshot(live, &failure);
     place->shown = place->snapshot ? tm_snapshot_find(place->snapshot, place->path) : NULL;
     if (place->shown)
         place->kind = place->shown->file ? TM_PLACE_IMAGE : TM_PLACE_FOLDER;

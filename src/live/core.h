@@ -24,7 +24,7 @@ struct TmLive {
 };
 
 /* The present snapshot, in which `path` is up to date. Returns NULL and sets *failure. */
-TmSnapshot *tm_live_snapshot(TmLive *live, const char *path, int *failure);
+TmSnapshot *tm_live_snapshot(TmLive *live, int *failure);
 
 typedef enum { TM_PLACE_NOTHING, TM_PLACE_FOLDER, TM_PLACE_IMAGE, TM_PLACE_NODE } TmPlaceKind;
 

@@ -41,7 +41,7 @@ static int find_for_change(TmLive *live, TmIno ino, const char *name, TmPlace *p
     if (failure || place->kind == TM_PLACE_FOLDER)
         return failure;
     if (place->kind == TM_PLACE_IMAGE)
-        return place->shown->file->component ? EROFS : 0;
+        return place->shown->file->kind < TM_NEW_WRITTEN ? EROFS : 0;
     return tm_is_checkpoint_name(name_of(place)) && !place->written.beneath ? EROFS : 0;
 }
 

@@ -16,7 +16,7 @@ int tm_live_open(TmLive *live, TmIno ino, int flags, pid_t caller, TmOpened *ope
         return S_ISDIR(st.st_mode) ? EISDIR : tm_live_make_node(live, ino);
     int failure = 0;
     bool cached = false;
-    g_autoptr(TmSnapshot) now = tm_live_snapshot(live, path, &failure);
+    g_autoptr(TmSnapshot) now = tm_live_snapshot(live, &failure);
     TmLiveHandle *handle =
         failure ? NULL : tm_inodes_open(live->inodes, ino, S_ISDIR(st.st_mode) ? NULL : now, &cached);
     if (!handle)

@@ -76,7 +76,7 @@ static void fill(Inode *inode, const TmShown *shown)
     inode->folder = !shown;
     inode->mark = shown ? shown->mark : 0;
     inode->size = shown ? shown->image->size : 0;
-    inode->time = shown && shown->file->kind == TM_NEW_COPY ? tm_file_mtime(shown->file->original) : tm_now();
+    inode->time = shown && shown->file->original ? tm_file_mtime(shown->file->original) : tm_now();
 }
 
 /* A shard has the mode that its copy should have. One link tells find that we do not count subfolders. */

@@ -1,6 +1,7 @@
 #include "live/snapshot.h"
 
 #include "io/io.h"
+#include "output/folder/companions.h"
 #include "vfs/core.h"
 #include "vfs/plan.h"
 
@@ -11,16 +12,15 @@ struct TmSnapshot {
     TmVfs *vfs;
     const TmLayout *layout;
     TmPlan *plan;
-    GArray *files;     /* of TmNewFile */
+    GPtrArray *files;  /* of TmNewFile */
     GHashTable *shown; /* by path */
     atomic_uint refs;  /* ThreadSanitizer cannot see GLib's counts */
-    GSList *removals;  /* those of the files */
+    uint64_t probe;
 };
 
 static void shown_free(gpointer data)
 {
     TmShown *shown = data;
-    g_clear_pointer(&shown->image, tm_image_free);
     g_clear_pointer(&shown->names, g_ptr_array_unref);
     g_free(shown);
 }
@@ -37,8 +37,7 @@ static TmPlan *hold_plan(TmVfs *vfs, GError **error)
 static void snapshot_free(TmSnapshot *snapshot)
 {
     g_hash_table_unref(snapshot->shown);
-    g_slist_free(snapshot->removals);
-    g_clear_pointer(&snapshot->files, g_array_unref);
+    g_clear_pointer(&snapshot->files, g_ptr_array_unref);
     tm_lock(snapshot->vfs);
     tm_plan_let_go(snapshot->plan);
     tm_unlock(snapshot->vfs);
@@ -46,19 +45,12 @@ static void snapshot_free(TmSnapshot *snapshot)
     g_free(snapshot);
 }
 
-static uint64_t mark_of(const TmNewFile *file, const TmImage *image)
+static uint64_t probe(const TmLayout *layout)
 {
-    gsize size = 0;
-    const char *header = g_bytes_get_data(image->header, &size);
-    uint64_t mark = tm_mix(tm_mix(image->size, file->id), file->original ? tm_file_stamp(file->original) : 0);
-    for (gsize at = 0; at < size; at += sizeof(uint64_t)) {
-        uint64_t word = 0;
-        memcpy(&word, header + at, MIN(size - at, sizeof word));
-        mark = tm_mix(mark, word);
-    }
-    for (guint i = 0; file->items && i < file->items->len; i++)
-        mark = tm_mix(mark, ((const TmItem *)file->items->pdata[i])->id);
-    return mark;
+    uint64_t all = 0;
+    for (guint i = 0; i < layout->companions->len; i++)
+        all = tm_mix(all, tm_companion_probe(layout, layout->companions->pdata[i]));
+    return all;
 }
 
 /* Enters a path in its folder, and that in its own. */
@@ -80,7 +72,7 @@ static TmShown *enter(TmSnapshot *snapshot, const char *path, bool folder, GErro
     if (folder) {
         g_autofree char *as_folder = g_strconcat(path, "/", NULL);
         shown->names = g_ptr_array_new_with_free_func(g_free);
-        shown->readers = tm_model_folder_readers(as_folder, tm_layout_model(snapshot->layout));
+        shown->readers = tm_model_folder_readers(as_folder, snapshot->layout->model);
     }
     g_hash_table_insert(snapshot->shown, g_strdup(path), shown);
     return shown;
@@ -92,24 +84,25 @@ TmSnapshot *tm_snapshot_take(TmVfs *vfs, const TmLayout *layout, const TmCasts *
     if (!plan)
         return NULL;
     g_autoptr(TmSnapshot) snapshot = g_new(TmSnapshot, 1);
-    *snapshot = (TmSnapshot){
-        vfs,      layout, plan, NULL, g_hash_table_new_full(g_str_hash, g_str_equal, g_free, shown_free),
-        .refs = 1};
+    *snapshot = (TmSnapshot){vfs,
+                             layout,
+                             plan,
+                             NULL,
+                             g_hash_table_new_full(g_str_hash, g_str_equal, g_free, shown_free),
+                             .refs = 1,
+                             .probe = probe(layout)};
     if (!tm_casts_apply(casts, plan, NULL, error) ||
-        !(snapshot->files = tm_layout_files(layout, plan, true, plan->notes, error)))
+        !(snapshot->files = tm_layout_files(layout, plan, error)))
         return NULL;
     for (guint i = 0; i < snapshot->files->len; i++) {
-        const TmNewFile *file = &g_array_index(snapshot->files, TmNewFile, i);
-        if (file->kind == TM_NEW_REMOVAL) {
-            snapshot->removals = g_slist_prepend(snapshot->removals, (gpointer)file);
-            continue;
-        }
+        const TmNewFile *file = snapshot->files->pdata[i];
         TmShown *shown = enter(snapshot, file->path, false, error);
-        if (!shown || !(shown->image = tm_layout_image(layout, file, error)))
+        if (!shown)
             return NULL;
+        shown->image = file->image;
         shown->file = file;
         shown->readers = file->readers;
-        shown->mark = mark_of(file, shown->image);
+        shown->mark = tm_mix(file->recipe, file->original ? tm_file_stamp(file->original) : 0);
     }
     return g_steal_pointer(&snapshot);
 }
@@ -140,14 +133,9 @@ static bool has_damaged_blob(const TmSnapshot *snapshot)
     return false;
 }
 
-bool tm_snapshot_is_spoiled(const TmSnapshot *snapshot, const char *path)
+bool tm_snapshot_is_spoiled(const TmSnapshot *snapshot)
 {
-    for (const GSList *removal = snapshot->removals; removal; removal = removal->next)
-        if (!tm_layout_is_current(snapshot->layout, removal->data))
-            return true;
-    const TmShown *shown = tm_snapshot_find(snapshot, path);
-    return (shown && shown->file && !tm_layout_is_current(snapshot->layout, shown->file)) ||
-           has_damaged_blob(snapshot);
+    return snapshot->probe != probe(snapshot->layout) || has_damaged_blob(snapshot);
 }
 
 const TmShown *tm_snapshot_find(const TmSnapshot *snapshot, const char *path)

@@ -29,8 +29,8 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(TmSnapshot, tm_snapshot_unref)
 /* Whether the tree has changed since. It takes no lock. */
 bool tm_snapshot_is_past(const TmSnapshot *snapshot);
 
-/* Whether the disk has lost one of its blobs since, or someone has edited the source's file at `path`. */
-bool tm_snapshot_is_spoiled(const TmSnapshot *snapshot, const char *path);
+/* Whether the disk has lost one of its blobs since, or someone has edited a companion. */
+bool tm_snapshot_is_spoiled(const TmSnapshot *snapshot);
 
 /* NULL if there is none. The root's path is "". */
 const TmShown *tm_snapshot_find(const TmSnapshot *snapshot, const char *path);

@@ -1,5 +1,6 @@
 #include "output/copy.h"
 
+#include "format/sum.h"
 #include "io/workers.h"
 #include "tensor/payload.h"
 
@@ -9,6 +10,7 @@
 
 enum {
     COPY_CHUNK = 8 << 20,
+    BUFFER = 256 << 10,
     /* Checksums are worked out in such steps, at most so far ahead of the copy that the cache keeps the
        pages. */
     SUM_CHUNK = 1 << 20,
@@ -31,6 +33,8 @@ typedef struct {
     const TmImage *image;
     const Shared *shared; /* for each extent */
     atomic_bool over;
+    char *buffer; /* through which all is copied, if it is summed */
+    uint64_t sum;
 } Writer;
 
 /* Starts the disk on everything before `end`, so that the final fsync has little left to do.
@@ -53,14 +57,27 @@ static bool note_written(Writer *writer, uint64_t offset, uint64_t size, GError 
     return tm_progress_add(writer->progress, size, error);
 }
 
+static bool write_run(const void *bytes, size_t size, uint64_t offset, void *data, GError **error)
+{
+    Writer *writer = data;
+    if (!tm_pwrite(writer->fd, bytes, size, writer->start + offset))
+        return tm_fail_errno(error, "cannot write");
+    if (writer->buffer)
+        writer->sum += tm_sum(bytes, size, writer->start + offset);
+    return note_written(writer, writer->start + offset, size, error);
+}
+
 /* Copies the bytes from `done` to `end` of the extent being written. */
 static bool copy_range(Writer *writer, TmRange range, uint64_t done, uint64_t end, GError **error)
 {
     while (done < end) {
         uint64_t to = writer->start + done;
-        uint64_t count = MIN(end - done, COPY_CHUNK - to % COPY_CHUNK);
-        if (!tm_file_copy(range.file, range.offset + done, count, writer->fd, to, error) ||
-            !note_written(writer, to, count, error))
+        uint64_t chunk = writer->buffer ? BUFFER : COPY_CHUNK;
+        uint64_t count = MIN(end - done, chunk - to % chunk);
+        if (writer->buffer ? !tm_file_read(range.file, writer->buffer, count, range.offset + done, error) ||
+                                 !write_run(writer->buffer, count, done, writer, error)
+                           : !tm_file_copy(range.file, range.offset + done, count, writer->fd, to, error) ||
+                                 !note_written(writer, to, count, error))
             return false;
         done += count;
     }
@@ -72,14 +89,6 @@ static bool copy_around(Writer *writer, TmRange range, Shared shared, GError **e
     return copy_range(writer, range, 0, shared.skip, error) &&
            note_written(writer, writer->start + shared.skip, shared.size, error) &&
            copy_range(writer, range, shared.skip + shared.size, range.size, error);
-}
-
-static bool write_run(const void *bytes, size_t size, uint64_t offset, void *data, GError **error)
-{
-    Writer *writer = data;
-    if (!tm_pwrite(writer->fd, bytes, size, writer->start + offset))
-        return tm_fail_errno(error, "cannot write");
-    return note_written(writer, writer->start + offset, size, error);
 }
 
 static bool copy_item(Writer *writer, TmItem *item, GError **error)
@@ -179,18 +188,22 @@ static bool write_or_sum(uint64_t index, G_GNUC_UNUSED void *room, void *data, G
     return ok;
 }
 
-bool tm_image_write(const TmImage *image, int fd, TmProgress *progress, GError **error)
+bool tm_image_write(const TmImage *image, int fd, uint64_t *sum, TmProgress *progress, GError **error)
 {
     g_autofree Shared *shared = g_new0(Shared, image->extents->len + 1);
-    Writer writer = {.fd = fd, .progress = progress, .image = image, .shared = shared};
-    if (!claim_blocks(&writer, image, shared, error))
+    g_autofree char *buffer = sum ? g_malloc(BUFFER) : NULL;
+    Writer writer = {.fd = fd, .progress = progress, .image = image, .shared = shared, .buffer = buffer};
+    uint64_t cloned = progress->cloned;
+    if (!claim_blocks(&writer, image, shared, error) ||
+        !write_run(g_bytes_get_data(image->header, NULL), g_bytes_get_size(image->header), 0, &writer, error))
         return false;
-    if (!tm_pwrite(fd, g_bytes_get_data(image->header, NULL), g_bytes_get_size(image->header), 0))
-        return tm_fail_errno(error, "cannot write");
     bool summed = false;
     for (guint i = 0; !summed && i < image->extents->len; i++)
         summed = is_summed(&g_array_index(image->extents, TmExtent, i));
-    return tm_work(&(TmWork){1U + summed, .room = 1, .prepare = write_or_sum, .data = &writer}, error);
+    bool ok = tm_work(&(TmWork){1U + summed, .room = 1, .prepare = write_or_sum, .data = &writer}, error);
+    if (sum)
+        *sum = progress->cloned == cloned ? writer.sum | 1 : 0;
+    return ok;
 }
 
 static bool pass_over(G_GNUC_UNUSED const void *bytes, size_t size, G_GNUC_UNUSED uint64_t offset,

@@ -1,87 +1,75 @@
 #include "output/layout.h"
 
-#include "format/config.h"
 #include "format/metadata.h"
 #include "format/safetensors/header.h"
 #include "format/text.h"
 #include "output/cast.h"
-#include "output/replace.h"
+#include "output/folder/companions.h"
 #include "source/aliases.h"
 #include "source/companions/walk.h"
 #include "source/names.h"
 
 #include <string.h>
 
-#define NOTE(job, ...) g_ptr_array_add((job)->notes, g_strdup_printf(__VA_ARGS__))
-
-enum { NAMED_PATHS = 100 };
-
-struct TmLayout {
-    TmLayoutKind kind;
-    const TmCheckpoint *source;
-    TmModel *model;
-    TmLayoutOptions options;
-    GArray *names; /* of TmShardNames */
-    TmFit *fit;
-};
+#define NOTE(job, ...) g_ptr_array_add((job)->plan->notes, g_strdup_printf(__VA_ARGS__))
 
 static bool check_companions(const TmLayout *layout, GError **error)
 {
     const GPtrArray *companions = layout->model->companions;
     for (guint i = 0; i < companions->len; i++) {
         const char *path = ((const TmCompanion *)companions->pdata[i])->path;
-        for (guint j = 0; tm_is_checkpoint_name(path) && j < layout->names->len; j++)
-            if (tm_shard_names_cover(tm_layout_names(layout, j), path))
+        for (guint j = 0; tm_is_checkpoint_name(path) && j < layout->source->components->len; j++)
+            if (tm_shard_names_cover(&layout->names[j], path))
                 return tm_fail(error, EINVAL,
                                "%s cannot be a companion, as loaders would take it for the weights", path);
     }
     return true;
 }
 
-TmLayout *tm_layout_new(TmLayoutKind kind, const TmCheckpoint *source, const char *output,
-                        TmLayoutOptions options, GError **error)
+static GPtrArray *list_companions(const TmLayout *layout)
+{
+    GPtrArray *paths = layout->output ? tm_manifest_names(layout->output->manifest, true)
+                                      : g_ptr_array_new_with_free_func(g_free);
+    for (guint i = paths->len; i-- > 0;)
+        if (g_hash_table_contains(layout->model->by_path, paths->pdata[i]))
+            g_ptr_array_remove_index_fast(paths, i);
+    for (guint i = 0; i < layout->model->companions->len; i++)
+        g_ptr_array_add(paths, g_strdup(((const TmCompanion *)layout->model->companions->pdata[i])->path));
+    return paths;
+}
+
+TmLayout *tm_layout_new(const TmCheckpoint *source, const TmOutput *output, TmLayoutOptions options,
+                        const char *overlooked, GError **error)
 {
     g_autoptr(TmLayout) layout = g_new(TmLayout, 1);
-    *layout = (TmLayout){
-        kind, source, NULL, options, g_array_new(FALSE, FALSE, sizeof(TmShardNames)), tm_fit_new(source)};
-    g_array_set_clear_func(layout->names, (GDestroyNotify)tm_shard_names_clear);
-    if (kind == TM_LAYOUT_FILE)
+    *layout = (TmLayout){source,
+                         output,
+                         options,
+                         output && output->in_place && output->updating,
+                         tm_fit_new(source),
+                         .salt = tm_mix(g_random_int(), g_random_int())};
+    if (output && !output->is_folder)
         return tm_checkpoint_require_single(source, error) ? g_steal_pointer(&layout) : NULL;
-    for (guint i = 0; i < source->components->len; i++) {
-        TmShardNames names = tm_shard_names(tm_checkpoint_component(source, i),
-                                            kind == TM_LAYOUT_IN_PLACE || source->components->len > 1);
-        g_array_append_val(layout->names, names);
-    }
-    layout->model = tm_model_open(source, options.companions, output, error);
-    return layout->model && check_companions(layout, error) ? g_steal_pointer(&layout) : NULL;
+    guint count = source->components->len;
+    layout->names = g_new(TmShardNames, count);
+    for (guint i = 0; i < count; i++)
+        layout->names[i] = tm_shard_names(tm_checkpoint_component(source, i), layout->in_place || count > 1);
+    layout->model = tm_model_open(source, options.companions, overlooked, error);
+    if (!layout->model || !check_companions(layout, error))
+        return NULL;
+    layout->companions = list_companions(layout);
+    return g_steal_pointer(&layout);
 }
 
 void tm_layout_free(TmLayout *layout)
 {
+    for (guint i = 0; layout->names && i < layout->source->components->len; i++)
+        tm_shard_names_clear(&layout->names[i]);
+    g_free(layout->names);
+    g_clear_pointer(&layout->companions, g_ptr_array_unref);
     g_clear_pointer(&layout->model, tm_model_free);
-    g_array_unref(layout->names);
     tm_fit_free(layout->fit);
     g_free(layout);
-}
-
-const TmModel *tm_layout_model(const TmLayout *layout)
-{
-    return layout->model;
-}
-
-const TmShardNames *tm_layout_names(const TmLayout *layout, size_t component)
-{
-    return &g_array_index(layout->names, TmShardNames, component);
-}
-
-const TmCheckpoint *tm_layout_source(const TmLayout *layout)
-{
-    return layout->source;
-}
-
-const TmFit *tm_layout_fit(const TmLayout *layout)
-{
-    return layout->fit;
 }
 
 bool tm_layout_is_stated(const TmLayout *layout, size_t component)
@@ -94,25 +82,11 @@ bool tm_layout_is_stated(const TmLayout *layout, size_t component)
 typedef struct {
     const TmLayout *layout;
     const TmPlan *plan;
-    GPtrArray *notes;
-    GArray *files;
-    GArray *indexes;
-    GHashTable *configs; /* path -> the type that it should name */
-    GHashTable *leads;   /* path -> the weights that it should name */
-    GHashTable *plain;   /* the paths of the configs that must lose their quantization */
-    bool copies;         /* the companions that stay as they are */
+    GPtrArray *files;
+    GPtrArray *indexes;
+    GHashTable *renamed;
+    TmFollowing *followings; /* by component */
 } Job;
-
-static void file_clear(gpointer data)
-{
-    TmNewFile *file = data;
-    g_free(file->path);
-    g_free(file->lead);
-    g_clear_pointer(&file->items, g_ptr_array_unref);
-    g_clear_pointer(&file->metadata, g_tree_unref);
-    g_clear_pointer(&file->text, g_bytes_unref);
-    g_clear_pointer(&file->original, tm_file_free);
-}
 
 static bool is_unedited(const TmComponent *component, GTree *edited, const char *key)
 {
@@ -180,7 +154,7 @@ static GBytes *index_text(const TmComponent *component, const GPtrArray *shards,
 static GPtrArray *split(const TmLayout *layout, size_t number, const GPtrArray *items, GPtrArray *notes)
 {
     const TmComponent *component = tm_checkpoint_component(layout->source, number);
-    const TmShardNames *names = tm_layout_names(layout, number);
+    const TmShardNames *names = &layout->names[number];
     if (!layout->options.max_shard_size)
         return tm_shards_as_source(names, items, layout->source, component);
     GPtrArray *shards = tm_shards_by_size(names, items, layout->options.max_shard_size);
@@ -202,10 +176,65 @@ static const char *lead_of(const TmShardNames *names, const GPtrArray *shards)
 char *tm_layout_lead(const TmLayout *layout, size_t component, const GPtrArray *items)
 {
     g_autoptr(GPtrArray) shards = split(layout, component, items, NULL);
-    return g_path_get_basename(lead_of(tm_layout_names(layout, component), shards));
+    return g_path_get_basename(lead_of(&layout->names[component], shards));
 }
 
-static void add_component(const Job *job, size_t number, GPtrArray *items)
+/* The source's shard that holds just this, if the output is its folder. After a warning there is none, as a
+ * shard may then hold more than we show of it. */
+static const TmShard *same_shard(const TmLayout *layout, const TmNewFile *file, GTree *metadata)
+{
+    const TmCheckpoint *source = layout->source;
+    const GPtrArray *items = file->items;
+    const TmShard *shard = layout->in_place && items->len && !source->warnings->len
+                               ? tm_checkpoint_shard_of(source, ((const TmItem *)items->pdata[0])->from)
+                               : NULL;
+    g_autofree char *path = shard ? tm_shard_path(shard) : NULL;
+    if (g_strcmp0(path, file->path) != 0 || !tm_metadata_equal(metadata, shard->metadata))
+        return NULL;
+    size_t first = SIZE_MAX;
+    for (guint i = 0; i < items->len; i++) {
+        const TmItem *item = items->pdata[i];
+        if (item->from->file != shard->file || item->name != item->from->name ||
+            item->dtype != item->from->dtype)
+            return NULL;
+        first = MIN(first, tm_checkpoint_index(source, item->from));
+    }
+    /* A shard's tensors are neighbours. */
+    size_t end = first + items->len;
+    bool more = (first > 0 && tm_checkpoint_tensor(source, first - 1)->file == shard->file) ||
+                (end < source->tensors->len && tm_checkpoint_tensor(source, end)->file == shard->file);
+    return more ? NULL : shard;
+}
+
+/* Ids mean something only in this process, and so must a recipe that is made of them. */
+static uint64_t recipe_of(const TmNewFile *file, uint64_t salt)
+{
+    uint64_t recipe = tm_mix_bytes(salt, file->image->header);
+    for (guint i = 0; file->items && i < file->items->len; i++)
+        recipe = tm_mix(recipe, ((const TmItem *)file->items->pdata[i])->id);
+    return recipe;
+}
+
+static bool add_shard(const Job *job, size_t number, const char *path, GPtrArray *items, GTree *given,
+                      GError **error)
+{
+    const TmLayout *layout = job->layout;
+    const TmComponent *component = tm_checkpoint_component(layout->source, number);
+    g_autoptr(GTree) metadata = tm_aliases_follow(layout->source, component, given, job->renamed);
+    TmNewFile *file = tm_new_file((TmNewFile){TM_NEW_SHARD, g_strdup(path), .component = number,
+                                              .items = g_ptr_array_ref(items),
+                                              .readers = layout->source->readers & job->plan->readers});
+    g_ptr_array_add(job->files, file);
+    const TmShard *same = same_shard(layout, file, metadata);
+    file->image = same ? tm_image_of_range((TmRange){same->file, 0, tm_file_size(same->file)})
+                       : tm_image_of_archive(items, strlen(component->prefix), metadata,
+                                             layout->options.reflink, error);
+    file->in_output = same && tm_file_is_at_its_path(same->file);
+    file->recipe = file->image ? recipe_of(file, layout->salt) : 0;
+    return file->image != NULL;
+}
+
+static bool add_component(const Job *job, size_t number, GPtrArray *items, GError **error)
 {
     const TmCheckpoint *source = job->layout->source;
     const TmComponent *component = tm_checkpoint_component(source, number);
@@ -215,41 +244,32 @@ static void add_component(const Job *job, size_t number, GPtrArray *items)
     if (component->withheld)
         NOTE(job, "left behind: %u string%s of the pickle (--metadata GLOB takes them)", component->withheld,
              tm_plural(component->withheld));
-    if (job->layout->kind == TM_LAYOUT_FILE) {
-        g_array_append_vals(job->files,
-                            &(TmNewFile){TM_NEW_SHARD, g_strdup(""), component, g_ptr_array_ref(items),
-                                         .metadata = common_metadata(job, component, edited)},
-                            1);
-        return;
-    }
-    const TmDtype *cast = tm_casts_config_type(items);
-    if (cast)
-        g_hash_table_insert(job->configs, g_strconcat(component->folder, "config.json", NULL),
-                            (gpointer)cast);
-    if (component->dequantized) {
-        g_hash_table_add(job->plain, g_strconcat(component->folder, "config.json", NULL));
-        g_hash_table_add(job->plain, g_strconcat(component->folder, "params.json", NULL));
-    }
-    const TmShardNames *names = tm_layout_names(job->layout, number);
-    g_autoptr(GPtrArray) shards = split(job->layout, number, items, job->notes);
-    if (tm_layout_is_stated(job->layout, number))
-        g_hash_table_insert(job->leads, g_strconcat(component->folder, "config.json", NULL),
-                            g_path_get_basename(lead_of(names, shards)));
-    const TmNewShard *first = shards->pdata[0];
-    g_autoptr(GTree) common = first->kept && !source->merged ? NULL : common_metadata(job, component, edited);
+    g_autoptr(GPtrArray) shards =
+        job->layout->model ? split(job->layout, number, items, job->plan->notes) : NULL;
+    bool kept = shards && ((const TmNewShard *)shards->pdata[0])->kept && !source->merged;
+    g_autoptr(GTree) common = kept ? NULL : common_metadata(job, component, edited);
+    if (!shards)
+        return add_shard(job, number, "", items, common, error);
     for (guint i = 0; i < shards->len; i++) {
         const TmNewShard *shard = shards->pdata[i];
-        GTree *metadata = common ? g_tree_ref(common) : kept_metadata(shard->kept, edited);
-        g_array_append_vals(job->files,
-                            &(TmNewFile){TM_NEW_SHARD, g_strdup(shard->path), component,
-                                         g_ptr_array_ref(shard->items), .metadata = metadata},
-                            1);
+        g_autoptr(GTree) own = kept ? kept_metadata(shard->kept, edited) : NULL;
+        if (!add_shard(job, number, shard->path, shard->items, kept ? own : common, error))
+            return false;
     }
-    if (lead_of(names, shards) == names->index)
-        g_array_append_vals(job->indexes,
-                            &(TmNewFile){TM_NEW_INDEX, g_strdup(names->index), component,
-                                         .text = index_text(component, shards, items)},
-                            1);
+    const TmShardNames *names = &job->layout->names[number];
+    const char *lead = lead_of(names, shards);
+    job->followings[number] =
+        (TmFollowing){tm_casts_config_type(items),
+                      tm_layout_is_stated(job->layout, number) ? lead + strlen(component->folder) : NULL,
+                      component->dequantized};
+    if (lead == names->index) {
+        g_autoptr(GBytes) text = index_text(component, shards, items);
+        TmNewFile index = {TM_NEW_INDEX, g_strdup(lead), tm_image_of_text(text),
+                           source->readers & job->plan->readers, .component = number};
+        index.recipe = recipe_of(&index, 0);
+        g_ptr_array_add(job->indexes, tm_new_file(index));
+    }
+    return true;
 }
 
 /* From each tensor of the source that lives on under another name, edited or not, to that name. */
@@ -282,187 +302,27 @@ static bool add_components(const Job *job, GError **error)
         g_ptr_array_add(groups->pdata[tm_checkpoint_place(source, item->name)], item);
     }
     for (guint i = 0; i < groups->len; i++)
-        add_component(job, i, groups->pdata[i]);
-    g_array_append_vals(job->files, job->indexes->data, job->indexes->len);
-    g_autoptr(GHashTable) renamed = find_renamed(job->plan);
-    for (guint i = 0; i < job->files->len; i++) {
-        TmNewFile *file = &g_array_index(job->files, TmNewFile, i);
-        g_autoptr(GTree) metadata = file->metadata;
-        file->metadata = metadata ? tm_aliases_follow(source, file->component, metadata, renamed) : NULL;
-        file->readers = source->readers & job->plan->readers;
-    }
-    return true;
-}
-
-/* Sets *text to what a config becomes, or leaves it NULL if that is the same. */
-static bool edit_config(const Job *job, const char *path, TmFile *file, GBytes **text, GError **error)
-{
-    const TmDtype *dtype = g_hash_table_lookup(job->configs, path);
-    bool plain = g_hash_table_contains(job->plain, path);
-    const char *lead = g_hash_table_lookup(job->leads, path);
-    if ((!dtype && !plain && !lead) || tm_file_size(file) > TM_MAX_CONFIG)
-        return true;
-    g_autoptr(GBytes) original = tm_file_read_bytes(file, tm_file_size(file), 0, error);
-    g_autoptr(GBytes) decoded = original && plain ? tm_json_decode(original, NULL) : NULL;
-    GString *edited = decoded ? tm_config_unquantized(decoded) : NULL;
-    if (edited) {
-        NOTE(job, "%s: quantization removed", path);
-        *text = g_string_free_to_bytes(edited);
-    }
-    edited = original && dtype ? tm_config_set_dtype(*text ? *text : original, dtype) : NULL;
-    if (edited) {
-        NOTE(job, "%s: dtype set to %s", path, dtype->numpy_name);
-        g_clear_pointer(text, g_bytes_unref);
-        *text = g_string_free_to_bytes(edited);
-    }
-    edited = original && lead ? tm_config_set_weights(*text ? *text : original, lead) : NULL;
-    if (edited) {
-        NOTE(job, "%s: " TM_WEIGHTS_KEY " set to %s", path, lead);
-        g_clear_pointer(text, g_bytes_unref);
-        *text = g_string_free_to_bytes(edited);
-    }
-    return original != NULL;
-}
-
-static bool is_there(const TmFile *file)
-{
-    return g_file_test(tm_file_path(file), G_FILE_TEST_IS_REGULAR);
-}
-
-bool tm_layout_is_current(const TmLayout *layout, const TmNewFile *file)
-{
-    TmFile *original = file->original;
-    uint64_t stamp = 0;
-    if (file->missed)
-        return !is_there(file->missed);
-    if (!original || layout->kind != TM_LAYOUT_IN_PLACE)
-        return !original || tm_file_check(original, NULL);
-    return tm_stamp_path(tm_file_path(original), &stamp, NULL) && stamp == tm_file_stamp(original);
-}
-
-static bool add_companion(const Job *job, const TmCompanion *companion, GError **error)
-{
-    const TmDtype *dtype = g_hash_table_lookup(job->configs, companion->path);
-    const char *lead = g_hash_table_lookup(job->leads, companion->path);
-    if (!job->copies && !dtype && !lead)
-        return true;
-    /* An edit since mounting is welcome. In place, what counts is the file that has the name now, if any. */
-    bool in_place = job->layout->kind == TM_LAYOUT_IN_PLACE;
-    if (in_place && !is_there(companion->file)) {
-        if (job->copies)
-            g_array_append_vals(
-                job->files,
-                &(TmNewFile){TM_NEW_REMOVAL, g_strdup(companion->path), .missed = companion->file}, 1);
-        return true;
-    }
-    g_autoptr(TmFile) file = (in_place ? tm_file_reopen : tm_file_as_now)(companion->file, error);
-    GBytes *edited = NULL;
-    if (!file || !edit_config(job, companion->path, file, &edited, error))
-        return false;
-    if (!edited && !job->copies)
-        return true;
-    TmNewFile new = {TM_NEW_COPY, g_strdup(companion->path), .range = {file, 0, tm_file_size(file)}};
-    if (edited)
-        new = (TmNewFile){TM_NEW_EDIT, new.path, .text = edited};
-    new.dtype = tm_file_size(file) <= TM_MAX_CONFIG ? dtype : NULL;
-    new.lead = tm_file_size(file) <= TM_MAX_CONFIG ? g_strdup(lead) : NULL;
-    new.readers = tm_file_readers(file);
-    new.original = g_steal_pointer(&file);
-    g_array_append_val(job->files, new);
-    return true;
-}
-
-/* Loaders would convert the weights once more. If it cannot be read, writing it will say so. */
-static void note_other_dtype(const Job *job, const TmWrittenFile *file)
-{
-    const TmDtype *dtype = g_hash_table_lookup(job->configs, file->path);
-    TmRange range = file->range;
-    if (!dtype || !range.file || range.size > TM_MAX_CONFIG)
-        return;
-    g_autoptr(GBytes) text = tm_file_read_bytes(range.file, range.size, range.offset, NULL);
-    g_autoptr(GString) edited = text ? tm_config_set_dtype(text, dtype) : NULL;
-    if (edited)
-        NOTE(job, "%s: as you wrote it, so its dtype is not %s like the weights", file->path,
-             dtype->numpy_name);
-}
-
-static void note_paths(const Job *job, const char *title, const GPtrArray *paths)
-{
-    g_autofree char *list = tm_list_text_up_to(paths, NAMED_PATHS);
-    if (paths->len && job->layout->kind == TM_LAYOUT_FOLDER)
-        NOTE(job, "%s: %s", title, list);
-}
-
-static bool add_companions(const Job *job, GHashTable *taken, GError **error)
-{
-    const TmModel *model = job->layout->model;
-    for (guint i = 0; i < job->plan->files->len; i++) {
-        const TmWrittenFile *file = &g_array_index(job->plan->files, TmWrittenFile, i);
-        g_array_append_vals(job->files,
-                            &(TmNewFile){file->range.file ? TM_NEW_EDIT : TM_NEW_REMOVAL,
-                                         g_strdup(file->path), .range = file->range, .id = file->id,
-                                         .readers = file->readers},
-                            1);
-        g_hash_table_add(taken, file->path);
-        note_other_dtype(job, file);
-    }
-    g_autoptr(GPtrArray) along = g_ptr_array_new();
-    for (guint i = 0; i < model->companions->len; i++) {
-        const TmCompanion *companion = model->companions->pdata[i];
-        if (g_hash_table_contains(taken, companion->path))
-            continue;
-        if (!add_companion(job, companion, error))
+        if (!add_component(job, i, groups->pdata[i], error))
             return false;
-        g_ptr_array_add(along, companion->path);
-    }
-    note_paths(job, "went along", along);
-    g_autoptr(GPtrArray) behind = g_ptr_array_new();
-    for (guint i = 0; i < model->left_behind->len; i++)
-        if (!g_hash_table_contains(taken, model->left_behind->pdata[i]))
-            g_ptr_array_add(behind, model->left_behind->pdata[i]);
-    note_paths(job, "left behind", behind);
     return true;
 }
 
-void tm_layout_missing(const TmLayout *layout, const TmPlan *plan, GString *lines)
+GPtrArray *tm_layout_files(const TmLayout *layout, const TmPlan *plan, GError **error)
 {
-    for (guint i = 0; layout->kind == TM_LAYOUT_FOLDER && i < layout->model->missing->len; i++) {
-        const TmMissing *missing = &g_array_index(layout->model->missing, TmMissing, i);
-        if (!plan || !tm_plan_file(plan, missing->path))
-            tm_append_line(lines, "left out %s, which loaders need: %s; --companion '%s' takes it",
-                           missing->path, missing->reason, missing->path);
-    }
-}
-
-GArray *tm_layout_files(const TmLayout *layout, const TmPlan *plan, bool all, GPtrArray *notes,
-                        GError **error)
-{
-    g_autoptr(GArray) files = g_array_new(FALSE, FALSE, sizeof(TmNewFile));
-    g_autoptr(GArray) indexes = g_array_new(FALSE, FALSE, sizeof(TmNewFile));
-    g_autoptr(GHashTable) configs = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-    g_autoptr(GHashTable) plain = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-    g_autoptr(GHashTable) leads = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
-    g_array_set_clear_func(files, file_clear);
-    const Job job = {
-        layout, plan, notes, files, indexes, configs, leads, plain, all || layout->kind == TM_LAYOUT_FOLDER};
-    if (!add_components(&job, error))
-        return NULL;
+    g_autoptr(GPtrArray) files = g_ptr_array_new_with_free_func(tm_new_file_unref);
+    g_autoptr(GHashTable) renamed = find_renamed(plan);
+    g_autofree TmFollowing *followings = g_new0(TmFollowing, layout->source->components->len);
+    const Job job = {layout, plan, files, g_ptr_array_new(), renamed, followings};
+    bool ok = add_components(&job, error);
+    g_ptr_array_extend_and_steal(files, job.indexes);
     g_autoptr(GHashTable) taken = g_hash_table_new(g_str_hash, g_str_equal);
-    for (guint i = 0; i < files->len; i++) {
-        char *path = g_array_index(files, TmNewFile, i).path;
-        if (!g_hash_table_add(taken, path)) {
-            tm_set_error(error, EEXIST,
-                         "two checkpoints would both be written as %s; name one of them as the source", path);
-            return NULL;
-        }
+    for (guint i = 0; ok && i < files->len; i++) {
+        char *path = ((TmNewFile *)files->pdata[i])->path;
+        ok = g_hash_table_add(taken, path) ||
+             tm_fail(error, EEXIST,
+                     "two checkpoints would both be written as %s; name one of them as the source", path);
     }
-    return !layout->model || add_companions(&job, taken, error) ? g_steal_pointer(&files) : NULL;
-}
-
-TmImage *tm_layout_image(const TmLayout *layout, const TmNewFile *file, GError **error)
-{
-    if (file->kind == TM_NEW_SHARD)
-        return tm_image_of_archive(file->items, strlen(file->component->prefix), file->metadata,
-                                   layout->options.reflink, error);
-    return file->text ? tm_image_of_text(file->text) : tm_image_of_range(file->range);
+    return ok && (!layout->model || tm_companions_lay_out(layout, plan, followings, taken, files, error))
+               ? g_steal_pointer(&files)
+               : NULL;
 }

@@ -15,7 +15,7 @@ typedef struct {
 /* NULL if there is none, or it cannot be read. */
 static cJSON *read_config(const Job *job, const TmComponent *component, const char *path)
 {
-    const TmModel *model = tm_layout_model(job->layout);
+    const TmModel *model = job->layout->model;
     const TmWrittenFile *written = tm_plan_file(job->plan, path);
     const TmCompanion *companion = model ? g_hash_table_lookup(model->by_path, path) : NULL;
     g_autofree char *whole = job->folder ? g_build_filename(job->folder, path, NULL) : NULL;
@@ -42,9 +42,9 @@ static GPtrArray *items_of(const Job *job, const TmComponent *component)
 static bool is_governed(const Job *job, size_t number, const cJSON *config, bool written,
                         const GPtrArray *items)
 {
-    const TmCheckpoint *source = tm_layout_source(job->layout);
+    const TmCheckpoint *source = job->layout->source;
     const TmComponent *component = tm_checkpoint_component(source, number);
-    if (!tm_layout_model(job->layout))
+    if (!job->layout->model)
         return component->lead && tm_fit_governs(config, component->lead);
     const char *stated = tm_setting_text(config, TM_WEIGHTS_KEY);
     bool follows = tm_layout_is_stated(job->layout, number);
@@ -61,7 +61,7 @@ static bool is_governed(const Job *job, size_t number, const cJSON *config, bool
 
 static void judge_component(const Job *job, size_t number, const cJSON *config, bool written)
 {
-    const TmComponent *component = tm_checkpoint_component(tm_layout_source(job->layout), number);
+    const TmComponent *component = tm_checkpoint_component(job->layout->source, number);
     g_autoptr(GPtrArray) items = items_of(job, component);
     if (!is_governed(job, number, config, written, items))
         return;
@@ -73,13 +73,13 @@ static void judge_component(const Job *job, size_t number, const cJSON *config, 
     }
     g_autoptr(TmWeights) weights =
         tm_weights_new(all, config, g_tree_lookup(job->plan->metadata->pdata[number], "format"));
-    tm_fit_result(tm_layout_fit(job->layout), number, weights, written, job->messages);
+    tm_fit_result(job->layout->fit, number, weights, written, job->messages);
 }
 
 void tm_misfits_find(const TmLayout *layout, const TmPlan *plan, const char *folder, TmMessages messages)
 {
     const Job job = {layout, plan, folder, messages};
-    const TmCheckpoint *source = tm_layout_source(layout);
+    const TmCheckpoint *source = layout->source;
     for (guint i = 0; i < source->components->len; i++) {
         const TmComponent *component = tm_checkpoint_component(source, i);
         g_autofree char *path = g_strconcat(component->folder, "config.json", NULL);

@@ -2,9 +2,9 @@
 
 #include "format/text.h"
 #include "output/copy.h"
-#include "output/folder/model_folder.h"
 #include "output/folder/survey.h"
 #include "output/folder/swap.h"
+#include "output/folder/update.h"
 #include "output/misfits.h"
 #include "output/replace.h"
 
@@ -42,10 +42,12 @@ TmOutput *tm_output_look(const char *path, TmLayoutOptions options, bool force, 
     output->is_folder = tm_output_means_folder(path, options);
     output->options = options;
     output->force = force;
+    output->fresh = g_ptr_array_new_with_free_func(g_free);
+    output->stale = g_ptr_array_new_with_free_func(g_free);
     output->path = tm_absolute(path, error);
     if (!output->path || !check_kind(output->path, output->is_folder, error))
         return NULL;
-    output->claims = tm_claims_new(output->path);
+    output->manifest = tm_manifest_new(output->path);
     output->updating =
         g_file_test(output->path, G_FILE_TEST_IS_DIR) && !g_file_test(output->path, G_FILE_TEST_IS_SYMLINK);
     return g_steal_pointer(&output);
@@ -59,23 +61,13 @@ TmOutput *tm_output_open(const char *path, TmLayoutOptions options, bool force, 
     return g_steal_pointer(&output);
 }
 
-bool tm_output_recover(const char *path, GError **error)
-{
-    g_autofree char *absolute = tm_absolute(path, NULL);
-    if (!absolute || !tm_workdir_exists(absolute))
-        return true;
-    TmOutput output = {.path = absolute};
-    bool ok = tm_workdir_open(&output.work, absolute, error) && tm_swap_settle(&output, error);
-    tm_workdir_close(&output.work);
-    return ok;
-}
-
 void tm_output_free(TmOutput *output)
 {
     tm_workdir_close(&output->work);
-    g_clear_pointer(&output->folder, tm_model_folder_free);
     g_clear_pointer(&output->layout, tm_layout_free);
-    g_clear_pointer(&output->claims, tm_claims_free);
+    g_clear_pointer(&output->manifest, tm_manifest_free);
+    g_ptr_array_unref(output->fresh);
+    g_ptr_array_unref(output->stale);
     g_free(output->path);
     g_free(output);
 }
@@ -98,24 +90,19 @@ bool tm_output_lacks(const TmOutput *output, const char *path)
 
 bool tm_output_stamp(const TmOutput *output, uint64_t *stamp, GError **error)
 {
-    return output->is_folder ? tm_folder_stamp(output->path, NULL, false, stamp, error)
+    return output->is_folder ? tm_folder_stamp(output->path, NULL, stamp, error)
                              : tm_stamp_path(output->path, stamp, error);
-}
-
-bool tm_output_stamp_v1(const TmOutput *output, uint64_t *stamp, GError **error)
-{
-    return output->is_folder ? tm_folder_stamp(output->path, NULL, true, stamp, error)
-                             : tm_output_stamp(output, stamp, error);
 }
 
 bool tm_output_holds_ours(const TmOutput *output, const TmCheckpoint *source, GError **error)
 {
     for (guint i = 0; i < source->shards->len; i++) {
-        g_autofree char *name = tm_shard_path(tm_checkpoint_shard(source, i));
+        g_autofree char *name =
+            output->is_folder ? tm_shard_path(tm_checkpoint_shard(source, i)) : g_strdup("");
         TmOwner owner = TM_OWNER_NOBODY;
-        if (!tm_claims_owner(output->claims, output->is_folder ? name : "", &owner, error))
+        if (!tm_manifest_owner(output->manifest, name, &owner, error))
             return false;
-        if (owner != TM_OWNER_US)
+        if (owner != TM_OWNER_US && tm_manifest_find(output->manifest, name, &(TmMaking){0}))
             return tm_fail(error, ESTALE, "the source has changed since");
     }
     return true;
@@ -123,24 +110,13 @@ bool tm_output_holds_ours(const TmOutput *output, const TmCheckpoint *source, GE
 
 bool tm_output_follow(TmOutput *output, const TmCheckpoint *source, GError **error)
 {
-    g_clear_pointer(&output->folder, tm_model_folder_free);
-    g_clear_pointer(&output->layout, tm_layout_free);
-    TmLayoutKind kind = output->in_place && output->updating ? TM_LAYOUT_IN_PLACE : TM_LAYOUT_FOLDER;
-    output->layout = tm_layout_new(output->is_folder ? kind : TM_LAYOUT_FILE, source, output->path,
-                                   output->options, error);
-    if (output->layout && output->is_folder)
-        output->folder = tm_model_folder_new(output, output->layout, output->in_place);
+    output->layout = tm_layout_new(source, output, output->options, output->path, error);
     return output->layout != NULL;
-}
-
-const TmModel *tm_output_model(const TmOutput *output)
-{
-    return tm_layout_model(output->layout);
 }
 
 bool tm_output_is_model(const TmOutput *output)
 {
-    return output->is_folder || (output->in_place && tm_layout_source(output->layout)->root);
+    return output->is_folder || (output->in_place && output->layout->source->root);
 }
 
 void tm_output_misfits(const TmOutput *output, const TmPlan *plan, TmMessages messages)
@@ -154,18 +130,15 @@ void tm_output_misfits(const TmOutput *output, const TmPlan *plan, TmMessages me
 
 static bool check_file(const TmOutput *output, GError **error)
 {
-    return output->force || tm_claims_check(output->claims, "", error);
+    return output->force || tm_manifest_check(output->manifest, "", error);
 }
 
-static bool prepare_file(TmOutput *output, const TmNewFile *file, TmProgress *progress, uint64_t *stamp,
-                         GError **error)
+static bool prepare_file(TmOutput *output, const TmNewFile *file, TmProgress *progress, GError **error)
 {
     g_autofree char *path = tm_workdir_path(&output->work, PREPARED);
-    g_autoptr(TmImage) image = tm_layout_image(output->layout, file, error);
-    return image && check_file(output, error) &&
-           tm_write_replacement(path, output, "", image, file->readers, progress, error) &&
-           tm_claims_expect(output->claims, "", path, TM_LABEL_MOUNT, error) &&
-           tm_stamp_path(path, stamp, error);
+    return check_file(output, error) &&
+           tm_write_replacement(output, file, path, (TmMaking){0}, progress, error) &&
+           tm_stamp_path(path, &output->next_stamp, error);
 }
 
 static char *cloning_note(const TmProgress *progress)
@@ -181,33 +154,32 @@ static char *cloning_note(const TmProgress *progress)
 
 bool tm_output_prepare(TmOutput *output, const TmPlan *plan, TmProgress *progress, GError **error)
 {
-    GPtrArray *notes = plan->notes;
-    uint64_t *stamp = &output->next_stamp;
-    g_autoptr(GArray) files = tm_layout_files(output->layout, plan, false, notes, error);
+    g_autoptr(GPtrArray) files = tm_layout_files(output->layout, plan, error);
     if (!files)
         return false;
-    for (guint i = 0; i < plan->items->len; i++)
-        progress->total += tm_item_size(&g_array_index(plan->items, TmItem, i));
-    bool ok =
-        output->folder
-            ? tm_model_folder_prepare(output->folder, files, output->published, notes, progress, stamp, error)
-            : prepare_file(output, &g_array_index(files, TmNewFile, 0), progress, stamp, error);
+    for (guint i = 0; i < files->len; i++)
+        progress->total += ((const TmNewFile *)files->pdata[i])->image->size;
+    g_ptr_array_set_size(output->fresh, 0);
+    g_ptr_array_set_size(output->stale, 0);
+    bool ok = output->is_folder ? tm_folder_prepare(output, files, plan->notes, progress, error)
+                                : prepare_file(output, files->pdata[0], progress, error);
     if (ok && output->options.reflink)
-        g_ptr_array_add(notes, cloning_note(progress));
+        g_ptr_array_add(plan->notes, cloning_note(progress));
     return ok;
 }
 
 bool tm_output_rehearse(const TmOutput *output, const TmPlan *plan, GString *listing, TmProgress *progress,
                         GError **error)
 {
-    g_autoptr(GArray) files = tm_layout_files(output->layout, plan, false, plan->notes, error);
+    g_autoptr(GPtrArray) files = tm_layout_files(output->layout, plan, error);
     g_autofree char *name = g_path_get_basename(output->path);
     for (guint i = 0; files && i < files->len; i++) {
-        const TmNewFile *file = &g_array_index(files, TmNewFile, i);
-        g_autoptr(TmImage) image = tm_layout_image(output->layout, file, error);
-        if (!image || !tm_image_measure(image, progress, error))
+        const TmNewFile *file = files->pdata[i];
+        if (!tm_image_measure(file->image, progress, error))
             return false;
-        tm_append_line(listing, "%15" G_GUINT64_FORMAT "  %s", image->size, *file->path ? file->path : name);
+        if (file->kind != TM_NEW_UNTOUCHED || !file->in_output || file->recipe)
+            tm_append_line(listing, "%15" G_GUINT64_FORMAT "  %s", file->image->size,
+                           *file->path ? file->path : name);
     }
     return files != NULL;
 }
@@ -216,26 +188,29 @@ static bool install_file(TmOutput *output, bool *installed, GError **error)
 {
     g_autofree char *path = tm_workdir_path(&output->work, PREPARED);
     *installed = check_file(output, error) && tm_rename(path, output->path, error);
-    if (*installed)
-        tm_claims_arrived(output->claims, "");
     return *installed && tm_sync_parent(output->path, error);
 }
 
 bool tm_output_install(TmOutput *output, bool *installed, GError **error)
 {
-    bool ok = output->folder ? tm_model_folder_install(output->folder, installed, error)
-                             : install_file(output, installed, error);
+    bool ok = output->is_folder ? tm_swap_install(output, installed, error)
+                                : install_file(output, installed, error);
     if (*installed)
         output->published = true;
+    for (guint i = 0; ok && i < output->fresh->len; i++)
+        tm_manifest_arrived(output->manifest, output->fresh->pdata[i]);
+    for (guint i = 0; ok && i < output->stale->len; i++)
+        tm_manifest_forget(output->manifest, output->stale->pdata[i]);
     return ok;
 }
 
 bool tm_output_claim(TmOutput *output, bool all, GError **error)
 {
-    if (output->folder)
-        return tm_model_folder_claim(output->folder, all, error);
-    /* --force needs no claim, and may be meant for a file that cannot be read. */
-    return tm_claims_take(output->claims, "", output->force ? NULL : error) || output->force;
+    if (output->is_folder)
+        return tm_folder_claim(output, all, error);
+    /* --force needs no entry, and may be meant for a file that cannot be read. */
+    return tm_manifest_take(output->manifest, "", (TmMaking){0}, output->force ? NULL : error) ||
+           output->force;
 }
 
 bool tm_output_settle(TmOutput *output, GError **error)

@@ -17,9 +17,6 @@ TmOutput *tm_output_open(const char *path, TmLayoutOptions options, bool force, 
 /* One that is only looked at: it takes no lock, and is not prepared but rehearsed. */
 TmOutput *tm_output_look(const char *path, TmLayoutOptions options, bool force, GError **error);
 
-/* Only completes such an installation, for a command that reads its inputs before it opens the output. */
-bool tm_output_recover(const char *path, GError **error);
-
 void tm_output_free(TmOutput *output);
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(TmOutput, tm_output_free)
@@ -33,18 +30,12 @@ bool tm_output_lacks(const TmOutput *output, const char *path);
 /* The sum of the stamps of the checkpoint's files there; 0 if there are none. */
 bool tm_output_stamp(const TmOutput *output, uint64_t *stamp, GError **error);
 
-/* The same as a work folder of version 1 has it. */
-bool tm_output_stamp_v1(const TmOutput *output, uint64_t *stamp, GError **error);
-
-/* For an output that is this source: fails unless each shard is as we claimed it. */
+/* For an output that is this source: fails if a shard is no longer ours. */
 bool tm_output_holds_ours(const TmOutput *output, const TmCheckpoint *source, GError **error);
 
 /* Takes its layout and companions from `source`, which must outlive it. Fails if that has several
  * components and the output is a file. */
 bool tm_output_follow(TmOutput *output, const TmCheckpoint *source, GError **error);
-
-/* NULL for a file. */
-const TmModel *tm_output_model(const TmOutput *output);
 
 /* Whether it is a model folder, or replaces weights that may have a config beside them. */
 bool tm_output_is_model(const TmOutput *output);
@@ -61,7 +52,8 @@ bool tm_output_rehearse(const TmOutput *output, const TmPlan *plan, GString *lis
 /* Sets *installed once there is no way back, which can be so even when it fails. */
 bool tm_output_install(TmOutput *output, bool *installed, GError **error);
 
-/* After tm_output_follow: claims the source there or, with `all`, whatever would be replaced. */
+/* After tm_output_follow: enters in the manifest the source there or, with `all`, whatever would be replaced.
+ */
 bool tm_output_claim(TmOutput *output, bool all, GError **error);
 
 /* Removes what was prepared and not installed, or completes what is half installed. Call it

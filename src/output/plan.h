@@ -10,7 +10,7 @@
 typedef struct {
     char *path;
     TmRange range; /* of no file, for a removal */
-    uint64_t id;   /* as for an item */
+    uint64_t id;   /* equal for the same writing, even after a resume */
     mode_t readers;
 } TmWrittenFile;
 

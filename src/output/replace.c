@@ -5,22 +5,14 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-bool tm_stamp_path(const char *path, uint64_t *stamp, GError **error)
-{
-    struct stat st;
-    *stamp = 0;
-    if (stat(path, &st) != 0)
-        return errno == ENOENT || errno == ELOOP || tm_fail_errno(error, "%s", path);
-    *stamp = tm_stamp(&st);
-    return true;
-}
-
 static bool take_after(int fd, const char *replaced, mode_t allowed, GError **error)
 {
     struct stat old;
     struct stat new;
     if (stat(replaced, &old) != 0)
-        return errno == ENOENT || tm_fail_errno(error, "%s", replaced);
+        return errno == ENOENT || errno == ENOTDIR || tm_fail_errno(error, "%s", replaced);
+    if (S_ISDIR(old.st_mode))
+        return true;
     if (fstat(fd, &new) != 0)
         return tm_fail_errno(error, "cannot write");
     /* Only root can give a file away, and some filesystems have neither owners nor modes. */
@@ -36,12 +28,14 @@ static bool take_after(int fd, const char *replaced, mode_t allowed, GError **er
            tm_fail_errno(error, "cannot set the time");
 }
 
-bool tm_write_replacement(const char *path, const TmOutput *output, const char *name, const TmImage *image,
-                          mode_t readers, TmProgress *progress, GError **error)
+bool tm_write_replacement(TmOutput *output, const TmNewFile *file, const char *path, TmMaking making,
+                          TmProgress *progress, GError **error)
 {
-    g_autofree char *replaced = g_build_filename(output->path, name, NULL);
-    g_auto(TmFd) fd = tm_create(path, DEFFILEMODE & readers, error);
-    return fd >= 0 && tm_image_write(image, fd, progress, error) &&
-           take_after(fd, replaced, output->force ? readers : ALLPERMS, error) &&
-           tm_sync_and_close(&fd, path, error);
+    g_autofree char *replaced = g_build_filename(output->path, file->path, NULL);
+    g_auto(TmFd) fd = tm_create(path, DEFFILEMODE & file->readers, error);
+    g_ptr_array_add(output->fresh, g_strdup(file->path));
+    return fd >= 0 && tm_image_write(file->image, fd, output->sums ? &making.sum : NULL, progress, error) &&
+           take_after(fd, replaced, output->force ? file->readers : ALLPERMS, error) &&
+           tm_sync_and_close(&fd, path, error) &&
+           tm_manifest_expect(output->manifest, file->path, path, making, error);
 }

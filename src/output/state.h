@@ -2,7 +2,10 @@
 #pragma once
 
 #include "io/workdir.h"
-#include "output/claims.h"
+#include "output/manifest.h"
+#include "output/shards.h"
+#include "source/fit/fit.h"
+#include "source/model.h"
 
 #include <stdatomic.h>
 
@@ -13,7 +16,22 @@ typedef struct {
     char **companions; /* globs for more of them, or NULL */
 } TmLayoutOptions;
 
+/* Which files it has. It never changes; output/layout.h makes it. */
 typedef struct {
+    const TmCheckpoint *source;
+    const struct TmOutput *output;
+    TmLayoutOptions options;
+    bool in_place; /* it is the source's own folder */
+    TmFit *fit;
+    uint64_t salt;
+
+    /* Unset for a single file, whose path is "". */
+    TmModel *model;
+    TmShardNames *names;   /* by component */
+    GPtrArray *companions; /* the paths of the source's, and of any other that the output has of ours */
+} TmLayout;
+
+typedef struct TmOutput {
     char *path;     /* absolute */
     TmWorkdir work; /* with no path if it is only looked at */
     TmLayoutOptions options;
@@ -22,8 +40,12 @@ typedef struct {
     bool in_place;         /* it is the source */
     atomic_bool updating;  /* a folder stands there */
     atomic_bool published; /* we have written it, in this mount or in one that it resumes */
-    TmClaims *claims;
-    struct TmLayout *layout;
-    struct TmModelFolder *folder; /* NULL for a single file */
-    uint64_t next_stamp;          /* that it will have once what is prepared is installed */
+    bool sums;             /* its writer may publish again, and so wants the checksums of what it writes */
+    TmManifest *manifest;
+    TmLayout *layout;
+
+    /* What has been prepared. */
+    GPtrArray *fresh; /* the names of the files that were written */
+    GPtrArray *stale; /* and of those to delete */
+    uint64_t next_stamp;
 } TmOutput;

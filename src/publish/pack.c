@@ -120,7 +120,7 @@ static bool take_output(const TmPack *pack, TmOutput *output, GError **error)
                        output->path, output->work.path);
     return tm_admit(output, pack->config, pack->source, false, error) &&
            tm_output_follow(output, pack->source, error) &&
-           tm_model_check_globs(tm_output_model(output), error) &&
+           tm_model_check_globs(output->layout->model, error) &&
            (!(output->in_place || output->force) || tm_output_claim(output, output->force, error));
 }
 

@@ -1,6 +1,7 @@
 #include "publish/report.h"
 
 #include "format/text.h"
+#include "output/folder/companions.h"
 #include "output/notes.h"
 
 TmReport tm_report_new(void)
@@ -42,7 +43,7 @@ void tm_report_faults(TmReport *report, const TmOutput *output, const TmPlan *pl
         const TmLeftOut *entry = &g_array_index(plan->left_out, TmLeftOut, i);
         tm_append_line(report->left_out, "left out %s: %s", entry->path, entry->reason);
     }
-    tm_layout_missing(output->layout, plan, report->left_out);
+    tm_companions_missing(output->layout, plan, report->left_out);
     g_auto(TmMessages) misfits = tm_messages_new();
     tm_output_misfits(output, plan, misfits);
     tm_messages_tell(misfits, report->left_out, report->warnings);

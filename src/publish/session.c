@@ -1,6 +1,8 @@
 #include "publish/session.h"
 
 #include "format/text.h"
+#include "publish/migrate/exchange.h"
+#include "publish/migrate/migrate.h"
 #include "publish/start.h"
 #include "source/quantized/dequantize.h"
 #include "vfs/durable/left_out.h"
@@ -9,12 +11,23 @@
     "not published, as only a commit or an unmount replaces what %s held; the changes wait in %s for one, " \
     "or for the same mount command"
 
+static bool open_output(TmSession *session, GError **error)
+{
+    const TmConfig *config = session->config;
+    if (!tm_recover(config->output, error) ||
+        !(session->output = tm_output_open(config->output, config->layout, config->force, error)))
+        return false;
+    session->output->sums = true;
+    session->stage = tm_stage_new(&session->output->work, session->output->path);
+    return tm_migrate(session, error);
+}
+
 TmSession *tm_session_new(const TmConfig *config, void (*say)(const char *message), GError **error)
 {
     g_autoptr(TmSession) session = g_new(TmSession, 1);
     *session = (TmSession){config, tm_log_new(say), .publishing = PTHREAD_MUTEX_INITIALIZER,
                            .lock = PTHREAD_MUTEX_INITIALIZER};
-    if (!tm_start(session, error))
+    if ((config->output && !open_output(session, error)) || (!session->vfs && !tm_start(session, error)))
         return NULL;
     g_auto(GStrv) warnings = tm_checkpoint_warnings(session->source);
     for (char **warning = warnings; *warning; warning++)

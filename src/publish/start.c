@@ -1,15 +1,17 @@
 #include "publish/start.h"
 
+#include "output/folder/companions.h"
 #include "publish/admit.h"
 #include "source/discover.h"
 #include "source/open.h"
-#include "vfs/durable/migrate.h"
 #include "vfs/durable/recorder.h"
 #include "vfs/durable/resume.h"
 
 /* In place of any that are open. */
 static bool open_sources(TmSession *session, const char *const *sources, GError **error)
 {
+    if (session->output)
+        g_clear_pointer(&session->output->layout, tm_layout_free);
     g_clear_pointer(&session->source, tm_checkpoint_free);
     /* Since the first mount, the output may have appeared in the source's folder. */
     const char *output =
@@ -94,7 +96,7 @@ static bool build_tree(TmSession *session, bool select, GError **error)
         (!session->resumed && !tm_checkpoint_check_keys(session->source, config->opening, error)))
         return false;
     const TmVfsConfig shown = {config->style, config->tree, tm_casts_keep(config->casts, true),
-                               session->output ? tm_output_model(session->output) : NULL, names};
+                               session->output ? session->output->layout->model : NULL, names};
     session->vfs = tm_vfs_new(&shown, session->source, session->stage, session->log, error);
     return session->vfs != NULL;
 }
@@ -114,18 +116,17 @@ static bool starts_in_sync(const TmConfig *config, const TmCheckpoint *source, c
     return true;
 }
 
-/* With `take_over` or --force, what is in the output's way now is ours to replace. */
-static bool follow_source(TmSession *session, bool take_over, GError **error)
+static bool follow_source(TmSession *session, bool claim, GError **error)
 {
-    bool all = session->config->force || (take_over && !session->output->in_place);
-    if (!tm_output_follow(session->output, session->source, error) ||
-        (!session->resumed && !tm_model_check_globs(tm_output_model(session->output), error)) ||
-        ((all || take_over) && !tm_output_claim(session->output, all, error)))
+    TmOutput *output = session->output;
+    if (!tm_output_follow(output, session->source, error) ||
+        (!session->resumed && !tm_model_check_globs(output->layout->model, error)) ||
+        ((claim || output->force) && !tm_output_claim(output, output->force, error)))
         return false;
     session->in_sync = starts_in_sync(session->config, session->source, session->output);
     tm_advise(session->output, session->config, session->source, session->log);
     g_autoptr(GString) missing = g_string_new(NULL);
-    tm_layout_missing(session->output->layout, NULL, missing);
+    tm_companions_missing(session->output->layout, NULL, missing);
     g_auto(GStrv) lines = g_strsplit(g_strchomp(missing->str), "\n", 0);
     for (char **line = lines; *line; line++)
         tm_log(session->log, "warning: %s", *line);
@@ -139,9 +140,9 @@ static bool start_afresh(TmSession *session, uint64_t stamp, bool continued, GEr
     if (!follow_source(session, session->output->in_place, error) || !build_tree(session, !continued, error))
         return false;
     session->fresh = true;
-    g_auto(GStrv) claims = tm_claims_list(session->output->claims);
+    g_auto(GStrv) manifest = tm_manifest_list(session->output->manifest);
     /* The selection is in the output already, so a later resume must not make it again. */
-    return tm_stage_begin(session->stage, claims, error) &&
+    return tm_stage_begin(session->stage, manifest, error) &&
            (!continued || !session->config->selection ||
             tm_recorder_tree(session->vfs, &session->vfs->aliases, &session->stage->journal, error));
 }
@@ -156,10 +157,9 @@ static bool names_output(const TmSession *session)
 }
 
 /* Opens what the journal is based on, if this command means the same and it is unchanged. */
-static bool reopen_base(TmSession *session, const TmSurvey *survey, GError **error)
+static bool reopen_base(TmSession *session, const TmSurvey *survey, uint64_t stamp, GError **error)
 {
     const TmConfig *config = session->config;
-    uint64_t stamp = survey->stamp;
     const TmBase *base = &survey->base;
     char *const *sources = config->sources;
     if (base->tree != config->tree)
@@ -176,7 +176,7 @@ static bool reopen_base(TmSession *session, const TmSurvey *survey, GError **err
     if (base->kind == TM_BASE_OUTPUT)
         return open_output_as_source(session, error) &&
                tm_checkpoint_sample(session->source, &session->stage->base.sample, error) &&
-               (survey->version == 1 || tm_output_holds_ours(session->output, session->source, error));
+               tm_output_holds_ours(session->output, session->source, error);
     if (!open_sources(session,
                       base->kind == TM_BASE_SOURCE ? (const char *const *)sources : (const char *[]){NULL},
                       error))
@@ -184,27 +184,10 @@ static bool reopen_base(TmSession *session, const TmSurvey *survey, GError **err
     if (!tm_checkpoint_sample(session->source, &session->stage->base.sample, error))
         return false;
     if (tm_checkpoint_stamp(session->source) != base->stamp ||
-        (survey->version > 1 && session->stage->base.sample != base->sample))
+        (base->sample && session->stage->base.sample != base->sample))
         return tm_fail(error, ESTALE, "the source has changed since, or is another");
     if (stamp && stamp != base->output_stamp && !survey->published && !config->force)
         return tm_fail(error, EEXIST, "another program has written the output since (--force replaces it)");
-    return true;
-}
-
-/* Replaces a journal of an earlier version with one that says the same. */
-static bool upgrade(TmSession *session, GError **error)
-{
-    TmVfs *vfs = session->vfs;
-    g_auto(TmJournal) next = {.fd = -1};
-    g_autoptr(GString) lines = g_string_new(NULL);
-    g_auto(GStrv) claims = tm_claims_list(session->output->claims);
-    if (session->output->published)
-        tm_record_publish(lines, session->stage->base.output_stamp, true);
-    if (!tm_next_begin(session->stage, &session->stage->base, claims, &next, error) ||
-        !tm_recorder_tree(vfs, &vfs->aliases, &next, error) || !tm_journal_append(&next, lines, error) ||
-        !tm_next_sync(session->stage, &next, error) || !tm_next_promote(session->stage, error))
-        return false;
-    tm_next_adopt(session->stage, &next, true);
     return true;
 }
 
@@ -213,19 +196,16 @@ static bool resume(TmSession *session, const TmSurvey *survey, uint64_t stamp, G
     session->resumed = true;
     session->stage->base = survey->base;
     session->output->in_place = survey->base.kind == TM_BASE_OUTPUT;
-    for (guint i = 0; i < survey->claims->len; i++)
-        tm_claims_restore(session->output->claims, survey->claims->pdata[i]);
-    if (!reopen_base(session, survey, error))
+    for (char **file = survey->manifest; file && *file; file++)
+        tm_manifest_restore(session->output->manifest, *file);
+    if (!reopen_base(session, survey, stamp, error))
         return false;
     session->stage->base.output_stamp = stamp;
     if (session->stage->base.kind == TM_BASE_OUTPUT)
         session->stage->base.stamp = stamp;
     session->output->published = survey->published;
-    /* Version 1 has no claims, but its stamps have shown that the output is as it left it. */
-
-    if (!follow_source(session, survey->version == 1, error) ||
-        !build_tree(session, !survey->cleared, error) || !tm_resume(session->vfs, survey, error) ||
-        (survey->version < TM_WORK_VERSION && !(tm_migrate(session->vfs, error) && upgrade(session, error))))
+    if (!follow_source(session, false, error) || !build_tree(session, !survey->cleared, error) ||
+        !tm_resume(session->vfs, survey, error))
         return false;
     tm_blobs_reap(session->stage->blobs);
     tm_log(session->log, "resumed the changes of an earlier mount from %s", session->output->work.path);
@@ -260,23 +240,18 @@ static bool continue_from_output(TmSession *session, const TmSurvey *survey, uin
 
 static bool start_writable(TmSession *session, GError **error)
 {
-    session->output =
-        tm_output_open(session->config->output, session->config->layout, session->config->force, error);
-    TmStamps stamps = {0};
-    if (!session->output || !tm_output_stamp(session->output, &stamps.now, error) ||
-        !tm_output_stamp_v1(session->output, &stamps.v1, error))
+    uint64_t stamp = 0;
+    if (!tm_output_stamp(session->output, &stamp, error))
         return false;
-    session->stage = tm_stage_new(&session->output->work, session->output->path);
-
     g_autoptr(GError) cause = NULL;
     g_auto(TmSurvey) survey = {0};
-    if (!tm_stage_reopen(session->stage, stamps, &survey, &cause))
+    if (!tm_stage_reopen(session->stage, stamp, &survey, &cause))
         return refuse_to_resume(session, cause, error);
     if (!survey.has_changes && !survey.damaged)
-        return start_afresh(session, stamps.now, false, error);
-    if (resume(session, &survey, stamps.now, &cause))
+        return start_afresh(session, stamp, false, error);
+    if (resume(session, &survey, stamp, &cause))
         return true;
-    return survey.concluded ? continue_from_output(session, &survey, stamps.now, error)
+    return survey.concluded ? continue_from_output(session, &survey, stamp, error)
                             : refuse_to_resume(session, cause, error);
 }
 

@@ -3,5 +3,6 @@
 
 #include "publish/state.h"
 
-/* Takes `config` and `log`, and fills in the rest. The caller frees that even after a failure. */
+/* Opens the source and makes the tree, for the output and the stage that it has, if any. The caller frees
+ * them even after a failure. */
 bool tm_start(TmSession *session, GError **error);

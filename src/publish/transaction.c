@@ -7,7 +7,7 @@ static bool choose_types(const TmTransaction *transaction, GError **error)
 {
     const TmOutput *output = transaction->output;
     if (output->in_place && !output->force && transaction->plan->items->len == 0 &&
-        tm_layout_source(output->layout)->tensors->len > 0)
+        output->layout->source->tensors->len > 0)
         return tm_fail(error, EPERM, "no tensor would be left of the source; %s",
                        transaction->vfs ? "'unmount --discard' keeps it. To empty it, end the mount with "
                                           "'fusermount3 -u' and resume with --force"

@@ -73,11 +73,6 @@ GString *tm_record_remove(GString *out, const char *path)
     return append(out, line);
 }
 
-GString *tm_record_clear(GString *out)
-{
-    return append(out, g_string_new("clear"));
-}
-
 GString *tm_record_cover(GString *out, const char *path, bool covered)
 {
     GString *line = g_string_new("cover");
@@ -86,14 +81,12 @@ GString *tm_record_cover(GString *out, const char *path, bool covered)
     return append(out, line);
 }
 
-GString *tm_record_claims(GString *out, char *const *claims)
+GString *tm_record_manifest(GString *out, char *const *manifest)
 {
-    for (; *claims; claims++) {
-        GString *line = g_string_new("claim");
-        tm_line_text(line, *claims);
-        append(out, line);
-    }
-    return out;
+    GString *line = g_string_new("manifest");
+    for (; *manifest; manifest++)
+        tm_line_text(line, *manifest);
+    return append(out, line);
 }
 
 GString *tm_record_publish(GString *out, uint64_t stamp, bool synced)
@@ -104,7 +97,7 @@ GString *tm_record_publish(GString *out, uint64_t stamp, bool synced)
     return append(out, line);
 }
 
-GString *tm_record_synced(GString *out)
+GString *tm_record_word(GString *out, const char *word)
 {
-    return append(out, g_string_new("synced"));
+    return append(out, g_string_new(word));
 }

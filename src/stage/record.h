@@ -7,7 +7,7 @@
 
 #define TM_WORK_MAGIC "tensormount-work"
 
-enum { TM_WORK_VERSION = 5, TM_MAX_SPARES = 4 };
+enum { TM_WORK_VERSION = 6, TM_MAX_SPARES = 4 };
 
 typedef enum { TM_BASE_NONE, TM_BASE_SOURCE, TM_BASE_OUTPUT } TmBaseKind;
 
@@ -19,7 +19,7 @@ typedef struct {
     bool tree;
     bool existed;          /* the output was there before the first mount */
     uint64_t output_stamp; /* as we last saw or left it */
-    uint64_t sample;       /* of the source */
+    uint64_t sample;       /* of the source; 0 if unknown */
     uint64_t selection;    /* a hash of the options that chose and renamed its tensors, or 0 */
 } TmBase;
 
@@ -53,14 +53,15 @@ GString *tm_record_state(GString *out, const char *from, const char *path, const
 GString *tm_record_blob(GString *out, const TmBlob *blob);
 
 GString *tm_record_remove(GString *out, const char *path);
-GString *tm_record_clear(GString *out);
 
 /* Whether the companion at `path` is covered. vfs/companions.h explains that. */
 GString *tm_record_cover(GString *out, const char *path, bool covered);
 
 /* What is ours in the output. The texts mean nothing here. */
-GString *tm_record_claims(GString *out, char *const *claims);
+GString *tm_record_manifest(GString *out, char *const *manifest);
 
 /* The output is about to get this stamp. `synced` tells whether the blobs in it are durable. */
 GString *tm_record_publish(GString *out, uint64_t stamp, bool synced);
-GString *tm_record_synced(GString *out);
+
+/* A record with no fields. */
+GString *tm_record_word(GString *out, const char *word);

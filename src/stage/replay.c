@@ -3,13 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-enum {
-    V1_BASE_NUMBERS = 6,
-    BASE_NUMBERS = 8,
-    ATTR_NUMBERS = 9,
-    STATE_FIELDS = ATTR_NUMBERS + 5,
-    NANOSECONDS = 1000000000
-};
+enum { BASE_NUMBERS = 8, ATTR_NUMBERS = 9, STATE_FIELDS = ATTR_NUMBERS + 5, NANOSECONDS = 1000000000 };
 
 static bool is_record(GStrv fields, const char *verb, guint arguments)
 {
@@ -31,7 +25,7 @@ static const char *optional(const char *field)
 
 typedef struct {
     TmSurvey *survey;
-    TmStamps stamps;
+    uint64_t stamp;
     uint64_t lines;
 } Surveyor;
 
@@ -44,16 +38,13 @@ static bool survey_line(GStrv fields, void *data, GError **error)
     if (surveyor->lines == 1) {
         if (strcmp(fields[0], TM_WORK_MAGIC) != 0 || !fields[1] || !read_numbers(fields + 1, numbers, 1))
             return tm_fail(error, EINVAL, "its journal is not one of ours");
-        survey->version = numbers[0];
-        survey->stamp = numbers[0] == 1 ? surveyor->stamps.v1 : surveyor->stamps.now;
-        return (numbers[0] >= 1 && numbers[0] <= TM_WORK_VERSION) ||
+        return numbers[0] == TM_WORK_VERSION ||
                tm_fail(error, EINVAL,
                        "its work folder has version %" PRIu64 ", which needs a newer tensormount",
                        numbers[0]);
     }
     if (surveyor->lines == 2) {
-        guint count = survey->version == 1 ? V1_BASE_NUMBERS : BASE_NUMBERS;
-        if (!is_record(fields, "base", count) || !read_numbers(fields + 1, numbers, count) ||
+        if (!is_record(fields, "base", BASE_NUMBERS) || !read_numbers(fields + 1, numbers, BASE_NUMBERS) ||
             numbers[0] > TM_BASE_OUTPUT)
             return tm_fail(error, EINVAL, "its journal has no base");
         survey->base = (TmBase){(TmBaseKind)numbers[0],
@@ -66,11 +57,14 @@ static bool survey_line(GStrv fields, void *data, GError **error)
                                 numbers[7]};
     } else if (is_record(fields, "publish", 2) && read_numbers(fields + 1, numbers, 1)) {
         survey->has_changes = true;
-        survey->published |= numbers[0] == survey->stamp;
+        survey->published |= numbers[0] == surveyor->stamp;
         survey->unsynced = optional(fields[2]) != NULL;
-        survey->concluded = survey->unsynced && numbers[0] == survey->stamp;
-    } else if (is_record(fields, "claim", 1)) {
-        g_ptr_array_add(survey->claims, g_strdup(fields[1]));
+        survey->concluded = survey->unsynced && numbers[0] == surveyor->stamp;
+    } else if (strcmp(fields[0], "manifest") == 0) {
+        g_strfreev(survey->manifest);
+        survey->manifest = g_strdupv(fields + 1);
+    } else if (is_record(fields, "installed", 0)) {
+        survey->published = true;
     } else if (strcmp(fields[0], "blob") != 0) {
         survey->has_changes = true;
         survey->cleared |= strcmp(fields[0], "clear") == 0;
@@ -81,14 +75,14 @@ static bool survey_line(GStrv fields, void *data, GError **error)
 
 void tm_survey_clear(TmSurvey *survey)
 {
-    g_clear_pointer(&survey->claims, g_ptr_array_unref);
+    g_strfreev(survey->manifest);
     *survey = (TmSurvey){0};
 }
 
-bool tm_replay_survey(TmJournal *journal, TmStamps stamps, TmSurvey *survey, GError **error)
+bool tm_replay_survey(TmJournal *journal, uint64_t stamp, TmSurvey *survey, GError **error)
 {
-    *survey = (TmSurvey){.claims = g_ptr_array_new_with_free_func(g_free)};
-    Surveyor surveyor = {survey, stamps, 0};
+    tm_survey_clear(survey);
+    Surveyor surveyor = {survey, stamp, 0};
     return tm_journal_read(journal, survey_line, &surveyor, &survey->damaged, error) &&
            (surveyor.lines >= 2 || tm_fail(error, EINVAL, "its journal is damaged at the start"));
 }
@@ -159,7 +153,8 @@ static bool play_state(const Replay *replay, char *from, char *path, char *const
 
 static bool play_line(GStrv fields, void *data, GError **error)
 {
-    static const char *const without_effect[] = {TM_WORK_MAGIC, "base", "claim", "publish", "synced", NULL};
+    static const char *const without_effect[] = {TM_WORK_MAGIC, "base",   "manifest", "publish",
+                                                 "installed",   "synced", NULL};
     const Replay *replay = data;
     const TmPlayer *player = replay->player;
     bool ok = true;

@@ -5,14 +5,12 @@
 
 /* What a journal says, apart from its changes. */
 typedef struct {
-    uint64_t version;
-    uint64_t stamp; /* the output's, as this version has it */
     TmBase base;
-    GPtrArray *claims; /* of texts */
+    GStrv manifest;
     bool has_changes;
     bool cleared;   /* it describes the whole tree, which owes nothing to the base's own */
     bool damaged;   /* lines after the last good one were dropped */
-    bool published; /* it has a publish record with that stamp */
+    bool published; /* a publish has taken place */
     bool unsynced;  /* it ends in a publish that did not sync the blobs */
     bool concluded; /* and the output is that publish, so it holds all that the tree did */
 } TmSurvey;
@@ -21,13 +19,8 @@ void tm_survey_clear(TmSurvey *survey);
 
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(TmSurvey, tm_survey_clear)
 
-/* The output's stamp, for a journal of version 1 and for a later one. */
-typedef struct {
-    uint64_t v1;
-    uint64_t now;
-} TmStamps;
-
-bool tm_replay_survey(TmJournal *journal, TmStamps stamps, TmSurvey *survey, GError **error);
+/* `stamp` is the output's. */
+bool tm_replay_survey(TmJournal *journal, uint64_t stamp, TmSurvey *survey, GError **error);
 
 /* Takes the changes in turn. Each function returns false if its record does not fit. */
 typedef struct {

@@ -5,8 +5,6 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#define JOURNAL "journal"
-#define NEXT "journal.next"
 #define BLOBS "staged"
 
 TmStage *tm_stage_new(const TmWorkdir *work, const char *output)
@@ -27,12 +25,12 @@ void tm_stage_free(TmStage *stage)
 
 bool tm_stage_exists(const TmWorkdir *work)
 {
-    g_autofree char *path = tm_workdir_path(work, JOURNAL);
+    g_autofree char *path = tm_workdir_path(work, TM_JOURNAL);
     return g_file_test(path, G_FILE_TEST_EXISTS);
 }
 
 /* Leaves the journal closed if there is none. */
-static bool open_journal(TmStage *stage, const char *name, TmStamps stamps, TmSurvey *survey, GError **error)
+static bool open_journal(TmStage *stage, const char *name, uint64_t stamp, TmSurvey *survey, GError **error)
 {
     g_autofree char *path = tm_workdir_path(stage->work, name);
     tm_journal_close(&stage->journal);
@@ -40,20 +38,26 @@ static bool open_journal(TmStage *stage, const char *name, TmStamps stamps, TmSu
     stage->journal = (TmJournal){.fd = open(path, O_RDWR | O_NOFOLLOW | O_CLOEXEC)};
     if (stage->journal.fd < 0)
         return errno == ENOENT || tm_fail_errno(error, "cannot open %s", path);
-    return tm_replay_survey(&stage->journal, stamps, survey, error);
+    return tm_replay_survey(&stage->journal, stamp, survey, error);
 }
 
 /* The next journal takes over if the publish that it was written for took place. */
-bool tm_stage_reopen(TmStage *stage, TmStamps stamps, TmSurvey *survey, GError **error)
+static bool choose_journal(TmStage *stage, uint64_t stamp, TmSurvey *survey, GError **error)
 {
     g_autoptr(GError) problem = NULL;
-    if (open_journal(stage, NEXT, stamps, survey, &problem)) {
-        if (survey->published && survey->base.stamp == survey->stamp && !tm_next_promote(stage, error))
+    if (open_journal(stage, TM_NEXT_JOURNAL, stamp, survey, &problem)) {
+        if (survey->published && survey->base.stamp == stamp && !tm_next_promote(stage, error))
             return false;
     } else if (problem->code != EINVAL) {
         return tm_fail(error, problem->code, "%s", problem->message);
     }
-    bool ok = open_journal(stage, JOURNAL, stamps, survey, error);
+    return open_journal(stage, TM_JOURNAL, stamp, survey, error);
+}
+
+bool tm_stage_reopen(TmStage *stage, uint64_t stamp, TmSurvey *survey, GError **error)
+{
+    bool ok = stage->journal.fd >= 0 ? tm_replay_survey(&stage->journal, stamp, survey, error)
+                                     : choose_journal(stage, stamp, survey, error);
     stage->unsynced = survey->unsynced;
     return ok;
 }
@@ -80,8 +84,8 @@ bool tm_stage_sweep(TmStage *stage, GHashTable *named, bool damaged, TmLog *log,
 
 bool tm_stage_erase(TmStage *stage, GError **error)
 {
-    g_autofree char *current = tm_workdir_path(stage->work, JOURNAL);
-    g_autofree char *next = tm_workdir_path(stage->work, NEXT);
+    g_autofree char *current = tm_workdir_path(stage->work, TM_JOURNAL);
+    g_autofree char *next = tm_workdir_path(stage->work, TM_NEXT_JOURNAL);
     /* Closing it first would have a caching filesystem start to upload it. */
     bool removed = tm_remove_all(current, error) && tm_remove_all(next, error);
     tm_journal_close(&stage->journal);
@@ -91,21 +95,22 @@ bool tm_stage_erase(TmStage *stage, GError **error)
     return removed && tm_sync_folder(stage->work->path, error) && tm_workdir_empty(stage->work, error);
 }
 
-static bool create_next(const TmStage *stage, const TmBase *base, char *const *claims, TmJournal *next,
+static bool create_next(const TmStage *stage, const TmBase *base, char *const *manifest, TmJournal *next,
                         GError **error)
 {
-    g_autofree char *path = tm_workdir_path(stage->work, NEXT);
+    g_autofree char *path = tm_workdir_path(stage->work, TM_NEXT_JOURNAL);
     g_autoptr(GString) lines = g_string_new(NULL);
     *next = (TmJournal){.fd = tm_create(path, 0600, error)};
+    tm_record_base(lines, base);
     return next->fd >= 0 &&
-           tm_journal_append(next, tm_record_claims(tm_record_base(lines, base), claims), error);
+           tm_journal_append(next, *manifest ? tm_record_manifest(lines, manifest) : lines, error);
 }
 
-bool tm_stage_begin(TmStage *stage, char *const *claims, GError **error)
+bool tm_stage_begin(TmStage *stage, char *const *manifest, GError **error)
 {
     if (mkdir(tm_blobs_folder(stage->blobs), 0777) != 0)
         return tm_fail_errno(error, "cannot make %s", tm_blobs_folder(stage->blobs));
-    if (!create_next(stage, &stage->base, claims, &stage->journal, error) ||
+    if (!create_next(stage, &stage->base, manifest, &stage->journal, error) ||
         !tm_journal_sync(&stage->journal, error))
         return false;
     /* This rename also shows, before anything is staged, that publishing will be able to. */
@@ -142,11 +147,12 @@ bool tm_stage_declare(TmStage *stage, TmBlob *blob, TmBlobState state, GError **
     return ok;
 }
 
-bool tm_stage_record_publish(TmStage *stage, char *const *claims, uint64_t stamp, bool synced, GError **error)
+bool tm_stage_record_publish(TmStage *stage, char *const *manifest, uint64_t stamp, bool synced,
+                             GError **error)
 {
     g_autoptr(GString) lines = g_string_new(NULL);
-    if (!tm_journal_append(&stage->journal, tm_record_publish(tm_record_claims(lines, claims), stamp, synced),
-                           error))
+    if (!tm_journal_append(&stage->journal,
+                           tm_record_publish(tm_record_manifest(lines, manifest), stamp, synced), error))
         return false;
     stage->unsynced |= !synced;
     return true;
@@ -159,14 +165,14 @@ bool tm_stage_catch_up(TmStage *stage, GError **error)
     if (!tm_sync_filesystem(tm_blobs_folder(stage->blobs), error))
         return false;
     g_autoptr(GString) lines = g_string_new(NULL);
-    stage->unsynced = !tm_journal_append(&stage->journal, tm_record_synced(lines), error);
+    stage->unsynced = !tm_journal_append(&stage->journal, tm_record_word(lines, "synced"), error);
     return !stage->unsynced;
 }
 
 /* The last one may have been adopted though it could not be promoted. */
 static bool free_next_name(TmStage *stage, GError **error)
 {
-    g_autofree char *next = tm_workdir_path(stage->work, NEXT);
+    g_autofree char *next = tm_workdir_path(stage->work, TM_NEXT_JOURNAL);
     struct stat named;
     struct stat in_use;
     if (stat(next, &named) != 0)
@@ -176,9 +182,9 @@ static bool free_next_name(TmStage *stage, GError **error)
     return named.st_ino != in_use.st_ino || tm_next_promote(stage, error);
 }
 
-bool tm_next_begin(TmStage *stage, const TmBase *base, char *const *claims, TmJournal *next, GError **error)
+bool tm_next_begin(TmStage *stage, const TmBase *base, char *const *manifest, TmJournal *next, GError **error)
 {
-    return free_next_name(stage, error) && create_next(stage, base, claims, next, error);
+    return free_next_name(stage, error) && create_next(stage, base, manifest, next, error);
 }
 
 bool tm_next_sync(const TmStage *stage, const TmJournal *next, GError **error)
@@ -188,8 +194,8 @@ bool tm_next_sync(const TmStage *stage, const TmJournal *next, GError **error)
 
 bool tm_next_promote(const TmStage *stage, GError **error)
 {
-    g_autofree char *next = tm_workdir_path(stage->work, NEXT);
-    g_autofree char *current = tm_workdir_path(stage->work, JOURNAL);
+    g_autofree char *next = tm_workdir_path(stage->work, TM_NEXT_JOURNAL);
+    g_autofree char *current = tm_workdir_path(stage->work, TM_JOURNAL);
     return tm_rename(next, current, error) && tm_sync_folder(stage->work->path, error);
 }
 

@@ -7,6 +7,9 @@
 
 #include <pthread.h>
 
+#define TM_JOURNAL "journal"
+#define TM_NEXT_JOURNAL "journal.next"
+
 typedef struct {
     const TmWorkdir *work;
     const char *output;
@@ -28,9 +31,9 @@ void tm_stage_free(TmStage *stage);
 /* Whether a mount has left a journal there. */
 bool tm_stage_exists(const TmWorkdir *work);
 
-/* Opens the journal that an earlier mount left. With no journal, the survey
+/* Opens the journal that an earlier mount left, unless the stage has one already. With no journal, the survey
  * shows no changes. */
-bool tm_stage_reopen(TmStage *stage, TmStamps stamps, TmSurvey *survey, GError **error);
+bool tm_stage_reopen(TmStage *stage, uint64_t stamp, TmSurvey *survey, GError **error);
 
 /* After a replay: clears away the files that are not in `named`, and the journal's damaged end. */
 bool tm_stage_sweep(TmStage *stage, GHashTable *named, bool damaged, TmLog *log, GError **error);
@@ -39,7 +42,7 @@ bool tm_stage_sweep(TmStage *stage, GHashTable *named, bool damaged, TmLog *log,
 bool tm_stage_erase(TmStage *stage, GError **error);
 
 /* Starts a journal in an empty work folder. */
-bool tm_stage_begin(TmStage *stage, char *const *claims, GError **error);
+bool tm_stage_begin(TmStage *stage, char *const *manifest, GError **error);
 
 /* Makes every record so far durable. Releases `lock` meanwhile. */
 bool tm_stage_sync(TmStage *stage, pthread_mutex_t *lock, GError **error);
@@ -48,8 +51,8 @@ bool tm_stage_sync(TmStage *stage, pthread_mutex_t *lock, GError **error);
  * is damaged: this mount then knows, and a resume has the sum. */
 bool tm_stage_declare(TmStage *stage, TmBlob *blob, TmBlobState state, GError **error);
 
-/* See tm_record_claims and tm_record_publish. */
-bool tm_stage_record_publish(TmStage *stage, char *const *claims, uint64_t stamp, bool synced,
+/* See tm_record_manifest and tm_record_publish. */
+bool tm_stage_record_publish(TmStage *stage, char *const *manifest, uint64_t stamp, bool synced,
                              GError **error);
 
 /* Call before each change. If the last publish did not sync the blobs, they matter again. */
@@ -57,7 +60,8 @@ bool tm_stage_catch_up(TmStage *stage, GError **error);
 
 /* The next journal, which is to take over, is begun, filled, synced, promoted and adopted.
  * Syncing and promoting need no lock. */
-bool tm_next_begin(TmStage *stage, const TmBase *base, char *const *claims, TmJournal *next, GError **error);
+bool tm_next_begin(TmStage *stage, const TmBase *base, char *const *manifest, TmJournal *next,
+                   GError **error);
 bool tm_next_sync(const TmStage *stage, const TmJournal *next, GError **error);
 bool tm_next_promote(const TmStage *stage, GError **error);
 

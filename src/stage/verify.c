@@ -21,16 +21,14 @@ static bool measure(const TmBlob *blob, bool *exists, uint64_t *size, uint64_t *
     return tm_sum_range(fd, 0, *size, sum) || tm_fail_errno(error, "cannot read %s", path);
 }
 
-static bool verify(TmBlob *blob, uint64_t version, GError **error)
+static bool verify(TmBlob *blob, GError **error)
 {
     bool exists = false;
     uint64_t size = 0;
     uint64_t sum = 0;
     if (!measure(blob, &exists, &size, &sum, error))
         return false;
-    /* Version 1 has no sums, and its blobs count as they are. */
-    bool whole =
-        exists && (version == 1 || (blob->state >= TM_BLOB_WHOLE && size == blob->size && sum == blob->sum));
+    bool whole = exists && blob->state >= TM_BLOB_WHOLE && size == blob->size && sum == blob->sum;
     if (blob->state != TM_BLOB_DAMAGED)
         blob->state = whole ? TM_BLOB_DURABLE : TM_BLOB_UNFINISHED;
     blob->written.prefix = whole ? size : 0;
@@ -39,7 +37,7 @@ static bool verify(TmBlob *blob, uint64_t version, GError **error)
     return true;
 }
 
-bool tm_blobs_verify(TmBlobs *blobs, GHashTable *named, uint64_t version, GError **error)
+bool tm_blobs_verify(TmBlobs *blobs, GHashTable *named, GError **error)
 {
     g_autoptr(GList) all = g_hash_table_get_values(named);
     bool synced = false;
@@ -50,7 +48,7 @@ bool tm_blobs_verify(TmBlobs *blobs, GHashTable *named, uint64_t version, GError
         if (blob->state != TM_BLOB_DURABLE && !synced &&
             !(synced = tm_sync_filesystem(tm_blobs_folder(blobs), error)))
             return false;
-        if (!verify(blob, version, error))
+        if (!verify(blob, error))
             return false;
     }
     return true;

@@ -3,6 +3,6 @@
 
 #include "stage/blob.h"
 
-/* `named` is from a replay of a journal of this version. Syncs the blobs that are in use, and gives each its
+/* `named` is from a replay. Syncs the blobs that are in use, and gives each its
  * true size and sum. It is then durable if it is as the journal says, or else unfinished. */
-bool tm_blobs_verify(TmBlobs *blobs, GHashTable *named, uint64_t version, GError **error);
+bool tm_blobs_verify(TmBlobs *blobs, GHashTable *named, GError **error);

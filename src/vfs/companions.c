@@ -66,7 +66,7 @@ static bool fill(TmVfs *vfs, TmBlob *blob, const TmImage *image, GError **error)
     int fd = blob->fd;
     uint64_t sum = 0;
     tm_unlock(vfs);
-    bool ok = tm_image_write(image, fd, &(TmProgress){0}, error) &&
+    bool ok = tm_image_write(image, fd, NULL, &(TmProgress){0}, error) &&
               (tm_sum_range(fd, 0, image->size, &sum) || tm_fail_errno(error, "cannot read the staged file"));
     tm_lock(vfs);
     tm_blob_done(blob);

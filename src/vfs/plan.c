@@ -220,7 +220,7 @@ static void add_file(const Planner *planner, const TmNode *node, TmRole role, Tm
         g_array_append_vals(live ? planner->live : plan->files,
                             &(TmWrittenFile){g_strdup(path + (live ? strlen(TM_LIVE_NAME "/") : 0)),
                                              {blob->file, 0, blob->size},
-                                             tm_item_other_id(blob->edition),
+                                             tm_mix(blob->sum, blob->number) | 1,
                                              readers_of(planner, node)},
                             1);
     if (blob)

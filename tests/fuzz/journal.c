@@ -51,8 +51,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     g_auto(TmJournal) journal = {.fd = journal_from(data, size)};
     g_autoptr(GHashTable) blobs = g_hash_table_new(g_str_hash, g_str_equal);
     g_auto(TmSurvey) survey = {0};
-    if (tm_replay_survey(&journal, (TmStamps){1, 1}, &survey, NULL) &&
-        tm_resume_tree(vfs, &journal, staged, blobs, NULL)) {
+    if (tm_replay_survey(&journal, 1, &survey, NULL) && tm_resume_tree(vfs, &journal, staged, blobs, NULL)) {
         for (TmNode *node = tm_node_next(vfs->tree, tm_node_get(vfs->tree, TM_ROOT)); node;
              node = tm_node_next(vfs->tree, node)) {
             struct stat st;

@@ -3,7 +3,7 @@
  *   TM_FAULT=KIND:N     at the Nth call: ENOSPC, EIO, short (half a write, then ENOSPC) or kill
  *   TM_DENY=a,b         these calls always fail as unsupported
  *   TM_CLOSE=NAME       closing a file of this name after writing it fails, once
- *   TM_PAUSE=CALL:FILE  each such call waits while FILE exists
+ *   TM_PAUSE=CALL:FILE  each such call waits while FILE exists; the CALL "output" is a write to one
  *   TM_TRACE=FILE       append a line for each call: its name and its paths
  */
 #include <errno.h>
@@ -54,7 +54,10 @@ static bool fails(const char *call, int fd, const char *path, const char *other,
 {
     trace(call, fd, path, other);
     const char *pause = getenv("TM_PAUSE");
-    while (pause && g_str_has_prefix(pause, call) && access(strchr(pause, ':') + 1, F_OK) == 0)
+    g_autofree char *written = pause && size && strcmp(call, "pwrite64") == 0 ? path_of(fd) : NULL;
+    bool output = written && (strstr(written, "/output.tmp") || strstr(written, "/folder.next/"));
+    while (pause && g_str_has_prefix(pause, output ? "output" : call) &&
+           access(strchr(pause, ':') + 1, F_OK) == 0)
         g_usleep(1000);
     if (is_denied(call))
         return true;

@@ -58,7 +58,7 @@ def end_process(pid, number=signal.SIGKILL):
     os.close(descriptor)
 
 
-def paused(call="copy_file_range"):
+def paused(call="output"):
     """Keywords for running FAULTY so that each such call waits while the file `pause` exists."""
     Path("pause").touch()
     return {"env": os.environ | {"TM_PAUSE": f"{call}:{os.path.abspath('pause')}"}}

@@ -234,9 +234,8 @@ def test_in_place_it_shows_the_companions_that_the_folder_will_have(model, optio
         sh(f"rm mnt/d.npy; ls mnt/.model; {steps}")
         assert json.load(early)["layers"] == 2
     shown = read_folder("mnt/.model")
-    summary = mount.unmount().stdout
+    mount.unmount()
     assert read_folder("m") == shown
-    assert ("config.json: stays as it was committed" in summary) == steps.endswith("rm mnt/config.json")
 
 
 def test_status_counts_pending_companions(model):

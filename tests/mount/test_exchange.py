@@ -151,3 +151,42 @@ def test_a_folder_in_a_lower_layer_of_overlayfs():
     tensors |= edit(mount)
     mount.unmount()
     assert load("top/d") == tensors
+
+
+@pytest.mark.parametrize("resume", [False, True])
+@pytest.mark.parametrize("output", ["out", "out/"])
+@pytest.mark.parametrize("change", ["touch $f", "cp $f copy; mv copy $f", "patch"])
+def test_all_of_its_content_tells_whether_a_file_is_still_ours(change, output, resume):
+    """The patch lies between the blocks that a sample reads."""
+    tensors = save("m", {"big": f32(4 << 20), "small": f32(3), "tail": f32(4 << 20)})
+    mount = Mount("m", "-O", output, "--no-autosave")
+    mount.commit()
+    path = Path("out/model.safetensors" if output.endswith("/") else "out")
+    patch = "printf 1234 | dd of=$f bs=1 seek=16900000 conv=notrunc"
+    sh(f"sleep 0.02; f={path}; {patch if change == 'patch' else change}")
+    before = path.read_bytes()
+    os.rename(mount / "small.npy", mount / "renamed.npy")
+    if resume:
+        mount.kill()
+        os.utime(path)
+        mount = Mount("m", "-O", output, "--no-autosave")
+    if change == "patch":
+        assert "another program has written" in mount.unmount(code=1).stderr and path.read_bytes() == before
+    else:
+        mount.unmount()
+        assert load("out")["renamed"] == tensors["small"]
+
+
+def test_an_untouched_shard_that_is_not_canonical_is_shown_and_stays_as_it_is():
+    save_sharded("d", SHARDS)
+    path = Path("d", NAMES[0])
+    data = path.read_bytes()
+    size = int.from_bytes(data[:8], "little")
+    odd = (size + 8).to_bytes(8, "little") + data[8 : 8 + size] + b" " * 8 + data[8 + size :]
+    path.write_bytes(odd)
+    mount = Mount("d", "-O", "d/")
+    for steps in ["rm mnt/t1.npy", "mv mnt/t0.npy mnt/x.npy", "mv mnt/x.npy mnt/t0.npy"]:
+        sh(steps)
+        shown = read_folder("mnt/.model")
+        mount.commit()
+        assert read_folder("d") == shown and (path.read_bytes() == odd) == ("t0.npy mnt/x" not in steps)

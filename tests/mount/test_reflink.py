@@ -114,7 +114,7 @@ def test_without_the_flag_what_is_unchanged_is_cloned_and_all_is_canonical(kind)
 def test_a_filesystem_that_cannot_clone_copies_and_says_so(in_memory):
     tensors = save("m", {"a": f32(9000)})
     summary = tm("pack", "m", "-O", "out", "--reflink", "--rename=a=longer").stdout
-    assert re.search(r"cloned 0\sbytes, copied 36.0\skB: this filesystem cannot clone", summary)
+    assert re.search(r"cloned 0\sbytes, copied 40.2\skB: this filesystem cannot clone", summary)
     assert load("out") == {"longer": tensors["a"]}
 
 

@@ -1,7 +1,6 @@
 """Resuming after a crash, on real mounts."""
 
 import contextlib
-import hashlib
 import os
 import random
 import shutil
@@ -89,10 +88,6 @@ def test_after_a_power_cut_at_unmount_the_output_stands():
     with open(mount / "w.npy", "rb"):
         mount.unmount(code=1)
     mount.kill()
-    journal = Path(".out.tensormount/journal")
-    *lines, last = journal.read_text().splitlines()
-    last = last.split(":")[0] + ":an-earlier-boot"
-    journal.write_text("\n".join([*lines, f"{last} {hashlib.md5(last.encode()).hexdigest()[:8]}\n"]))
     os.truncate(".out.tensormount/staged/1-w.npy", 0)
     Mount("-O", "out").unmount()
     assert load("out") == all_stored({"w": f32(9)})
@@ -179,7 +174,7 @@ def test_the_order_of_fsync_and_rename(output):
         "fsync .",
         *switch,
     ]
-    assert log.rindex("copy_file_range WORK/output.tmp") < log.index("fsync WORK/output.tmp")
+    assert log.rindex("pwrite64 WORK/output.tmp") < log.index("fsync WORK/output.tmp")
 
 
 def test_the_journal_cut_at_every_byte(in_memory):

@@ -17,9 +17,8 @@ def steps():
     log = Path("log").read_text().replace(os.getcwd(), ".")
     os.unlink("log")
     log = re.sub(r"\./\.\w+\.tensormount", "W", log).replace("model", "").replace(".safetensors", "")
-    return [
-        line.strip() for line in log.splitlines() if line.startswith(("fsync", "syncfs", "rename", "unlink"))
-    ]
+    calls = [line.strip() for line in log.splitlines() if not re.search("W/lock|memfd", line)]
+    return [call for call in calls if call.startswith(("fsync", "syncfs", "rename", "unlink"))]
 
 
 def start(*arguments):
@@ -63,7 +62,6 @@ def test_from_start_to_finish():
         "fsync W",
         "unlink W/staged/2-w.npy",
         "unlink W/staged/4-v.npy",
-        "unlink W/lock",
     ]
 
 
@@ -136,12 +134,10 @@ def test_an_upgrade():
         "rename W/journal.next W/journal",
         "fsync W",
         "syncfs W/staged",
-        "fsync W/journal",
         "fsync W/journal.next",
         "fsync W",
         "rename W/journal.next W/journal",
         "fsync W",
-        "unlink W/lock",
     ]
 
 

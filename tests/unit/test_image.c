@@ -38,7 +38,7 @@ START_TEST(any_range_reads_as_the_written_file)
     g_autoptr(GTree) metadata = tm_metadata_new();
     g_autoptr(TmImage) image = tm_image_of_archive(all, 0, metadata, _i % 2, NULL);
     g_auto(TmFd) out = memfd_create("output", 0);
-    ck_assert(tm_image_write(image, out, &(TmProgress){0}, NULL));
+    ck_assert(tm_image_write(image, out, NULL, &(TmProgress){0}, NULL));
 
     for (int i = 0; i < READS; i++) {
         size_t offset = i ? g_rand_int(random) % (image->size + 9) : 0;

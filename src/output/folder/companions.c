@@ -1,208 +1,200 @@
 #include "output/folder/companions.h"
 
 #include "format/config.h"
+#include "format/json.h"
 #include "format/text.h"
-#include "source/discover.h"
+#include "output/folder/survey.h"
 
-#include <inttypes.h>
 #include <string.h>
 
-#define REMOVED "removed"
+#define NOTE(plan, ...) g_ptr_array_add((plan)->notes, g_strdup_printf(__VA_ARGS__))
 
-typedef struct {
-    TmOwner owner;
-    TmLabel label; /* if it is ours */
-} Present;
+enum { NAMED_PATHS = 100 };
 
-/* Whose a companion in the output is. The source's own is ours while it is as we saw it, and one that holds
- * another's edits never is. */
-static bool find_owner(const TmFolderJob *job, const char *path, Present *present, GError **error)
+bool tm_companion_may_follow(const char *name)
 {
-    TmClaims *claims = job->folder->output->claims;
-    if ((tm_claims_as_seen(claims, path) && !tm_claims_take(claims, path, error)) ||
-        !tm_claims_owner(claims, path, &present->owner, error))
+    return strcmp(name, "config.json") == 0 || strcmp(name, "params.json") == 0;
+}
+
+static TmFollowing following_at(const TmCheckpoint *source, const TmFollowing *followings, const char *path)
+{
+    TmFollowing all = {0};
+    for (guint i = 0; i < source->components->len; i++) {
+        const char *folder = tm_checkpoint_component(source, i)->folder;
+        if (!g_str_has_prefix(path, folder) || !tm_companion_may_follow(path + strlen(folder)))
+            continue;
+        all.plain |= followings[i].plain;
+        if (g_str_has_suffix(path, "config.json"))
+            all = (TmFollowing){followings[i].dtype ? followings[i].dtype : all.dtype,
+                                followings[i].lead ? followings[i].lead : all.lead, all.plain};
+    }
+    return all;
+}
+
+/* 0 for a file that stays as it is. */
+static uint64_t recipe_of(TmFollowing following)
+{
+    if (!following.dtype && !following.lead && !following.plain)
+        return 0;
+    return tm_mix(following.dtype ? g_str_hash(following.dtype->name) : 0,
+                  following.lead ? g_str_hash(following.lead) : 0);
+}
+
+static bool apply(GBytes **text, GString *edited)
+{
+    if (edited) {
+        g_bytes_unref(*text);
+        *text = g_string_free_to_bytes(edited);
+    }
+    return edited != NULL;
+}
+
+/* Gives the file its image: of the original, or of the text that a config becomes. */
+static bool follow(const TmPlan *plan, TmFollowing following, TmNewFile *file, GError **error)
+{
+    uint64_t size = tm_file_size(file->original);
+    bool follows = recipe_of(following) && size <= TM_MAX_CONFIG;
+    g_autoptr(GBytes) text = follows ? tm_file_read_bytes(file->original, size, 0, error) : NULL;
+    if (follows && !text)
         return false;
-    present->label = present->owner == TM_OWNER_US ? tm_claims_label(claims, path) : TM_LABEL_MOUNT;
-    if (present->label == TM_LABEL_SHARED)
-        present->owner = TM_OWNER_OTHER;
+    guint notes = plan->notes->len;
+    g_autoptr(GBytes) decoded = text && following.plain ? tm_json_decode(text, NULL) : NULL;
+    if (decoded && apply(&text, tm_config_unquantized(decoded)))
+        NOTE(plan, "%s: quantization removed", file->path);
+    if (text && following.dtype && apply(&text, tm_config_set_dtype(text, following.dtype)))
+        NOTE(plan, "%s: dtype set to %s", file->path, following.dtype->numpy_name);
+    if (text && following.lead && apply(&text, tm_config_set_weights(text, following.lead)))
+        NOTE(plan, "%s: " TM_WEIGHTS_KEY " set to %s", file->path, following.lead);
+    bool edited = plan->notes->len > notes;
+    file->image = edited ? tm_image_of_text(text) : tm_image_of_range((TmRange){file->original, 0, size});
+    file->recipe = edited ? recipe_of(following) : 0;
     return true;
 }
 
-/* What a config that follows the weights is to name, as one text; or NULL for any other companion. */
-static char *following(const TmNewFile *file)
+/* The source's file returns where the output has lost the whole model, or has a change of ours that no longer
+ * holds, as after a resume without --cast. */
+static bool choose_original(const TmLayout *layout, const char *path, uint64_t recipe, TmNewFile *file,
+                            GError **error)
 {
-    return file->dtype || file->lead
-               ? g_strconcat(file->dtype ? file->dtype->name : "", " ", file->lead, NULL)
-               : NULL;
+    const TmOutput *output = layout->output;
+    const TmCompanion *own = g_hash_table_lookup(layout->model->by_path, path);
+    file->in_output = layout->in_place || (output && output->published);
+    TmOwner owner = TM_OWNER_NOBODY;
+    if (file->in_output && !tm_manifest_owner(output->manifest, path, &owner, error))
+        return false;
+    if (own && file->in_output && !layout->in_place) {
+        TmMaking made;
+        uint64_t weights = 0;
+        bool known = tm_manifest_find(output->manifest, path, &made);
+        if (owner == TM_OWNER_NOBODY && known && !tm_folder_stamp(output->path, NULL, &weights, error))
+            return false;
+        file->in_output = owner == TM_OWNER_NOBODY
+                              ? weights != 0
+                              : owner != TM_OWNER_US || !made.recipe || made.recipe == recipe;
+    }
+    if (file->in_output ? owner == TM_OWNER_NOBODY : !own)
+        return true;
+    g_autofree char *whole = file->in_output ? g_build_filename(output->path, path, NULL) : NULL;
+    file->original = whole ? tm_file_open_as_now(whole, error) : tm_file_as_now(own->file, error);
+    return file->original != NULL;
 }
 
-/* Makes the config that is there follow, which keeps any edits. */
-static bool recast_config(const TmFolderJob *job, const TmNewFile *file, bool ours, GError **error)
+uint64_t tm_companion_probe(const TmLayout *layout, const char *path)
 {
-    const TmOutput *output = job->folder->output;
-    g_autofree char *path = g_build_filename(output->path, file->path, NULL);
-    g_autoptr(GBytes) present = ours || tm_claims_share(output->claims, file->path, error)
-                                    ? tm_read_whole(path, TM_MAX_CONFIG, "too large for a config", error)
-                                    : NULL;
-    GString *edited = present && file->dtype ? tm_config_set_dtype(present, file->dtype) : NULL;
-    g_autoptr(GBytes) cast = edited ? g_string_free_to_bytes(edited) : NULL;
-    edited = present && file->lead ? tm_config_set_weights(cast ? cast : present, file->lead) : NULL;
-    g_autoptr(GBytes) text = edited ? g_string_free_to_bytes(edited) : g_steal_pointer(&cast);
-    if (!text)
-        return present != NULL;
-    return tm_job_write(job, &(TmNewFile){TM_NEW_EDIT, file->path, .text = text, .readers = file->readers},
-                        ours ? TM_LABEL_CAST : TM_LABEL_SHARED, error);
+    const TmCompanion *own = g_hash_table_lookup(layout->model->by_path, path);
+    g_autoptr(TmFile) now = own ? tm_file_as_now(own->file, NULL) : NULL;
+    g_autofree char *whole = layout->output ? g_build_filename(layout->output->path, path, NULL) : NULL;
+    struct stat st;
+    return tm_mix(now ? tm_file_stamp(now) : 0, whole && stat(whole, &st) == 0 ? tm_identity(&st) : 0);
 }
 
-static bool holds_the_same(const TmFolderJob *job, const TmNewFile *file)
+static bool add_untouched(const TmLayout *layout, const TmPlan *plan, const char *path, TmFollowing following,
+                          GPtrArray *files, GError **error)
+{
+    TmNewFile file = {.kind = TM_NEW_UNTOUCHED};
+    if (!choose_original(layout, path, recipe_of(following), &file, error))
+        return false;
+    if (!file.original)
+        return true;
+    file.path = g_strdup(path);
+    file.readers = tm_file_readers(file.original);
+    g_ptr_array_add(files, tm_new_file(file));
+    return follow(plan, following, files->pdata[files->len - 1], error);
+}
+
+static void add_written(const TmPlan *plan, const TmWrittenFile *file, const TmDtype *dtype, GPtrArray *files)
 {
     TmRange range = file->range;
-    if (file->text)
-        return tm_job_holds_text(job, file->path, file->text);
-    if (!range.file || range.size > TM_MAX_CONFIG)
-        return false;
-    g_autoptr(GBytes) text = tm_file_read_bytes(range.file, range.size, range.offset, NULL);
-    return text && tm_job_holds_text(job, file->path, text);
+    g_ptr_array_add(files,
+                    tm_new_file((TmNewFile){TM_NEW_WRITTEN, g_strdup(file->path), tm_image_of_range(range),
+                                            file->readers, .recipe = file->id}));
+    /* Loaders would convert the weights once more. If it cannot be read, writing it will say so. */
+    g_autoptr(GBytes) text = dtype && range.size <= TM_MAX_CONFIG
+                                 ? tm_file_read_bytes(range.file, range.size, range.offset, NULL)
+                                 : NULL;
+    g_autoptr(GString) edited = text ? tm_config_set_dtype(text, dtype) : NULL;
+    if (edited)
+        NOTE(plan, "%s: as you wrote it, so its dtype is not %s like the weights", file->path,
+             dtype->numpy_name);
 }
 
-/* Claims the file that a companion replaces, and fails if that would lose another's work. */
-static bool claim_superseded(const TmFolderJob *job, const TmNewFile *file, GError **error)
+static void note_paths(const TmPlan *plan, const char *title, const GPtrArray *paths)
 {
-    const TmOutput *output = job->folder->output;
-    if (file->id && ((output->force && !job->again) || holds_the_same(job, file)))
-        return tm_claims_take(output->claims, file->path, error);
-    Present present = {0};
-    g_autofree char *path = g_build_filename(output->path, file->path, NULL);
-    if (output->updating && !find_owner(job, file->path, &present, error))
-        return false;
-    bool unseen = job->folder->in_place &&
-                  g_hash_table_contains(tm_layout_model(job->folder->layout)->behind, file->path);
-    return present.owner != TM_OWNER_OTHER ||
-           tm_fail(error, EEXIST, TM_NOT_OURS "%s", path,
-                   unseen ? " (it is no companion, so the mount does not show it)" : "");
+    g_autofree char *list = tm_list_text_up_to(paths, NAMED_PATHS);
+    if (paths->len)
+        NOTE(plan, "%s: %s", title, list);
 }
 
-/* The signature of a companion is the number of what the user wrote, REMOVED, what it follows, or NULL. */
-static bool is_from_user(const char *mark)
+/* What is left behind may lie in the output all the same. It is not ours to delete. */
+static void note_fates(const TmLayout *layout, const TmPlan *plan, const GPtrArray *along, GHashTable *taken)
 {
-    return mark && (g_ascii_isdigit(*mark) || strcmp(mark, REMOVED) == 0);
-}
-
-static bool write_companion(const TmFolderJob *job, const TmNewFile *file, GError **error)
-{
-    TmLabel from_source = file->dtype || file->lead ? TM_LABEL_CAST : TM_LABEL_COPY;
-    return tm_job_write(job, file, file->id ? TM_LABEL_MOUNT : from_source, error);
-}
-
-/* The source's companion returns only where the output has a change of ours that no longer holds. After a
- * resume, only its label tells what was published. */
-static bool revisit(const TmFolderJob *job, const TmNewFile *file, GError **error)
-{
-    const TmModelFolder *folder = job->folder;
-    gpointer before = NULL;
-    bool known = g_hash_table_lookup_extended(folder->installed, file->path, NULL, &before);
-    g_autofree char *follows = following(file);
-    Present present = {0};
-    if (!find_owner(job, file->path, &present, error))
-        return false;
-    if (present.owner == TM_OWNER_NOBODY)
-        return (known && !is_from_user(before)) || write_companion(job, file, error);
-    if (present.owner == TM_OWNER_US && !folder->in_place) {
-        if (follows && g_strcmp0(before, follows) == 0)
-            return true;
-        if (present.label == TM_LABEL_MOUNT || (present.label == TM_LABEL_CAST && !file->dtype))
-            return holds_the_same(job, file) || write_companion(job, file, error);
-    }
-    return !follows || recast_config(job, file, present.owner == TM_OWNER_US, error);
-}
-
-bool tm_companion_prepare(const TmFolderJob *job, const TmNewFile *file, GError **error)
-{
-    TmModelFolder *folder = job->folder;
-    gpointer before = NULL;
-    bool known = g_hash_table_lookup_extended(folder->installed, file->path, NULL, &before);
-    char *mark = file->id ? g_strdup_printf("%" PRIu64, file->id) : following(file);
-    g_hash_table_replace(folder->prepared, g_strdup(file->path), mark);
-    if (folder->output->updating && (job->again || folder->in_place)) {
-        if (known && !file->dtype && !file->lead && g_strcmp0(mark, before) == 0)
-            return true;
-        if (!file->id)
-            return revisit(job, file, error);
-    }
-    return claim_superseded(job, file, error) && write_companion(job, file, error);
-}
-
-/* In place, the user's removal makes the source's own file ours to delete, once. */
-static bool prepare_removal(const TmFolderJob *job, const TmNewFile *file, GError **error)
-{
-    const char *path = file->path;
-    TmModelFolder *folder = job->folder;
-    bool known = g_strcmp0(g_hash_table_lookup(folder->installed, path), REMOVED) == 0;
-    g_hash_table_replace(folder->prepared, g_strdup(path), g_strdup(REMOVED));
-    Present present = {0};
-    if (folder->output->updating && !known && !find_owner(job, path, &present, error))
-        return false;
-    if (present.owner == TM_OWNER_US)
-        g_ptr_array_add(folder->stale, g_strdup(path));
-    else if (present.owner == TM_OWNER_OTHER)
-        g_ptr_array_add(job->notes, g_strdup_printf("%s: stays, as another program has written it", path));
-    return true;
-}
-
-/* In place that need be no companion now: an earlier mount may have been asked to take it. */
-static bool is_the_sources(const TmModelFolder *folder, const char *path)
-{
-    const TmModel *model = tm_layout_model(folder->layout);
-    return folder->in_place ? tm_model_has(model, path) : g_hash_table_contains(model->by_path, path);
-}
-
-bool tm_companions_survey(const TmFolderJob *job, const GArray *files, GError **error)
-{
-    const TmModelFolder *folder = job->folder;
-    g_autoptr(GHashTable) settled = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-    for (guint i = 0; i < folder->source->shards->len; i++)
-        g_hash_table_add(settled, tm_shard_path(tm_checkpoint_shard(folder->source, i)));
-    for (guint i = 0; i < files->len; i++) {
-        const TmNewFile *file = &g_array_index(files, TmNewFile, i);
-        g_hash_table_add(settled, g_strdup(file->path));
-        if (file->kind == TM_NEW_REMOVAL && !prepare_removal(job, file, error))
-            return false;
-    }
-    g_autoptr(GList) claimed = folder->output->updating ? tm_claims_names(folder->output->claims) : NULL;
-    for (const GList *path = claimed; path; path = path->next)
-        if (!tm_is_checkpoint_name(path->data) && !g_hash_table_contains(settled, path->data) &&
-            !is_the_sources(folder, path->data) &&
-            tm_claims_label(folder->output->claims, path->data) == TM_LABEL_MOUNT &&
-            !tm_job_drop_if_ours(job, path->data, error))
-            return false;
-    return true;
-}
-
-void tm_companions_note_remains(const TmFolderJob *job)
-{
-    const TmModelFolder *folder = job->folder;
-    const GPtrArray *behind = tm_layout_model(folder->layout)->left_behind;
+    g_autoptr(GPtrArray) behind = g_ptr_array_new();
     g_autoptr(GPtrArray) there = g_ptr_array_new();
-    for (guint i = 0; folder->output->updating && !folder->in_place && i < behind->len; i++) {
-        g_autofree char *path = g_build_filename(folder->output->path, behind->pdata[i], NULL);
-        if (!g_hash_table_contains(folder->prepared, behind->pdata[i]) &&
-            g_file_test(path, G_FILE_TEST_EXISTS))
-            g_ptr_array_add(there, behind->pdata[i]);
+    for (guint i = 0; i < layout->model->left_behind->len; i++) {
+        char *path = layout->model->left_behind->pdata[i];
+        g_autofree char *whole = layout->output && layout->output->updating
+                                     ? g_build_filename(layout->output->path, path, NULL)
+                                     : NULL;
+        if (g_hash_table_contains(taken, path))
+            continue;
+        g_ptr_array_add(behind, path);
+        if (whole && g_file_test(whole, G_FILE_TEST_EXISTS))
+            g_ptr_array_add(there, path);
     }
-    g_autofree char *list = tm_list_text_up_to(there, G_MAXUINT);
-    if (there->len)
-        g_ptr_array_add(job->notes,
-                        g_strconcat("but the output already had these, and keeps them: ", list, NULL));
+    note_paths(plan, "went along", along);
+    note_paths(plan, "left behind", behind);
+    note_paths(plan, "but the output already had these, and keeps them", there);
 }
 
-void tm_companions_note_withdrawals(const TmFolderJob *job)
+bool tm_companions_lay_out(const TmLayout *layout, const TmPlan *plan, const TmFollowing *followings,
+                           GHashTable *taken, GPtrArray *files, GError **error)
 {
-    const TmModelFolder *folder = job->folder;
-    const GPtrArray *companions = tm_layout_model(folder->layout)->companions;
-    for (guint i = 0; folder->in_place && i < companions->len; i++) {
-        const char *path = ((const TmCompanion *)companions->pdata[i])->path;
-        if (is_from_user(g_hash_table_lookup(folder->installed, path)) &&
-            !is_from_user(g_hash_table_lookup(folder->prepared, path)))
-            g_ptr_array_add(job->notes, g_strdup_printf("%s: stays as it was committed", path));
+    g_autoptr(GPtrArray) along = g_ptr_array_new();
+    for (guint i = 0; i < plan->files->len; i++) {
+        const TmWrittenFile *file = &g_array_index(plan->files, TmWrittenFile, i);
+        g_hash_table_add(taken, file->path);
+        if (file->range.file)
+            add_written(plan, file, following_at(layout->source, followings, file->path).dtype, files);
+    }
+    for (guint i = 0; i < layout->companions->len; i++) {
+        char *path = layout->companions->pdata[i];
+        if (!g_hash_table_add(taken, path))
+            continue;
+        if (!add_untouched(layout, plan, path, following_at(layout->source, followings, path), files, error))
+            return false;
+        g_ptr_array_add(along, path);
+    }
+    if (!layout->in_place)
+        note_fates(layout, plan, along, taken);
+    return true;
+}
+
+void tm_companions_missing(const TmLayout *layout, const TmPlan *plan, GString *lines)
+{
+    for (guint i = 0; layout->model && !layout->in_place && i < layout->model->missing->len; i++) {
+        const TmMissing *missing = &g_array_index(layout->model->missing, TmMissing, i);
+        if (!plan || !tm_plan_file(plan, missing->path))
+            tm_append_line(lines, "left out %s, which loaders need: %s; --companion '%s' takes it",
+                           missing->path, missing->reason, missing->path);
     }
 }

@@ -1,18 +1,29 @@
-/* Which companions of a model folder to write, to leave and to delete. Unlike shards, others may edit them.
- */
+/* Laying out the companions of a model folder.
+ *
+ * One that the user has not written is the source's until the first publish, and from then on, or in place,
+ * the output's: others may edit it there. Either way a config follows the weights. */
 #pragma once
 
-#include "output/folder/job.h"
+#include "output/new_file.h"
+#include "output/plan.h"
+#include "output/state.h"
 
-/* Lists the companions that the user has removed: the source's, and those that we had added. */
-bool tm_companions_survey(const TmFolderJob *job, const GArray *files, GError **error);
+/* What a component's config must say. */
+typedef struct {
+    const TmDtype *dtype; /* or NULL, to leave it */
+    const char *lead;     /* likewise: the name of its weights */
+    bool plain;           /* no quantization */
+} TmFollowing;
 
-/* After the first publish the companions there are the user's to edit, and stay unless the mount has another
- * version of them. If both have changed, the publish is refused. */
-bool tm_companion_prepare(const TmFolderJob *job, const TmNewFile *file, GError **error);
+/* Appends them to `files`, but for the paths in `taken`. `followings` go by component. */
+bool tm_companions_lay_out(const TmLayout *layout, const TmPlan *plan, const TmFollowing *followings,
+                           GHashTable *taken, GPtrArray *files, GError **error);
 
-/* Names what is left behind, but lies in the output all the same. It is not ours to delete. */
-void tm_companions_note_remains(const TmFolderJob *job);
+/* Whether a companion of this name may follow the weights. */
+bool tm_companion_may_follow(const char *name);
 
-/* In place, a commit has replaced the source's own file for good, so taking the change back does nothing. */
-void tm_companions_note_withdrawals(const TmFolderJob *job);
+/* Changes whenever the file does that the untouched companion at `path` would be made from. */
+uint64_t tm_companion_probe(const TmLayout *layout, const char *path);
+
+/* Appends a line for each file that loaders need and that the output does not get. `plan` may be NULL. */
+void tm_companions_missing(const TmLayout *layout, const TmPlan *plan, GString *lines);

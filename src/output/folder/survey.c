@@ -1,9 +1,16 @@
 #include "output/folder/survey.h"
 
-#include "output/replace.h"
 #include "source/discover.h"
 
-#include <string.h>
+bool tm_stamp_path(const char *path, uint64_t *stamp, GError **error)
+{
+    struct stat st;
+    *stamp = 0;
+    if (stat(path, &st) != 0)
+        return errno == ENOENT || errno == ELOOP || tm_fail_errno(error, "%s", path);
+    *stamp = tm_stamp(&st);
+    return true;
+}
 
 static bool collect(const char *root, const char *below, int depth, GPtrArray *paths, GError **error)
 {
@@ -31,14 +38,13 @@ GPtrArray *tm_folder_checkpoint_files(const char *folder, GError **error)
     return collect(folder, "", 0, paths, error) ? g_steal_pointer(&paths) : NULL;
 }
 
-bool tm_folder_stamp(const char *folder, GHashTable *except, bool as_v1, uint64_t *stamp, GError **error)
+bool tm_folder_stamp(const char *folder, GHashTable *except, uint64_t *stamp, GError **error)
 {
     *stamp = 0;
     g_autoptr(GPtrArray) paths = tm_folder_checkpoint_files(folder, error);
     for (guint i = 0; paths && i < paths->len; i++) {
         const char *path = paths->pdata[i];
-        if ((as_v1 && (strchr(path, '/') || g_str_has_suffix(path, ".sft"))) ||
-            (except && g_hash_table_contains(except, path)))
+        if (except && g_hash_table_contains(except, path))
             continue;
         g_autofree char *file = g_build_filename(folder, path, NULL);
         uint64_t one = 0;

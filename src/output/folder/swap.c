@@ -1,21 +1,17 @@
 #include "output/folder/swap.h"
 
 #include "format/text.h"
-#include "output/folder/swap_v1.h"
 #include "source/discover.h"
 
 #include <string.h>
 #include <unistd.h>
 
-/* Texts that each end in a NUL, and start with one of these. */
-#define STEPS "folder.steps"
-#define STEPS_DRAFT "folder.steps.tmp"
-enum { PUT = '+', DELETE = '-', CLAIM = '=' };
+#define STEPS_DRAFT TM_SWAP_STEPS ".tmp"
 
 typedef struct {
     const TmOutput *output;
     char *next;
-    TmClaims *claims;
+    TmManifest *manifest;
     GPtrArray *fresh; /* the paths that are still to come */
     GPtrArray *gone;  /* the paths to delete before that */
 } Swap;
@@ -26,7 +22,7 @@ static bool delete_ours(const Swap *swap, bool indexes, GError **error)
     for (guint i = 0; i < swap->gone->len; i++) {
         const char *name = swap->gone->pdata[i];
         TmOwner owner = TM_OWNER_NOBODY;
-        if (tm_is_index_name(name) == indexes && !tm_claims_owner(swap->claims, name, &owner, error))
+        if (tm_is_index_name(name) == indexes && !tm_manifest_owner(swap->manifest, name, &owner, error))
             return false;
         g_autofree char *path = g_build_filename(swap->output->path, name, NULL);
         if (owner == TM_OWNER_US && unlink(path) != 0)
@@ -56,6 +52,22 @@ static mode_t as_prepared(const char *folder, const void *next)
     return stat(path, &st) == 0 ? tm_readers(st.st_mode) : 0;
 }
 
+/* Whether this is a folder with no files below it but those that are `leaving` (or NULL). */
+static bool is_vacated(const char *root, const char *name, GPtrArray *leaving)
+{
+    g_autofree char *path = g_build_filename(root, name, NULL);
+    struct stat st;
+    g_autoptr(GPtrArray) names =
+        lstat(path, &st) == 0 && S_ISDIR(st.st_mode) ? tm_list_folder(path, NULL) : NULL;
+    for (guint i = 0; names && i < names->len; i++) {
+        g_autofree char *below = g_build_filename(name, names->pdata[i], NULL);
+        if (!(leaving && g_ptr_array_find_with_equal_func(leaving, below, g_str_equal, NULL)) &&
+            !is_vacated(root, below, leaving))
+            return false;
+    }
+    return names != NULL;
+}
+
 static bool move_in(const Swap *swap, bool indexes, GError **error)
 {
     const char *root = swap->output->path;
@@ -66,7 +78,8 @@ static bool move_in(const Swap *swap, bool indexes, GError **error)
             continue;
         g_autofree char *from = g_build_filename(swap->next, name, NULL);
         g_autofree char *to = g_build_filename(root, name, NULL);
-        if (!tm_claims_check(swap->claims, name, error) ||
+        if (!tm_manifest_check(swap->manifest, name, error) ||
+            (is_vacated(root, name, NULL) && !tm_remove_all(to, error)) ||
             !tm_make_parents(root, name, as_prepared, swap->next, error) || !tm_rename(from, to, error))
             return false;
         g_ptr_array_add(moved, name);
@@ -80,21 +93,21 @@ static bool read_steps(Swap *swap, const char *steps, size_t size, GError **erro
     guint shards = 0;
     bool deletes = false;
     for (const char *step = steps; step < steps + size; step += strlen(step) + 1) {
-        if (*step == CLAIM)
-            tm_claims_restore(swap->claims, step + 1);
-        if ((*step != PUT && *step != DELETE) || !tm_path_stays_inside(step + 1))
+        if (*step == TM_STEP_KNOWN)
+            tm_manifest_restore(swap->manifest, step + 1);
+        if ((*step != TM_STEP_PUT && *step != TM_STEP_DELETE) || !tm_path_stays_inside(step + 1))
             continue;
         char *name = (char *)step + 1;
         g_autofree char *from = g_build_filename(swap->next, name, NULL);
         struct stat st;
-        bool to_come = *step == PUT && lstat(from, &st) == 0;
-        if (*step == PUT && !to_come && errno != ENOENT)
+        bool to_come = *step == TM_STEP_PUT && lstat(from, &st) == 0;
+        if (*step == TM_STEP_PUT && !to_come && errno != ENOENT)
             return tm_fail_errno(error, "%s", from);
         if (to_come)
             g_ptr_array_add(swap->fresh, name);
         shards += tm_is_checkpoint_name(name);
-        deletes |= *step == DELETE;
-        if (*step == DELETE || (to_come && tm_is_checkpoint_name(name)))
+        deletes |= *step == TM_STEP_DELETE;
+        if (*step == TM_STEP_DELETE || (to_come && tm_is_checkpoint_name(name)))
             g_ptr_array_add(swap->gone, name);
     }
     if (shards == 1 && !deletes)
@@ -113,9 +126,9 @@ static bool follow_steps(const TmOutput *output, const char *path, GError **erro
     if (!g_file_get_contents(path, &steps, &size, &failure))
         return tm_fail(error, EIO, "%s", failure->message);
     g_autoptr(GPtrArray) fresh = g_ptr_array_new();
-    g_autoptr(TmClaims) claims = tm_claims_new(output->path);
+    g_autoptr(TmManifest) manifest = tm_manifest_new(output->path);
     g_autoptr(GPtrArray) gone = g_ptr_array_new();
-    Swap swap = {output, next, claims, fresh, gone};
+    Swap swap = {output, next, manifest, fresh, gone};
     if (!read_steps(&swap, steps, size, error) || !tm_sync_folder(output->work.path, error) ||
         !delete_ours(&swap, true, error) || !delete_ours(&swap, false, error) ||
         !move_in(&swap, false, error) || !move_in(&swap, true, error) || !tm_remove_all(path, error) ||
@@ -127,7 +140,7 @@ static bool follow_steps(const TmOutput *output, const char *path, GError **erro
 
 static bool finish_update(const TmOutput *output, GError **error)
 {
-    g_autofree char *path = tm_workdir_path(&output->work, STEPS);
+    g_autofree char *path = tm_workdir_path(&output->work, TM_SWAP_STEPS);
     struct stat st;
     if (lstat(path, &st) != 0)
         return errno == ENOENT || tm_fail_errno(error, "%s", path);
@@ -153,6 +166,9 @@ static bool check_way(const TmOutput *output, const char *name, GError **error)
         struct stat st;
         if (lstat(folder, &st) != 0)
             return errno == ENOENT || tm_fail_errno(error, "%s", folder);
+        if (S_ISREG(st.st_mode) && g_ptr_array_find_with_equal_func(
+                                       output->stale, folder + strlen(output->path) + 1, g_str_equal, NULL))
+            return true;
         if (!S_ISDIR(st.st_mode) || st.st_dev != work.st_dev)
             return tm_fail(error, EXDEV,
                            "%s is a link, a mount point or a file, and we write only into plain folders",
@@ -161,34 +177,42 @@ static bool check_way(const TmOutput *output, const char *name, GError **error)
     return true;
 }
 
-static bool begin_update(const TmOutput *output, const GPtrArray *fresh, const GPtrArray *stale,
-                         GError **error)
+bool tm_swap_begin(const TmOutput *output, GString *steps, GError **error)
 {
-    g_autoptr(GString) steps = g_string_new(NULL);
-    for (guint i = 0; i < fresh->len; i++) {
-        if (!check_way(output, fresh->pdata[i], error) ||
-            !tm_claims_check(output->claims, fresh->pdata[i], error))
-            return false;
-        add_step(steps, PUT, fresh->pdata[i]);
-    }
-    for (guint i = 0; i < stale->len; i++) {
-        if (!tm_is_checkpoint_name(stale->pdata[i]) && !check_way(output, stale->pdata[i], error))
-            return false;
-        add_step(steps, DELETE, stale->pdata[i]);
-    }
-    g_auto(GStrv) claims = tm_claims_list(output->claims);
-    for (char **claim = claims; *claim; claim++)
-        add_step(steps, CLAIM, *claim);
+    g_auto(GStrv) known = tm_manifest_list(output->manifest);
+    for (char **file = known; *file; file++)
+        add_step(steps, TM_STEP_KNOWN, *file);
     g_autofree char *draft = tm_workdir_path(&output->work, STEPS_DRAFT);
-    g_autofree char *path = tm_workdir_path(&output->work, STEPS);
+    g_autofree char *path = tm_workdir_path(&output->work, TM_SWAP_STEPS);
     return tm_write_file(draft, steps->str, steps->len, error) && tm_rename(draft, path, error);
 }
 
-bool tm_swap_install(const TmOutput *output, const GPtrArray *fresh, const GPtrArray *stale, bool *installed,
-                     GError **error)
+static bool begin_update(const TmOutput *output, GError **error)
+{
+    g_autoptr(GString) steps = g_string_new(NULL);
+    for (guint i = 0; i < output->fresh->len; i++) {
+        const char *name = output->fresh->pdata[i];
+        g_autofree char *path = g_build_filename(output->path, name, NULL);
+        if (!check_way(output, name, error) || !tm_manifest_check(output->manifest, name, error))
+            return false;
+        if (g_file_test(path, G_FILE_TEST_IS_DIR) && !is_vacated(output->path, name, output->stale))
+            return tm_fail(error, EEXIST,
+                           "%s is a folder with files that are not ours; move it away and try again", path);
+        add_step(steps, TM_STEP_PUT, name);
+    }
+    for (guint i = 0; i < output->stale->len; i++) {
+        const char *name = output->stale->pdata[i];
+        if (!tm_is_checkpoint_name(name) && !check_way(output, name, error))
+            return false;
+        add_step(steps, TM_STEP_DELETE, name);
+    }
+    return tm_swap_begin(output, steps, error);
+}
+
+bool tm_swap_install(TmOutput *output, bool *installed, GError **error)
 {
     if (output->updating) {
-        *installed = begin_update(output, fresh, stale, error);
+        *installed = begin_update(output, error);
         return *installed && finish_update(output, error);
     }
     /* A folder cannot be renamed over a link. */
@@ -203,7 +227,7 @@ bool tm_swap_settle(TmOutput *output, GError **error)
 {
     g_autofree char *next = tm_workdir_path(&output->work, TM_SWAP_NEXT);
     g_autofree char *draft = tm_workdir_path(&output->work, STEPS_DRAFT);
-    if (!tm_swap_v1_settle(output, next, error) || !finish_update(output, error))
+    if (!finish_update(output, error))
         return false;
     struct stat st;
     bool exists = lstat(output->path, &st) == 0;

@@ -10,9 +10,14 @@
 /* The folder of new files, in the work folder. */
 #define TM_SWAP_NEXT "folder.next"
 
-/* `fresh` names the files in there, and `stale` those to delete. Sets *installed once there is no way back.
- */
-bool tm_swap_install(const TmOutput *output, const GPtrArray *fresh, const GPtrArray *stale, bool *installed,
-                     GError **error);
+/* Texts that each end in a NUL, and start with one of these. */
+#define TM_SWAP_STEPS "folder.steps"
+enum { TM_STEP_PUT = '+', TM_STEP_DELETE = '-', TM_STEP_KNOWN = '*' };
+
+/* Sets *installed once there is no way back. */
+bool tm_swap_install(TmOutput *output, bool *installed, GError **error);
+
+/* Makes these, with the manifest added, the steps to follow. */
+bool tm_swap_begin(const TmOutput *output, GString *steps, GError **error);
 
 bool tm_swap_settle(TmOutput *output, GError **error);

@@ -48,8 +48,9 @@ static bool rebase(TmVfs *vfs, TmOutput *output, const TmPlan *plan, bool synced
     base.stamp = base.output_stamp = output->next_stamp;
     g_auto(TmJournal) next = {.fd = -1};
     g_autoptr(GString) publish = tm_record_publish(g_string_new(NULL), base.stamp, synced);
-    g_auto(GStrv) claims = tm_claims_list(output->claims);
-    bool ok = stage_orphans(vfs, &aliases, error) && tm_next_begin(vfs->stage, &base, claims, &next, error) &&
+    g_auto(GStrv) manifest = tm_manifest_list(output->manifest);
+    bool ok = stage_orphans(vfs, &aliases, error) &&
+              tm_next_begin(vfs->stage, &base, manifest, &next, error) &&
               tm_recorder_tree(vfs, &aliases, &next, error) && tm_journal_append(&next, publish, error);
 
     tm_unlock(vfs);
@@ -68,8 +69,8 @@ static bool rebase(TmVfs *vfs, TmOutput *output, const TmPlan *plan, bool synced
 /* The journal learns of the new output before that appears, so a resume knows it for ours. */
 static bool announce(TmVfs *vfs, TmOutput *output, bool synced, bool *installed, GError **error)
 {
-    g_auto(GStrv) claims = tm_claims_list(output->claims);
-    if (!tm_stage_record_publish(vfs->stage, claims, output->next_stamp, synced, error) ||
+    g_auto(GStrv) manifest = tm_manifest_list(output->manifest);
+    if (!tm_stage_record_publish(vfs->stage, manifest, output->next_stamp, synced, error) ||
         !tm_stage_sync(vfs->stage, &vfs->lock, error))
         return false;
     tm_unlock(vfs);
@@ -109,6 +110,11 @@ bool tm_vfs_install(TmVfs *vfs, TmOutput *output, const TmPlan *plan, bool last,
         return false;
     bool ok = output->in_place ? rebase(vfs, output, plan, synced, installed, error)
                                : announce(vfs, output, synced, installed, error);
+    /* Without this record a resume only has to look at the files. */
+    g_auto(GStrv) manifest = tm_manifest_list(output->manifest);
+    g_autoptr(GString) line = tm_record_manifest(g_string_new(NULL), manifest);
+    if (ok)
+        (void)tm_journal_append(&vfs->stage->journal, tm_record_word(line, "installed"), NULL);
     for (guint i = 0; *installed && i < count; i++)
         if (blobs[i]->state == TM_BLOB_WHOLE)
             blobs[i]->state = TM_BLOB_PUBLISHED;

@@ -53,7 +53,7 @@ static void add_blob(GString *lines, const TmBlob *blob)
 
 bool tm_recorder_tree(const TmVfs *vfs, const TmAliases *aliases, TmJournal *next, GError **error)
 {
-    g_autoptr(GString) batch = tm_record_clear(g_string_new(NULL));
+    g_autoptr(GString) batch = tm_record_word(g_string_new(NULL), "clear");
     g_autoptr(GList) covered = g_hash_table_get_keys(vfs->covered);
     for (const GList *path = covered; path; path = path->next)
         tm_record_cover(batch, path->data, true);

@@ -144,30 +144,15 @@ static void name_unfinished(TmVfs *vfs)
         tm_log(vfs->log, "%u more files are not whole; 'tensormount status' lists them", count - NAMED_FILES);
 }
 
-/* Before version 3 the name was the user's. Its other spelling keeps the names of the tensors below it. */
-static void free_live_name(TmVfs *vfs)
-{
-    TmNode *node = tm_tree_live(vfs->tree);
-    if (!node)
-        return;
-    g_autoptr(GString) name = g_string_new("%2Emodel");
-    while (tm_node_child(vfs->tree, node->parent, name->str))
-        g_string_append_c(name, '_');
-    tm_node_move(vfs->tree, node, node->parent, name->str);
-    tm_log(vfs->log, "what you made as .model is now %s", name->str);
-}
-
 bool tm_resume(TmVfs *vfs, const TmSurvey *survey, GError **error)
 {
     TM_LOCKED(vfs);
     g_autoptr(GHashTable) named =
         g_hash_table_new_full(g_str_hash, g_str_equal, NULL, (GDestroyNotify)tm_blob_unref);
     if (!tm_resume_tree(vfs, &vfs->stage->journal, vfs->stage->blobs, named, error) ||
-        !tm_blobs_verify(vfs->stage->blobs, named, survey->version, error))
+        !tm_blobs_verify(vfs->stage->blobs, named, error))
         return false;
-    if (survey->version < 3)
-        free_live_name(vfs);
-    bool lost = survey->version == 1;
+    bool lost = false;
     for (TmNode *node = tm_node_get(vfs->tree, TM_ROOT); node; node = tm_node_next(vfs->tree, node))
         if (!restore_file(vfs, node, &lost, error))
             return false;

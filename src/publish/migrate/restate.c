@@ -1,4 +1,4 @@
-#include "vfs/durable/migrate.h"
+#include "publish/migrate/restate.h"
 
 #include "source/companions/kinds.h"
 #include "source/discover.h"
@@ -92,7 +92,7 @@ static void move_to_live(TmVfs *vfs, TmNode *node, const char *path)
     tm_log(vfs->log, "what you wrote as %s is now %s", path, live);
 }
 
-bool tm_migrate(TmVfs *vfs, GError **error)
+bool tm_restate(TmVfs *vfs, GError **error)
 {
     TM_LOCKED(vfs);
     g_autoptr(GPtrArray) written = g_ptr_array_new();

@@ -5,4 +5,4 @@
 
 /* Changes a tree that was resumed from a journal of version 4 or before, which a new journal must then
  * describe. It takes the lock itself. */
-bool tm_migrate(TmVfs *vfs, GError **error);
+bool tm_restate(TmVfs *vfs, GError **error);
