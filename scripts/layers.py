@@ -10,9 +10,9 @@ from pathlib import Path
 MAX_MODULES = 16
 # Order alone would allow these: the layers that a layer must not use, and the files that may all the same.
 BARRED = {
-    "control": {"tensor", "source", "output", "stage", "vfs", "publish", "live"},
-    "api": {"output", "stage", "vfs", "publish", "live", "control", "fuse"},
-    "cli": {"vfs", "live", "fuse", "api"},
+    "control": {"tensor", "source", "output", "stage", "vfs", "publish"},
+    "api": {"output", "stage", "vfs", "publish", "control", "fuse"},
+    "cli": {"vfs", "fuse", "api"},
 }
 STARTS_THE_DAEMON = {"cli/main", "cli/mount"}
 

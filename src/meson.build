@@ -157,7 +157,6 @@ sources = {
   ),
   'vfs': files(
     'vfs/attrs.c',
-    'vfs/companions.c',
     'vfs/content.c',
     'vfs/core.c',
     'vfs/durable/install.c',
@@ -169,12 +168,16 @@ sources = {
     'vfs/gate.c',
     'vfs/handle.c',
     'vfs/holes.c',
+    'vfs/live/names.c',
+    'vfs/live/refresh.c',
+    'vfs/live/shown.c',
     'vfs/open.c',
     'vfs/origin.c',
     'vfs/plan.c',
     'vfs/removed.c',
     'vfs/restage.c',
     'vfs/tree.c',
+    'vfs/vfs.c',
     'vfs/write.c',
   ),
   'publish': files(
@@ -191,14 +194,6 @@ sources = {
     'publish/start.c',
     'publish/status.c',
     'publish/transaction.c',
-  ),
-  'live': files(
-    'live/core.c',
-    'live/edit.c',
-    'live/files.c',
-    'live/inodes.c',
-    'live/names.c',
-    'live/snapshot.c',
   ),
   'control': files(
     'control/channel.c',
@@ -250,7 +245,7 @@ reading = declare_dependency(link_with: reading_lib, dependencies: base)
 # A mount without FUSE.
 writing_lib = static_library(
   'writing',
-  sources['output'] + sources['stage'] + sources['vfs'] + sources['publish'] + sources['live'],
+  sources['output'] + sources['stage'] + sources['vfs'] + sources['publish'],
   c_args: strict,
   dependencies: reading,
   gnu_symbol_visibility: 'hidden',

@@ -159,12 +159,11 @@ static int finish(TmServer *server)
 
 static bool mount_and_serve(TmServer *server, GError **error)
 {
-    server->live = tm_live_new(server->session);
-    if (server->config->hides_source)
-        tm_live_prepare(server->live);
+    TmVfs *vfs = server->session->vfs;
+    bool globs = server->config->session->layout.companions;
     bool made = false;
-    bool ok = tm_live_check_globs(server->live, error) && catch_signals(server, error) &&
-              tm_point_mount(server, &made, error);
+    bool ok = (!(globs || server->config->hides_source) || tm_vfs_prepare_live(vfs, globs, error)) &&
+              catch_signals(server, error) && tm_point_mount(server, &made, error);
     if (ok) {
         ok = start(server, error);
         if (ok)

@@ -43,7 +43,7 @@ static bool has_request(const Loop *loop)
 
 static bool is_streamed(const struct fuse_in_header *request)
 {
-    return request && request->opcode == FUSE_READ && tm_live_owns(request->nodeid);
+    return request && request->opcode == FUSE_READ && tm_ino_is_live(request->nodeid);
 }
 
 /* A batch thread that wakes does not take its core from another. A refusal costs only speed. */

@@ -28,11 +28,6 @@ static TmVfs *vfs_of(fuse_req_t req)
     return server_of(req)->session->vfs;
 }
 
-static TmLive *live_of(fuse_req_t req)
-{
-    return server_of(req)->live;
-}
-
 static TmHandle *handle_of(const struct fuse_file_info *info)
 {
     // NOLINTNEXTLINE(performance-no-int-to-ptr)
@@ -51,35 +46,37 @@ static void op_init(void *data, struct fuse_conn_info *connection)
 
 static double lifetime(fuse_ino_t ino)
 {
-    return tm_live_owns(ino) ? 0 : FOREVER;
+    return tm_ino_is_live(ino) ? 0 : FOREVER;
 }
 
-static struct fuse_entry_param entry_for(fuse_ino_t parent, const struct stat *st)
+static struct fuse_entry_param entry_for(fuse_req_t req, fuse_ino_t parent, const char *name,
+                                         const struct stat *st)
 {
+    bool lasts = tm_vfs_name_lasts(vfs_of(req), parent, name, S_ISDIR(st->st_mode));
     return (struct fuse_entry_param){.ino = st->st_ino,
                                      .attr = *st,
                                      .attr_timeout = lifetime(st->st_ino),
-                                     .entry_timeout = lifetime(parent)};
+                                     .entry_timeout = lasts ? FOREVER : 0};
 }
 
 /* A reply frees the request, and fails if its caller was interrupted. */
-static void reply_entry(fuse_req_t req, fuse_ino_t parent, int failure, const struct stat *st)
+static void reply_entry(fuse_req_t req, fuse_ino_t parent, const char *name, int failure,
+                        const struct stat *st)
 {
-    TmLive *live = live_of(req);
-    struct fuse_entry_param entry = entry_for(parent, st);
-    entry.attr.st_ino = tm_live_number(live, st->st_ino);
+    TmVfs *vfs = vfs_of(req);
+    struct fuse_entry_param entry = entry_for(req, parent, name, st);
     if (failure)
         fuse_reply_err(req, failure);
     else if (fuse_reply_entry(req, &entry) != 0)
-        tm_live_forget(live, st->st_ino, 1);
+        tm_vfs_forget(vfs, st->st_ino, 1);
 }
 
 static void look_up(fuse_req_t req, fuse_ino_t parent, const char *name)
 {
     struct stat st = {0};
-    int failure = tm_live_lookup(live_of(req), parent, name, &st);
+    int failure = tm_vfs_lookup(vfs_of(req), parent, name, &st);
     /* An entry with inode 0 lets the kernel cache that there is none. */
-    reply_entry(req, parent, failure == ENOENT ? 0 : failure, &st);
+    reply_entry(req, parent, name, failure == ENOENT ? 0 : failure, &st);
 }
 
 static void open_folder(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *info);
@@ -103,8 +100,7 @@ static void look_into_model(TmServer *server, void *data)
     g_free(look->name);
 }
 
-/* A look into the live model may need the workers: for what mappings hold back, and if the source's
- * folder holds the mount point. So it has a thread of its own. */
+/* For the rare look that needs the workers, and so must not keep one. */
 static void start_look(Look look)
 {
     Look *copy = g_memdup2(&look, sizeof look);
@@ -117,7 +113,7 @@ static void start_look(Look look)
 
 static void op_lookup(fuse_req_t req, fuse_ino_t parent, const char *name)
 {
-    if (tm_live_owns(parent))
+    if (tm_ino_is_live(parent) && tm_vfs_look_may_wait(vfs_of(req)))
         start_look((Look){req, parent, .name = g_strdup(name)});
     else
         look_up(req, parent, name);
@@ -125,13 +121,12 @@ static void op_lookup(fuse_req_t req, fuse_ino_t parent, const char *name)
 
 static void op_forget(fuse_req_t req, fuse_ino_t ino, uint64_t count)
 {
-    tm_live_forget(live_of(req), ino, count);
+    tm_vfs_forget(vfs_of(req), ino, count);
     fuse_reply_none(req);
 }
 
 static void reply_attr(fuse_req_t req, fuse_ino_t ino, int failure, struct stat *st)
 {
-    st->st_ino = tm_live_number(live_of(req), ino);
     if (failure)
         fuse_reply_err(req, failure);
     else
@@ -141,7 +136,7 @@ static void reply_attr(fuse_req_t req, fuse_ino_t ino, int failure, struct stat 
 static void op_getattr(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *info)
 {
     struct stat st;
-    reply_attr(req, ino, tm_live_getattr(live_of(req), ino, &st), &st);
+    reply_attr(req, ino, tm_vfs_getattr(vfs_of(req), ino, &st), &st);
 }
 
 static void op_setattr(fuse_req_t req, fuse_ino_t ino, struct stat *st, int given,
@@ -162,19 +157,19 @@ static void op_setattr(fuse_req_t req, fuse_ino_t ino, struct stat *st, int give
         st->st_atim.tv_nsec = UTIME_NOW;
     if (given & FUSE_SET_ATTR_MTIME_NOW)
         st->st_mtim.tv_nsec = UTIME_NOW;
-    reply_attr(req, ino, tm_live_setattr(live_of(req), ino, handle_of(info), fields, st), st);
+    reply_attr(req, ino, tm_vfs_setattr(vfs_of(req), ino, handle_of(info), fields, st), st);
 }
 
 static int make(fuse_req_t req, fuse_ino_t parent, const char *name, mode_t mode, struct stat *st)
 {
     const struct fuse_ctx *caller = fuse_req_ctx(req);
-    return tm_live_make(live_of(req), parent, name, mode, caller->uid, caller->gid, st);
+    return tm_vfs_make(vfs_of(req), parent, name, mode, caller->uid, caller->gid, st);
 }
 
 static void op_mknod(fuse_req_t req, fuse_ino_t parent, const char *name, mode_t mode, dev_t device)
 {
     struct stat st = {0};
-    reply_entry(req, parent, make(req, parent, name, mode, &st), &st);
+    reply_entry(req, parent, name, make(req, parent, name, mode, &st), &st);
 }
 
 static void op_mkdir(fuse_req_t req, fuse_ino_t parent, const char *name, mode_t mode)
@@ -184,12 +179,12 @@ static void op_mkdir(fuse_req_t req, fuse_ino_t parent, const char *name, mode_t
 
 static void op_unlink(fuse_req_t req, fuse_ino_t parent, const char *name)
 {
-    fuse_reply_err(req, tm_live_remove(live_of(req), parent, name, false));
+    fuse_reply_err(req, tm_vfs_remove(vfs_of(req), parent, name, false));
 }
 
 static void op_rmdir(fuse_req_t req, fuse_ino_t parent, const char *name)
 {
-    fuse_reply_err(req, tm_live_remove(live_of(req), parent, name, true));
+    fuse_reply_err(req, tm_vfs_remove(vfs_of(req), parent, name, true));
 }
 
 static void op_symlink(fuse_req_t req, const char *target, fuse_ino_t parent, const char *name)
@@ -208,7 +203,7 @@ static void op_rename(fuse_req_t req, fuse_ino_t parent, const char *name, fuse_
     if (flags & ~(unsigned)RENAME_NOREPLACE)
         fuse_reply_err(req, EINVAL);
     else
-        fuse_reply_err(req, tm_live_rename(live_of(req), parent, name, new_parent, new_name, !flags));
+        fuse_reply_err(req, tm_vfs_rename(vfs_of(req), parent, name, new_parent, new_name, !flags));
 }
 
 /* Puts a small file into the kernel's cache before it asks. On a first open no read holds those
@@ -217,7 +212,7 @@ static void push_contents(TmServer *server, fuse_ino_t ino, const TmOpened *open
 {
     g_auto(TmSlice) slice = {0};
     if (server->config->session->output || !opened->first || opened->size > MAX_PUSHED ||
-        tm_live_read(server->live, opened->handle, opened->size, 0, &slice) != 0)
+        tm_vfs_read(server->session->vfs, opened->handle, opened->size, 0, &slice) != 0)
         return;
     struct fuse_bufvec contents = FUSE_BUFVEC_INIT(slice.pieces[0].iov_len);
     contents.buf[0].mem = slice.pieces[0].iov_base;
@@ -228,7 +223,7 @@ static int open_file(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *info
 {
     TmServer *server = server_of(req);
     TmOpened opened;
-    int failure = tm_live_open(server->live, ino, info->flags, fuse_req_ctx(req)->pid, &opened);
+    int failure = tm_vfs_open(server->session->vfs, ino, info->flags, fuse_req_ctx(req)->pid, &opened);
     if (failure)
         return failure;
     push_contents(server, ino, &opened);
@@ -238,17 +233,17 @@ static int open_file(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *info
     info->noflush = access == O_RDONLY;
     /* A handle that cannot read cannot be mapped, so it loses nothing by skipping the cache. */
     info->direct_io = access == O_WRONLY || (access == O_RDONLY && server->direct_reads &&
-                                             !tm_live_owns(ino) && opened.size >= MIN_DIRECT_READ);
+                                             !tm_ino_is_live(ino) && opened.size >= MIN_DIRECT_READ);
     return 0;
 }
 
 static void reply_open(fuse_req_t req, int failure, const struct fuse_file_info *info)
 {
-    TmLive *live = live_of(req);
+    TmVfs *vfs = vfs_of(req);
     if (failure)
         fuse_reply_err(req, failure);
     else if (fuse_reply_open(req, info) == -ENOENT)
-        tm_live_release(live, handle_of(info));
+        tm_vfs_release(vfs, handle_of(info));
 }
 
 static void op_open(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *info)
@@ -265,20 +260,20 @@ static void op_create(fuse_req_t req, fuse_ino_t parent, const char *name, mode_
     int failure = make(req, parent, name, mode, &st);
     if (!failure)
         failure = open_file(req, st.st_ino, info);
-    struct fuse_entry_param entry = entry_for(parent, &st);
+    struct fuse_entry_param entry = entry_for(req, parent, name, &st);
     if (failure)
         fuse_reply_err(req, failure);
     else if (fuse_reply_create(req, &entry, info) == -ENOENT)
-        tm_live_release(server->live, handle_of(info));
+        tm_vfs_release(server->session->vfs, handle_of(info));
     else
         return;
-    tm_live_forget(server->live, st.st_ino, 1);
+    tm_vfs_forget(server->session->vfs, st.st_ino, 1);
 }
 
 static void op_read(fuse_req_t req, fuse_ino_t ino, size_t size, off_t offset, struct fuse_file_info *info)
 {
     g_auto(TmSlice) slice = {0};
-    int failure = tm_live_read(live_of(req), handle_of(info), size, (uint64_t)offset, &slice);
+    int failure = tm_vfs_read(vfs_of(req), handle_of(info), size, (uint64_t)offset, &slice);
     if (failure)
         fuse_reply_err(req, failure);
     else
@@ -312,27 +307,27 @@ static void op_flush(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *info
 
 static void op_fsync(fuse_req_t req, fuse_ino_t ino, int data_only, struct fuse_file_info *info)
 {
-    fuse_reply_err(req, tm_live_fsync(live_of(req), handle_of(info)));
+    fuse_reply_err(req, tm_vfs_fsync(vfs_of(req), handle_of(info)));
 }
 
 static void op_release(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *info)
 {
-    tm_live_release(live_of(req), handle_of(info));
+    tm_vfs_release(vfs_of(req), handle_of(info));
     fuse_reply_err(req, 0);
 }
 
 static void open_folder(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *info)
 {
     TmOpened opened = {0};
-    int failure = tm_live_open(live_of(req), ino, O_RDONLY, 0, &opened);
+    int failure = tm_vfs_open(vfs_of(req), ino, O_RDONLY, 0, &opened);
     info->fh = (uintptr_t)opened.handle;
-    info->cache_readdir = info->keep_cache = !server_of(req)->config->session->output && !tm_live_owns(ino);
+    info->cache_readdir = info->keep_cache = !server_of(req)->config->session->output && !tm_ino_is_live(ino);
     reply_open(req, failure, info);
 }
 
 static void op_opendir(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *info)
 {
-    if (tm_live_owns(ino))
+    if (tm_ino_is_live(ino) && tm_vfs_look_may_wait(vfs_of(req)))
         start_look((Look){req, ino, .info = *info});
     else
         open_folder(req, ino, info);
@@ -352,9 +347,7 @@ static bool add_entry(const char *name, const struct stat *st, uint64_t next, vo
     Page *page = data;
     char *at = page->data + page->used;
     size_t room = page->size - page->used;
-    struct fuse_entry_param entry = entry_for(page->folder, st);
-    /* Without a number it counts as no lookup. */
-    entry.ino = tm_live_owns(page->folder) ? 0 : entry.ino;
+    struct fuse_entry_param entry = entry_for(page->req, page->folder, name, st);
     size_t needed = page->plus ? fuse_add_direntry_plus(page->req, at, room, name, &entry, (off_t)next)
                                : fuse_add_direntry(page->req, at, room, name, st, (off_t)next);
     page->used += needed <= room ? needed : 0;
@@ -366,7 +359,7 @@ static void list(fuse_req_t req, fuse_ino_t ino, size_t size, off_t offset, stru
 {
     g_autofree char *data = g_malloc(size);
     Page page = {req, ino, plus, data, size, 0};
-    int failure = tm_live_list(live_of(req), handle_of(info), (uint64_t)offset, plus, add_entry, &page);
+    int failure = tm_vfs_list(vfs_of(req), handle_of(info), (uint64_t)offset, plus, add_entry, &page);
     if (failure)
         fuse_reply_err(req, failure);
     else
@@ -405,7 +398,7 @@ static void op_statfs(fuse_req_t req, fuse_ino_t ino)
 static void op_getxattr(fuse_req_t req, fuse_ino_t ino, const char *name, size_t size)
 {
     g_autoptr(GString) value = g_string_new(NULL);
-    int failure = tm_live_xattr(live_of(req), ino, name, value);
+    int failure = tm_vfs_xattr(vfs_of(req), ino, name, value);
     if (failure)
         fuse_reply_err(req, failure);
     else if (size == 0)

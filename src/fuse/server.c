@@ -62,7 +62,7 @@ bool tm_server_admits(TmServer *server, uid_t uid, mode_t needed)
 
 void tm_server_flush_mappings(TmServer *server)
 {
-    g_autoptr(GArray) inos = tm_vfs_open_for_writing(server->session->vfs);
+    g_autoptr(GArray) inos = tm_vfs_mappable(server->session->vfs);
     pthread_mutex_lock(&server->flush_lock);
     /* It fails only for a file that the kernel has forgotten, which has no pages. */
     for (guint i = 0; i < inos->len && !server->stopping; i++)

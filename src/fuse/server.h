@@ -5,7 +5,7 @@
 
 #include "control/mounts.h"
 #include "fuse/config.h"
-#include "live/live.h"
+#include "publish/session.h"
 
 #include <fuse_lowlevel.h>
 #include <pthread.h>
@@ -14,7 +14,6 @@
 typedef struct {
     const TmMountConfig *config;
     TmSession *session;
-    TmLive *live;
     struct fuse_session *fuse;
     atomic_bool direct_reads;   /* the kernel allows mmap on a file opened for direct I/O */
     atomic_uint_fast64_t offer; /* the request in which it says so, until that is answered */

@@ -16,7 +16,10 @@ typedef struct {
 static cJSON *read_config(const Job *job, const TmComponent *component, const char *path)
 {
     const TmModel *model = job->layout->model;
-    const TmWrittenFile *written = tm_plan_file(job->plan, path);
+    const TmPlanFile *planned = tm_plan_file(job->plan, path);
+    if (model && !planned)
+        return NULL;
+    const TmPlanFile *written = planned && planned->id ? planned : NULL;
     const TmCompanion *companion = model ? g_hash_table_lookup(model->by_path, path) : NULL;
     g_autofree char *whole = job->folder ? g_build_filename(job->folder, path, NULL) : NULL;
     g_autoptr(TmFile) file = NULL;
@@ -84,7 +87,8 @@ void tm_misfits_find(const TmLayout *layout, const TmPlan *plan, const char *fol
         const TmComponent *component = tm_checkpoint_component(source, i);
         g_autofree char *path = g_strconcat(component->folder, "config.json", NULL);
         g_autoptr(cJSON) config = read_config(&job, component, path);
+        const TmPlanFile *file = tm_plan_file(plan, path);
         if (config)
-            judge_component(&job, i, config, tm_plan_file(plan, path) != NULL);
+            judge_component(&job, i, config, file && file->id);
     }
 }

@@ -1,13 +1,13 @@
 #include "output/plan.h"
 
 #include "format/metadata.h"
+#include "format/text.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 static void file_clear(gpointer file)
 {
-    g_free(((TmWrittenFile *)file)->path);
+    g_free(((TmPlanFile *)file)->path);
 }
 
 static void left_out_clear(gpointer data)
@@ -24,7 +24,7 @@ TmPlan *tm_plan_new(const TmCheckpoint *source)
         .refs = 1,
         .items = g_array_sized_new(FALSE, FALSE, sizeof(TmItem), 1),
         .metadata = g_ptr_array_new_with_free_func((GDestroyNotify)g_tree_unref),
-        .files = g_array_new(FALSE, FALSE, sizeof(TmWrittenFile)),
+        .files = g_array_sized_new(FALSE, FALSE, sizeof(TmPlanFile), 1),
         .readers = ACCESSPERMS,
         .left_out = g_array_new(FALSE, FALSE, sizeof(TmLeftOut)),
         .notes = g_ptr_array_new_with_free_func(g_free),
@@ -39,7 +39,17 @@ TmPlan *tm_plan_new(const TmCheckpoint *source)
     return plan;
 }
 
-TmPlan *tm_plan_of_source(const TmCheckpoint *source)
+/* Files, and what is left out, begin with their paths. */
+void tm_plan_finish(TmPlan *plan, const GPtrArray *paths)
+{
+    for (guint i = 0; paths && i < paths->len; i++)
+        g_array_append_vals(plan->files, &(TmPlanFile){.path = g_strdup(paths->pdata[i])}, 1);
+    g_array_sort(plan->items, tm_item_by_name);
+    g_array_sort(plan->files, tm_compare_natural_indirect);
+    g_array_sort(plan->left_out, tm_compare_natural_indirect);
+}
+
+TmPlan *tm_plan_of_source(const TmCheckpoint *source, const GPtrArray *companions)
 {
     TmPlan *plan = tm_plan_new(source);
     for (guint i = 0; i < source->components->len; i++)
@@ -48,7 +58,7 @@ TmPlan *tm_plan_of_source(const TmCheckpoint *source)
         TmItem item = tm_item_from_source(tm_checkpoint_tensor(source, i), i);
         g_array_append_val(plan->items, item);
     }
-    g_array_sort(plan->items, tm_item_by_name);
+    tm_plan_finish(plan, companions);
     return plan;
 }
 
@@ -86,10 +96,8 @@ const TmItem *tm_plan_find(const TmPlan *plan, const char *name)
                    tm_item_by_name);
 }
 
-const TmWrittenFile *tm_plan_file(const TmPlan *plan, const char *path)
+const TmPlanFile *tm_plan_file(const TmPlan *plan, const char *path)
 {
-    for (guint i = 0; i < plan->files->len; i++)
-        if (strcmp(g_array_index(plan->files, TmWrittenFile, i).path, path) == 0)
-            return &g_array_index(plan->files, TmWrittenFile, i);
-    return NULL;
+    return bsearch((const void *)&path, plan->files->data, plan->files->len, sizeof(TmPlanFile),
+                   tm_compare_natural_indirect);
 }

@@ -6,13 +6,13 @@
 
 #include <stdatomic.h>
 
-/* A companion that the user wrote, or one of the source's that the user removed. */
+/* A companion. All but its path are unset unless the user wrote it. */
 typedef struct {
     char *path;
-    TmRange range; /* of no file, for a removal */
-    uint64_t id;   /* equal for the same writing, even after a resume */
+    TmRange range;
+    uint64_t id; /* equal for the same writing, even after a resume */
     mode_t readers;
-} TmWrittenFile;
+} TmPlanFile;
 
 typedef struct {
     char *path;
@@ -26,7 +26,7 @@ typedef struct {
     atomic_uint refs;    /* ThreadSanitizer cannot see GLib's counts */
     GArray *items;       /* of TmItem, by name */
     GPtrArray *metadata; /* of GTree: each component's */
-    GArray *files;       /* of TmWrittenFile */
+    GArray *files;       /* of TmPlanFile, by path */
     mode_t readers;      /* of the files that give it tensors or metadata, besides the source */
     GArray *left_out;    /* of TmLeftOut, in natural order */
     GPtrArray *notes;    /* what the user should hear of how it was laid out */
@@ -42,8 +42,11 @@ typedef struct {
 /* With no items and no files, and empty metadata for each component. */
 TmPlan *tm_plan_new(const TmCheckpoint *source);
 
-/* Of the source as it is. */
-TmPlan *tm_plan_of_source(const TmCheckpoint *source);
+/* Of the source as it is, with these companions (or NULL). */
+TmPlan *tm_plan_of_source(const TmCheckpoint *source, const GPtrArray *companions);
+
+/* Adds untouched companions, unless `paths` is NULL; and sorts items and files. */
+void tm_plan_finish(TmPlan *plan, const GPtrArray *paths);
 
 TmPlan *tm_plan_ref(TmPlan *plan);
 void tm_plan_unref(TmPlan *plan);
@@ -55,4 +58,4 @@ void tm_plan_set_metadata(TmPlan *plan, size_t component, GTree *metadata);
 
 /* NULL if there is none. */
 const TmItem *tm_plan_find(const TmPlan *plan, const char *name);
-const TmWrittenFile *tm_plan_file(const TmPlan *plan, const char *path);
+const TmPlanFile *tm_plan_file(const TmPlan *plan, const char *path);

@@ -11,8 +11,7 @@ static const char *const kind_names[TM_CHANGE_KINDS] = {"added",
                                                         "removed",
                                                         "changed in type",
                                                         "written beside the weights",
-                                                        "removed beside the weights",
-                                                        "taken back beside the weights"};
+                                                        "removed beside the weights"};
 
 /* Counts a change, and returns where to describe it if it is among the first. */
 static GString *count(TmChanges *changes, TmChangeKind kind)
@@ -56,15 +55,15 @@ static void compare_files(TmChanges *changes, const TmPlan *old, const TmPlan *n
     for (guint i = 0; i < new->metadata->len; i++)
         changes->metadata |= !tm_metadata_equal(old->metadata->pdata[i], new->metadata->pdata[i]);
     for (guint i = 0; i < new->files->len; i++) {
-        const TmWrittenFile *file = &g_array_index(new->files, TmWrittenFile, i);
-        const TmWrittenFile *before = tm_plan_file(old, file->path);
-        if (!before || before->id != file->id)
-            count_name(changes, file->range.file ? TM_FILE_WRITTEN : TM_FILE_REMOVED, file->path);
+        const TmPlanFile *file = &g_array_index(new->files, TmPlanFile, i);
+        const TmPlanFile *before = tm_plan_file(old, file->path);
+        if (file->id && (!before || before->id != file->id))
+            count_name(changes, TM_FILE_WRITTEN, file->path);
     }
     for (guint i = 0; i < old->files->len; i++) {
-        const char *path = g_array_index(old->files, TmWrittenFile, i).path;
+        const char *path = g_array_index(old->files, TmPlanFile, i).path;
         if (!tm_plan_file(new, path))
-            count_name(changes, TM_FILE_WITHDRAWN, path);
+            count_name(changes, TM_FILE_REMOVED, path);
     }
 }
 
@@ -110,8 +109,8 @@ void tm_changes_clear(TmChanges *changes)
 bool tm_changes_beyond_adding(const TmChanges *changes)
 {
     const unsigned *counts = changes->counts;
-    return changes->metadata || counts[TM_FILE_WITHDRAWN] || counts[TM_FILE_REMOVED] || counts[TM_REPLACED] ||
-           counts[TM_RENAMED] || counts[TM_REMOVED] || counts[TM_RETYPED];
+    return changes->metadata || counts[TM_FILE_REMOVED] || counts[TM_REPLACED] || counts[TM_RENAMED] ||
+           counts[TM_REMOVED] || counts[TM_RETYPED];
 }
 
 bool tm_changes_any(const TmChanges *changes)

@@ -11,8 +11,6 @@ typedef enum {
     TM_RETYPED,
     TM_FILE_WRITTEN,
     TM_FILE_REMOVED,
-    TM_FILE_WITHDRAWN, /* what the user did to a companion is undone */
-
     TM_CHANGE_KINDS
 } TmChangeKind;
 

@@ -147,6 +147,7 @@ bool tm_pack_write(TmPack *pack, TmLog *log, TmProgress *progress, GString *list
         (listing ? tm_output_look : tm_output_open)(config->output, config->layout, config->force, error);
     if (!output || !take_output(pack, output, error))
         return false;
+    tm_plan_finish(pack->plan, output->layout->companions);
     tm_advise(output, config, pack->source, log);
     TmTransaction transaction = {config, output, pack->plan, .progress = progress};
     if (!(listing ? tm_rehearse(&transaction, listing, error) : tm_transact(&transaction, error)))

@@ -11,7 +11,7 @@ TmPlan *tm_published_plan(TmSession *session)
 {
     TM_HOLDING(&session->lock);
     if (!session->published)
-        session->published = tm_plan_of_source(session->source);
+        session->published = tm_plan_of_source(session->source, session->output->layout->companions);
     return tm_plan_ref(session->published);
 }
 
@@ -19,9 +19,9 @@ TmPlan *tm_published_plan(TmSession *session)
 static bool companions_are_new(const TmOutput *output, const TmPlan *earlier, const TmPlan *plan)
 {
     for (guint i = 0; i < plan->files->len; i++) {
-        const TmWrittenFile *file = &g_array_index(plan->files, TmWrittenFile, i);
-        const TmWrittenFile *before = tm_plan_file(earlier, file->path);
-        if (!(before && before->id == file->id) && !tm_output_lacks(output, file->path))
+        const TmPlanFile *file = &g_array_index(plan->files, TmPlanFile, i);
+        const TmPlanFile *before = tm_plan_file(earlier, file->path);
+        if (file->id && !(before && before->id == file->id) && !tm_output_lacks(output, file->path))
             return false;
     }
     return true;
@@ -139,7 +139,7 @@ void tm_published_recall(TmSession *session, TmReport *report)
     tm_append_line(report->summary,
                    "discarded what was unpublished; %s keeps what autosave or a commit had already published",
                    session->output->path);
-    g_autoptr(TmPlan) source = tm_plan_of_source(session->source);
+    g_autoptr(TmPlan) source = tm_plan_of_source(session->source, session->output->layout->companions);
     g_auto(TmChanges) changes = {0};
     tm_changes_find(source, session->published ? session->published : source, true, &changes);
     for (TmChangeKind kind = TM_ADDED; kind < TM_CHANGE_KINDS; kind++)

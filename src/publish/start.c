@@ -95,8 +95,8 @@ static bool build_tree(TmSession *session, bool select, GError **error)
     if (!check_casts(session, names, error) ||
         (!session->resumed && !tm_checkpoint_check_keys(session->source, config->opening, error)))
         return false;
-    const TmVfsConfig shown = {config->style, config->tree, tm_casts_keep(config->casts, true),
-                               session->output ? session->output->layout->model : NULL, names};
+    const TmVfsConfig shown = {config->style,  config->tree,    config->casts,
+                               config->layout, session->output, names};
     session->vfs = tm_vfs_new(&shown, session->source, session->stage, session->log, error);
     return session->vfs != NULL;
 }

@@ -23,8 +23,7 @@ static void add_pending(const TmPlan *published, const TmPlan *plan, cJSON *stat
     cJSON_AddNumberToObject(pending, "renamed", changes.counts[TM_RENAMED]);
     cJSON_AddNumberToObject(pending, "removed", changes.counts[TM_REMOVED]);
     cJSON_AddBoolToObject(pending, "metadata", changes.metadata);
-    unsigned companions =
-        changes.counts[TM_FILE_WRITTEN] + changes.counts[TM_FILE_REMOVED] + changes.counts[TM_FILE_WITHDRAWN];
+    unsigned companions = changes.counts[TM_FILE_WRITTEN] + changes.counts[TM_FILE_REMOVED];
     if (companions)
         cJSON_AddNumberToObject(pending, "companions", companions);
 

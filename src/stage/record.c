@@ -73,14 +73,6 @@ GString *tm_record_remove(GString *out, const char *path)
     return append(out, line);
 }
 
-GString *tm_record_cover(GString *out, const char *path, bool covered)
-{
-    GString *line = g_string_new("cover");
-    tm_line_text(line, path);
-    tm_line_number(line, covered);
-    return append(out, line);
-}
-
 GString *tm_record_manifest(GString *out, char *const *manifest)
 {
     GString *line = g_string_new("manifest");

@@ -54,9 +54,6 @@ GString *tm_record_blob(GString *out, const TmBlob *blob);
 
 GString *tm_record_remove(GString *out, const char *path);
 
-/* Whether the companion at `path` is covered. vfs/companions.h explains that. */
-GString *tm_record_cover(GString *out, const char *path, bool covered);
-
 /* What is ours in the output. The texts mean nothing here. */
 GString *tm_record_manifest(GString *out, char *const *manifest);
 

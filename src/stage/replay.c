@@ -168,8 +168,6 @@ static bool play_line(GStrv fields, void *data, GError **error)
         ok = player->remove(player->data, fields[1]);
     else if (is_record(fields, "clear", 0))
         player->clear(player->data);
-    else if (is_record(fields, "cover", 2))
-        player->cover(player->data, fields[1], strcmp(fields[2], "0") != 0);
     else
         ok = g_strv_contains(without_effect, fields[0]);
     return ok || tm_fail(error, EINVAL, "a '%.20s' record of its journal does not fit the source", fields[0]);

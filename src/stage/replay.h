@@ -27,7 +27,6 @@ typedef struct {
     bool (*put)(void *data, char *from, char *path, const TmState *state);
     bool (*remove)(void *data, char *path);
     void (*clear)(void *data);
-    void (*cover)(void *data, const char *path, bool covered);
     void *data;
 } TmPlayer;
 

@@ -4,6 +4,7 @@
 #include "vfs/content.h"
 #include "vfs/durable/recorder.h"
 #include "vfs/durable/whole.h"
+#include "vfs/live/names.h"
 #include "vfs/write.h"
 
 #include <limits.h>
@@ -63,7 +64,9 @@ int tm_vfs_setattr(TmVfs *vfs, TmIno ino, TmHandle *handle, unsigned fields, str
     TmNode *node = tm_node_get(vfs->tree, ino);
     if (!node)
         return ESTALE;
-    int failure = fields & TM_SET_SIZE ? tm_truncate(vfs, node, handle, (uint64_t)st->st_size) : 0;
+    int failure = tm_live_check(vfs, node);
+    if (!failure && (fields & TM_SET_SIZE))
+        failure = tm_truncate(vfs, node, handle, (uint64_t)st->st_size);
     if (!failure && (fields & ~(unsigned)TM_SET_SIZE))
         failure = set_attrs(vfs, node, fields, st);
     tm_node_stat(vfs->tree, node, st);

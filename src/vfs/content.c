@@ -12,30 +12,19 @@
 /* The largest tokenizers have a sixth of this. */
 enum { MAX_CHECKED_JSON = 256 << 20 };
 
-static TmRole companion_role(const char *name)
-{
-    return tm_has_extension(name, ".json") ? TM_ROLE_CONFIG : TM_ROLE_COMPANION;
-}
-
 TmRole tm_role_at(const TmVfs *vfs, const TmNode *parent, const char *name)
 {
     if (tm_names_is_litter(name))
         return TM_ROLE_SCRATCH;
     if (tm_node_is_live(parent))
-        return companion_role(name);
+        return tm_has_extension(name, ".json") ? TM_ROLE_CONFIG : TM_ROLE_COMPANION;
     if (tm_names_is_tensor(name))
         return TM_ROLE_TENSOR;
-    bool metadata = strcmp(name, TM_METADATA_FILE) == 0;
-    if (!metadata && !vfs->config.model)
-        return TM_ROLE_SCRATCH;
-    g_autofree char *path = tm_node_path(parent, name);
-    int place = metadata ? tm_checkpoint_place(vfs->source, path) : -1;
-    if (place >= 0 &&
-        strcmp(path + strlen(tm_checkpoint_component(vfs->source, (size_t)place)->prefix), name) == 0)
-        return TM_ROLE_METADATA;
-    if (!vfs->config.model || !tm_model_takes(vfs->config.model, path))
-        return TM_ROLE_SCRATCH;
-    return companion_role(name);
+    g_autofree char *path = strcmp(name, TM_METADATA_FILE) == 0 ? tm_node_path(parent, name) : NULL;
+    int place = path ? tm_checkpoint_place(vfs->source, path) : -1;
+    bool own = place >= 0 &&
+               strcmp(path + strlen(tm_checkpoint_component(vfs->source, (size_t)place)->prefix), name) == 0;
+    return own ? TM_ROLE_METADATA : TM_ROLE_SCRATCH;
 }
 
 TmRole tm_role_of(const TmVfs *vfs, const TmNode *node)
@@ -97,7 +86,8 @@ TmVerdict tm_judge(TmContent content, TmRole role, GError **why)
     }
     if (!content.blob) {
         if ((role == TM_ROLE_TENSOR && content.origin.kind == TM_ORIGIN_TENSOR) ||
-            (role == TM_ROLE_METADATA && content.origin.kind == TM_ORIGIN_METADATA))
+            (role == TM_ROLE_METADATA && content.origin.kind == TM_ORIGIN_METADATA) ||
+            (role >= TM_ROLE_COMPANION && content.origin.kind == TM_ORIGIN_COMPANION))
             return TM_VERDICT_GOOD;
         const char *wanted = role == TM_ROLE_METADATA ? "not JSON" : "not a file that was written here";
         tm_set_error(why, EINVAL, "%s", role == TM_ROLE_TENSOR ? "not a .npy file" : wanted);
@@ -143,7 +133,7 @@ static const TmDtype *type_handed_on(const TmVfs *vfs, TmContent content)
 {
     const TmNpy *npy = &content.blob->npy;
     const TmDtype *type = npy->tensor.dtype;
-    if (npy->mark && !(vfs->config.keep_types && content.replaces))
+    if (npy->mark && !(tm_casts_keep(vfs->config.casts, true) && content.replaces))
         return npy->mark;
     if (content.replaces && content.replaces->kind == TM_KIND_FLOAT)
         return tm_dtype_castable(type) ? content.replaces : type;

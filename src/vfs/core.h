@@ -26,7 +26,11 @@ struct TmVfs {
     const TmCheckpoint *source;
     TmOrigins *origins;
     TmLog *log;
-    TmWatcher watcher;
+    const TmModel *model; /* of a folder output, whose companions may be written; or NULL */
+
+    pthread_mutex_t looking; /* held while the live model is laid out. It comes before `lock` */
+    TmLayout *own_layout;    /* of that, unless the output is a folder */
+    GError *problem;         /* why it can have none */
 
     pthread_mutex_t lock;
     TmTree *tree;
@@ -34,8 +38,10 @@ struct TmVfs {
     TmGate *gate;
     TmHandles *handles;
     TmRemoved *removed;
-    GHashTable *covered; /* paths, as in vfs/companions.h */
-    TmAliases aliases;   /* for the journal's base; empty while that is the source */
+    TmLayout *layout;       /* of the live model, from its first laying out */
+    TmPlan *shown_plan;     /* that it shows, until the next change */
+    GHashTable *shown_made; /* the shards and indexes of that: TmNewFile by path */
+    TmAliases aliases;      /* for the journal's base; empty while that is the source */
 };
 
 static inline void tm_lock(TmVfs *vfs)
@@ -60,6 +66,9 @@ void tm_reap(TmVfs *vfs);
 typedef TmVfs TmReaping;
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(TmReaping, tm_reap)
 #define TM_REAPING(vfs) G_GNUC_UNUSED g_autoptr(TmReaping) reaping = (vfs)
+
+/* Lets go of `shown_plan`, and so of the versions that no open shard holds. */
+void tm_expire_shown(TmVfs *vfs);
 
 /* Waits until a change may begin, and for a file's earlier change if `node` is not NULL. */
 int tm_begin_change(TmVfs *vfs, TmNode *node);

@@ -3,33 +3,23 @@
 #include "vfs/content.h"
 #include "vfs/durable/recorder.h"
 #include "vfs/durable/whole.h"
+#include "vfs/live/names.h"
+#include "vfs/live/refresh.h"
+#include "vfs/write.h"
 
-#include <limits.h>
 #include <string.h>
-
-static int find(const TmVfs *vfs, TmIno parent, const char *name, TmNode **folder, TmNode **node)
-{
-    *folder = tm_node_get(vfs->tree, parent);
-    if (!*folder || !tm_node_linked(*folder))
-        return ENOENT;
-    if (!(*folder)->folder)
-        return ENOTDIR;
-    if (strlen(name) > NAME_MAX)
-        return ENAMETOOLONG;
-    *node = tm_node_child(vfs->tree, *folder, name);
-    return 0;
-}
 
 int tm_vfs_lookup(TmVfs *vfs, TmIno parent, const char *name, struct stat *st)
 {
     TM_LOCKED(vfs);
-    TmNode *folder = NULL;
-    TmNode *node = NULL;
-    int failure = find(vfs, parent, name, &folder, &node);
-    if (failure || !node)
+    TmPlace place = {0};
+    int failure = tm_live_refresh(vfs, parent, name);
+    if (!failure)
+        failure = tm_place_find(vfs, parent, name, false, &place);
+    if (failure || !place.node)
         return failure ? failure : ENOENT;
-    tm_node_ref(node);
-    tm_node_stat(vfs->tree, node, st);
+    tm_node_ref(place.node);
+    tm_node_stat(vfs->tree, place.node, st);
     return 0;
 }
 
@@ -56,8 +46,7 @@ static GArray *listing_of(TmTree *tree, TmNode *folder)
     g_autoptr(GPtrArray) children = g_ptr_array_new();
     for (TmNode *child = tm_node_get(tree, folder->first_child); child;
          child = tm_node_get(tree, child->next))
-        if (folder->ino != TM_ROOT || !tm_node_is_live(child))
-            g_ptr_array_add(children, child);
+        g_ptr_array_add(children, child);
     g_ptr_array_sort(children, by_natural_name);
     GArray *listing = g_array_sized_new(FALSE, FALSE, sizeof(uint32_t), children->len);
     for (guint i = 0; i < children->len; i++)
@@ -81,15 +70,15 @@ int tm_vfs_list(TmVfs *vfs, TmHandle *handle, uint64_t offset, bool look_up, TmF
     }
     for (; offset < DOTS; offset++) {
         const TmNode *node = offset == 1 && folder->parent ? folder->parent : folder;
-        if (!filler(offset ? ".." : ".", &(struct stat){.st_ino = node->ino, .st_mode = S_IFDIR}, offset + 1,
-                    data))
+        if (!filler(offset ? ".." : ".", &(struct stat){.st_ino = tm_node_number(node), .st_mode = S_IFDIR},
+                    offset + 1, data))
             return 0;
     }
     for (; offset - DOTS < handle->listing->len; offset++) {
         TmNode *node = tm_node_get(vfs->tree, g_array_index(handle->listing, uint32_t, offset - DOTS));
-        if (!node || node->parent != folder)
+        if (!node || node->parent != folder || tm_node_is_absent(node))
             continue;
-        struct stat st = {.st_ino = node->ino, .st_mode = node->folder ? S_IFDIR : S_IFREG};
+        struct stat st = {.st_ino = tm_node_number(node), .st_mode = node->folder ? S_IFDIR : S_IFREG};
         if (look_up)
             tm_node_stat(vfs->tree, node, &st);
         if (!filler(node->name, &st, offset + 1, data))
@@ -106,10 +95,13 @@ static void touch(TmTree *tree, TmNode *folder)
     attrs->mtime = attrs->ctime = tm_now();
 }
 
-static int find_for_change(TmVfs *vfs, TmIno parent, const char *name, TmNode **folder, TmNode **node)
+static int find_for_change(TmVfs *vfs, TmIno parent, const char *name, bool folder, TmPlace *place)
 {
-    int failure = tm_begin_change(vfs, NULL);
-    return failure ? failure : find(vfs, parent, name, folder, node);
+    int failure = tm_place_find(vfs, parent, name, !folder, place);
+    /* Only a file has a second name. */
+    if (!failure && folder && !place->node && !tm_ino_is_live(parent))
+        *place = (TmPlace){.folder = tm_node_get(vfs->tree, parent)};
+    return failure ? failure : tm_place_check(vfs, place, name);
 }
 
 int tm_vfs_make(TmVfs *vfs, TmIno parent, const char *name, mode_t mode, uid_t uid, gid_t gid,
@@ -117,11 +109,13 @@ int tm_vfs_make(TmVfs *vfs, TmIno parent, const char *name, mode_t mode, uid_t u
 {
     TM_REAPING(vfs);
     TM_LOCKED(vfs);
-    TmNode *folder = NULL;
-    TmNode *node = NULL;
-    int failure = find_for_change(vfs, parent, name, &folder, &node);
-    if (failure || node)
-        return failure ? failure : EEXIST;
+    TmPlace place = {0};
+    int failure = tm_begin_change(vfs, NULL);
+    if (!failure)
+        failure = find_for_change(vfs, parent, name, S_ISDIR(mode), &place);
+    if (failure || place.node)
+        return place.node ? EEXIST : failure;
+    TmNode *folder = place.folder;
     if (!S_ISREG(mode) && !S_ISDIR(mode))
         return EPERM;
 
@@ -135,7 +129,9 @@ int tm_vfs_make(TmVfs *vfs, TmIno parent, const char *name, mode_t mode, uid_t u
         content.blob = tm_blob_create(vfs->stage->blobs, name, &error);
     }
     if (!error && tm_recorder_put(vfs, NULL, path, attrs, content, &error)) {
-        node = tm_node_add(vfs->tree, folder, name, S_ISDIR(mode));
+        if (place.absent)
+            tm_node_remove(vfs->tree, place.absent);
+        TmNode *node = tm_node_add(vfs->tree, folder, name, S_ISDIR(mode));
         tm_node_set_content(vfs->tree, node, content);
         node->detail->attrs = attrs;
         tm_node_ref(node);
@@ -164,9 +160,11 @@ int tm_vfs_remove(TmVfs *vfs, TmIno parent, const char *name, bool folder)
 {
     TM_REAPING(vfs);
     TM_LOCKED(vfs);
-    TmNode *holder = NULL;
-    TmNode *node = NULL;
-    int failure = find_for_change(vfs, parent, name, &holder, &node);
+    TmPlace place = {0};
+    int failure = tm_begin_change(vfs, NULL);
+    if (!failure)
+        failure = find_for_change(vfs, parent, name, true, &place);
+    TmNode *node = place.node;
     if (!failure)
         failure = node ? check_removable(node, folder) : ENOENT;
     if (failure)
@@ -181,7 +179,7 @@ int tm_vfs_remove(TmVfs *vfs, TmIno parent, const char *name, bool folder)
     if (tm_role_of(vfs, node) != TM_ROLE_SCRATCH && fallback_of(vfs, node, &fallback, NULL))
         tm_removed_remember(vfs->removed, path, fallback);
     tm_node_remove(vfs->tree, node);
-    touch(vfs->tree, holder);
+    touch(vfs->tree, place.folder);
     return 0;
 }
 
@@ -189,6 +187,7 @@ typedef struct {
     TmNode *node;
     TmNode *folder; /* where it goes */
     TmNode *target; /* what it replaces, or NULL */
+    TmNode *absent;
     char *path;
     TmRole role;
 } Move;
@@ -199,6 +198,9 @@ static bool arrive(TmVfs *vfs, const Move *move, TmContent *content, GError **er
     TmContent inherited = tm_removed_recall(vfs->removed, move->path);
     if (move->target && !fallback_of(vfs, move->target, &inherited, error))
         return false;
+    /* A companion's origin goes by its path. */
+    if (content->blob && (content->origin.kind == TM_ORIGIN_COMPANION || move->role >= TM_ROLE_COMPANION))
+        content->origin = (TmOrigin){0};
     if (content->blob && (inherited.origin.kind || inherited.spares[0])) {
         content->origin = inherited.origin;
         content->lapsed = inherited.lapsed;
@@ -244,8 +246,8 @@ static bool move_node(TmVfs *vfs, const Move *move, const char *name, GError **e
 
     touch(vfs->tree, node->parent);
     touch(vfs->tree, move->folder);
-    if (move->target)
-        tm_node_remove(vfs->tree, move->target);
+    if (move->target || move->absent)
+        tm_node_remove(vfs->tree, move->target ? move->target : move->absent);
     tm_node_move(vfs->tree, node, move->folder, name);
     /* A writer renames its file when that is done. What a crash left may have lost data, and needs a touch.
      * If the record fails, a resume calls the file unfinished and keeps it. */
@@ -257,18 +259,48 @@ static bool move_node(TmVfs *vfs, const Move *move, const char *name, GError **e
     return true;
 }
 
+/* An untouched companion takes its bytes along. */
+static int prepare_to_move(TmVfs *vfs, TmIno parent, const char *name)
+{
+    TmPlace from = {0};
+    int failure = tm_live_refresh(vfs, parent, name);
+    if (failure || !vfs->model || tm_place_find(vfs, parent, name, false, &from) != 0 || !from.node ||
+        !tm_node_shown(from.node) || tm_live_check(vfs, from.node) != 0)
+        return failure;
+    tm_node_ref(from.node);
+    failure = tm_stage_file(vfs, from.node);
+    tm_node_unref(vfs->tree, from.node, 1);
+    return failure;
+}
+
+/* On EXDEV, mv copies and removes. The kernel would keep a tensor's name for good, even as a companion's. */
+static int find_move(TmVfs *vfs, TmIno parent, const char *name, TmIno new_parent, const char *new_name,
+                     Move *move)
+{
+    TmPlace from = {0};
+    TmPlace to = {0};
+    int failure = find_for_change(vfs, parent, name, true, &from);
+    if (failure || !from.node)
+        return failure ? failure : ENOENT;
+    if ((failure = find_for_change(vfs, new_parent, new_name, from.node->folder, &to)))
+        return failure;
+    *move = (Move){from.node, to.folder, .target = to.node, .absent = to.absent};
+    if (tm_ino_is_live(parent) != tm_ino_is_live(new_parent) ||
+        (to.folder->born_live && (from.node->folder || tm_vfs_name_lasts(vfs, parent, name, false))))
+        return EXDEV;
+    return tm_node_shown(from.node) ? ESTALE : 0;
+}
+
 int tm_vfs_rename(TmVfs *vfs, TmIno parent, const char *name, TmIno new_parent, const char *new_name,
                   bool replace)
 {
     TM_REAPING(vfs);
     TM_LOCKED(vfs);
-    TmNode *old_folder = NULL;
     Move move = {0};
-    int failure = find_for_change(vfs, parent, name, &old_folder, &move.node);
-    if (!failure)
-        failure = find(vfs, new_parent, new_name, &move.folder, &move.target);
-    if (failure || !move.node)
-        return failure ? failure : ENOENT;
+    int failure = prepare_to_move(vfs, parent, name);
+    if (failure || (failure = tm_begin_change(vfs, NULL)) ||
+        (failure = find_move(vfs, parent, name, new_parent, new_name, &move)))
+        return failure;
     if (move.target && !replace)
         return EEXIST;
     if (move.target == move.node)

@@ -9,6 +9,8 @@ typedef struct TmHandle TmHandle;
 struct TmHandle {
     TmNode *node;
     bool writes;
+    bool reads;
+    bool shown; /* it counts among the opens of what the node shows */
     pid_t opener;
     int error;      /* of the first failed write */
     TmBlob *held;   /* whose descriptor it keeps open */

@@ -1,6 +1,8 @@
 /* Opening, reading and closing. */
 #include "vfs/content.h"
 #include "vfs/durable/whole.h"
+#include "vfs/live/names.h"
+#include "vfs/live/refresh.h"
 #include "vfs/write.h"
 
 #include <fcntl.h>
@@ -11,6 +13,8 @@ static void release(TmVfs *vfs, TmHandle *handle)
     bool wrote = handle->writes;
     if (wrote)
         tm_gate_wait(vfs->gate, &node->detail->busy);
+    if (handle->shown)
+        tm_live_close(node);
     tm_handle_close(vfs->handles, handle);
     if (wrote) {
         tm_gate_stir(vfs->gate);
@@ -43,11 +47,18 @@ static int check_origin(TmVfs *vfs, const TmNode *node)
 {
     TmContent content = tm_node_content(node);
     const TmTensor *tensor = content.blob ? NULL : tm_origin_tensor(vfs->origins, content.origin);
-    if (!tensor)
+    const GPtrArray *items = content.origin.kind == TM_ORIGIN_MADE ? node->detail->shown->file->items : NULL;
+    if (!tensor && !items)
         return 0;
     g_autoptr(GError) error = NULL;
     tm_unlock(vfs);
-    bool ok = tm_file_check(tensor->file, &error);
+    bool ok = !tensor || tm_file_check(tensor->file, &error);
+    g_autoptr(GHashTable) checked = items ? g_hash_table_new(NULL, NULL) : NULL;
+    for (guint i = 0; ok && items && i < items->len; i++) {
+        const TmItem *item = items->pdata[i];
+        ok = !g_hash_table_add(checked, item->from->file) || !tm_item_is_from_source(item) ||
+             tm_file_check(item->from->file, &error);
+    }
     tm_lock(vfs);
     return ok ? 0 : tm_log_failure(vfs->log, NULL, error);
 }
@@ -56,18 +67,24 @@ int tm_vfs_open(TmVfs *vfs, TmIno ino, int flags, pid_t caller, TmOpened *opened
 {
     TM_REAPING(vfs);
     TM_LOCKED(vfs);
+    int failure = tm_live_refresh(vfs, ino, NULL);
     TmNode *node = tm_node_get(vfs->tree, ino);
-    if (!node)
-        return ESTALE;
+    if (failure || !node)
+        return failure ? failure : ESTALE;
     bool writes = (flags & O_ACCMODE) != O_RDONLY || (flags & O_TRUNC);
-    if (writes && (!vfs->stage || node->folder))
-        return node->folder ? EISDIR : EROFS;
+    if (writes && (!vfs->stage || node->folder || (failure = tm_live_check(vfs, node))))
+        return node->folder ? EISDIR : failure ? failure : EROFS;
+    bool shown = tm_node_shown(node);
+    if (shown && !tm_live_open(vfs, node))
+        return ESTALE;
     if (writes)
         tm_node_detail(vfs->tree, node);
     tm_node_ref(node);
     TmHandle *handle = tm_handle_open(vfs->handles, node, writes);
     handle->opener = caller;
-    int failure = writes ? open_for_writing(vfs, handle, flags) : 0;
+    handle->reads = (flags & O_ACCMODE) != O_WRONLY;
+    handle->shown = shown;
+    failure = writes ? open_for_writing(vfs, handle, flags) : 0;
     if (!failure)
         failure = check_origin(vfs, node);
     if (failure) {
@@ -75,9 +92,10 @@ int tm_vfs_open(TmVfs *vfs, TmIno ino, int flags, pid_t caller, TmOpened *opened
         return failure;
     }
     *opened = (TmOpened){handle, tm_node_size(vfs->tree, node), !node->detail || !node->detail->written,
-                         !node->opened};
+                         !node->opened && !node->born_live};
     node->opened = true;
-    if (node->detail)
+    /* The kernel must never trust its pages of a shard that has had two contents. */
+    if (node->detail && node->detail->content.origin.kind != TM_ORIGIN_MADE)
         node->detail->written = false;
     return 0;
 }
@@ -91,9 +109,24 @@ static bool read_blob(int fd, size_t size, uint64_t offset, TmSlice *slice, GErr
     return true;
 }
 
+/* The kernel's read-ahead asks for too little at a time to pay for a mapping. */
+static int read_shown(TmVfs *vfs, const TmNode *node, size_t size, uint64_t offset, TmSlice *slice)
+{
+    TmNewFile *file = tm_new_file_ref(tm_node_shown(node)->file);
+    size = offset < file->image->size ? MIN(size, file->image->size - offset) : 0;
+    g_autoptr(GError) error = NULL;
+    tm_unlock(vfs);
+    bool ok = tm_image_read(file->image, tm_slice_allocate(slice, size), size, offset, &error) >= 0;
+    tm_lock(vfs);
+    tm_new_file_unref(file);
+    return ok ? 0 : tm_node_failure(vfs, node, error);
+}
+
 int tm_vfs_read(TmVfs *vfs, TmHandle *handle, size_t size, uint64_t offset, TmSlice *slice)
 {
     TM_LOCKED(vfs);
+    if (tm_node_shown(handle->node))
+        return read_shown(vfs, handle->node, size, offset, slice);
     g_autoptr(GError) error = NULL;
     TmContent content = tm_node_content(handle->node);
     TmBlob *blob = content.blob;
@@ -135,14 +168,22 @@ void tm_vfs_release(TmVfs *vfs, TmHandle *handle)
     release(vfs, handle);
 }
 
-GArray *tm_vfs_open_for_writing(TmVfs *vfs)
+GArray *tm_vfs_mappable(TmVfs *vfs)
 {
     TM_LOCKED(vfs);
     GArray *inos = g_array_new(FALSE, FALSE, sizeof(TmIno));
     g_autoptr(GList) writing = tm_handles_writing(vfs->handles);
     for (const GList *handle = writing; handle; handle = handle->next)
-        g_array_append_vals(inos, &(TmIno){((const TmHandle *)handle->data)->node->ino}, 1);
+        if (((const TmHandle *)handle->data)->reads)
+            g_array_append_vals(inos, &(TmIno){tm_node_number(((const TmHandle *)handle->data)->node)}, 1);
     return inos;
+}
+
+bool tm_vfs_look_may_wait(TmVfs *vfs)
+{
+    g_autoptr(GArray) mappable = tm_vfs_mappable(vfs);
+    TM_LOCKED(vfs);
+    return mappable->len > 0 || !(vfs->layout || vfs->model);
 }
 
 void tm_vfs_release_writers(TmVfs *vfs, bool all)

@@ -1,20 +1,28 @@
-/* An origin is what a file holds before anyone writes to it: a tensor of the source, or a component's
- * metadata. Origins never change, and need no lock. */
+/* An origin is what a file holds before anyone writes to it. A tensor of the source and a component's
+ * metadata never change, and need no lock. The other two kinds lie in the live model, and vfs/live/shown.h
+ * has their bytes: the untouched companion of the file's path, and a shard or an index, which cannot be
+ * written. */
 #pragma once
 
 #include "source/checkpoint.h"
 #include "tensor/view.h"
 
-typedef enum { TM_ORIGIN_NONE, TM_ORIGIN_TENSOR, TM_ORIGIN_METADATA } TmOriginKind;
+typedef enum {
+    TM_ORIGIN_NONE,
+    TM_ORIGIN_TENSOR,
+    TM_ORIGIN_METADATA,
+    TM_ORIGIN_COMPANION,
+    TM_ORIGIN_MADE
+} TmOriginKind;
 
 typedef struct {
-    unsigned kind : 2;
-    unsigned index : 30; /* of the tensor or the component */
+    unsigned kind : 3;
+    unsigned index : 29; /* of the tensor or the component */
 } TmOrigin;
 
 static inline TmOrigin tm_origin(TmOriginKind kind, size_t index)
 {
-    return (TmOrigin){kind & 3U, index & ((1U << 30) - 1)};
+    return (TmOrigin){kind & 7U, index & ((1U << 29) - 1)};
 }
 
 /* All origins of one source, which must outlive it. */

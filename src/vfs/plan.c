@@ -1,8 +1,5 @@
 #include "vfs/plan.h"
 
-#include "format/metadata.h"
-#include "format/text.h"
-#include "source/discover.h"
 #include "source/quantized/codes.h"
 #include "vfs/content.h"
 #include "vfs/durable/whole.h"
@@ -16,14 +13,20 @@ typedef struct {
     TmPlan *plan;
     bool take_open;
     GPtrArray *nodes;   /* that gave each item */
-    GArray *live;       /* of TmWrittenFile: those of the live model */
     GHashTable *places; /* name -> the index of its item, plus one */
 } Planner;
 
+/* A companion's is that in the model. */
+static char *path_of(const TmNode *node)
+{
+    g_autofree char *path = tm_node_path(node, NULL);
+    return g_strdup(path + (tm_node_is_live(node) ? strlen(TM_LIVE_NAME "/") : 0));
+}
+
 static void leave_out(const Planner *planner, const TmNode *node, char *reason, bool stored)
 {
-    TmLeftOut entry = {tm_node_path(node, NULL), reason, node->ino,
-                       tm_role_of(planner->vfs, node) == TM_ROLE_SCRATCH, stored};
+    TmLeftOut entry = {path_of(node), reason, node->ino, tm_role_of(planner->vfs, node) == TM_ROLE_SCRATCH,
+                       stored};
     g_array_append_val(planner->plan->left_out, entry);
 }
 
@@ -80,7 +83,7 @@ static TmVerdict judge_own(const Planner *planner, const TmNode *node, TmRole ro
     if (verdict != TM_VERDICT_GOOD || !own.blob || own.blob->state >= TM_BLOB_WHOLE || !node->detail->writers)
         return verdict;
     if (planner->take_open) {
-        g_ptr_array_add(planner->plan->open, tm_node_path(node, NULL));
+        g_ptr_array_add(planner->plan->open, path_of(node));
         return verdict;
     }
     tm_set_error(why, EBUSY,
@@ -208,60 +211,23 @@ static mode_t readers_of(const Planner *planner, const TmNode *node)
 static void add_file(const Planner *planner, const TmNode *node, TmRole role, TmContent content)
 {
     const TmCheckpoint *source = planner->vfs->source;
-    TmPlan *plan = planner->plan;
-    const TmBlob *blob = content.blob;
-    bool live = tm_node_is_live(node);
-    g_autofree char *path = tm_node_path(node, NULL);
-    if (role == TM_ROLE_METADATA)
-        tm_plan_set_metadata(plan, (size_t)tm_checkpoint_place(source, path),
+    TmBlob *blob = content.blob;
+    g_autofree char *path = path_of(node);
+    if (role == TM_ROLE_METADATA) {
+        tm_plan_set_metadata(planner->plan, (size_t)tm_checkpoint_place(source, path),
                              blob ? blob->metadata
                                   : tm_checkpoint_component(source, content.origin.index)->metadata);
-    else if (blob)
-        g_array_append_vals(live ? planner->live : plan->files,
-                            &(TmWrittenFile){g_strdup(path + (live ? strlen(TM_LIVE_NAME "/") : 0)),
-                                             {blob->file, 0, blob->size},
-                                             tm_mix(blob->sum, blob->number) | 1,
-                                             readers_of(planner, node)},
-                            1);
+    } else {
+        TmPlanFile file = {.path = g_steal_pointer(&path)};
+        if (blob)
+            file = (TmPlanFile){file.path,
+                                {blob->file, 0, blob->size},
+                                tm_mix(blob->sum, blob->number) | 1,
+                                readers_of(planner, node)};
+        g_array_append_val(planner->plan->files, file);
+    }
     if (blob)
-        g_ptr_array_add(planner->plan->versions, tm_blob_hold(content.blob));
-}
-
-static void drop_file(TmPlan *plan, const char *path)
-{
-    const TmWrittenFile *file = tm_plan_file(plan, path);
-    if (file)
-        g_array_remove_index(plan->files, (guint)(file - (const TmWrittenFile *)plan->files->data));
-}
-
-/* Lays the live model's companions over the others, by the rules of vfs/companions.h. */
-static void merge_live_files(const Planner *planner)
-{
-    const TmVfs *vfs = planner->vfs;
-    TmPlan *plan = planner->plan;
-    for (guint i = 0; i < planner->live->len; i++) {
-        TmWrittenFile *file = &g_array_index(planner->live, TmWrittenFile, i);
-        if (g_hash_table_contains(vfs->covered, file->path))
-            drop_file(plan, file->path);
-        if (tm_plan_file(plan, file->path))
-            g_free(file->path);
-        else
-            g_array_append_vals(plan->files, file, 1);
-    }
-    g_autoptr(GList) covered = g_hash_table_get_keys(vfs->covered);
-    for (const GList *path = covered; path; path = path->next) {
-        const TmNode *node = tm_node_at(vfs->tree, tm_tree_live(vfs->tree), path->data);
-        if (node && !node->folder)
-            continue;
-        drop_file(plan, path->data);
-        if (vfs->config.model && tm_model_has(vfs->config.model, path->data))
-            g_array_append_vals(plan->files, &(TmWrittenFile){.path = g_strdup(path->data)}, 1);
-    }
-}
-
-static int by_path(gconstpointer a, gconstpointer b)
-{
-    return tm_compare_natural(((const TmLeftOut *)a)->path, ((const TmLeftOut *)b)->path);
+        g_ptr_array_add(planner->plan->versions, tm_blob_hold(blob));
 }
 
 /* A mutex is not fair, so the readers need a moment to wake up. */
@@ -283,12 +249,16 @@ static bool walk(const Planner *planner, GError **error)
 {
     TmVfs *vfs = planner->vfs;
     unsigned count = 0;
-    for (const TmNode *node = tm_node_get(vfs->tree, TM_ROOT); node; node = tm_node_next(vfs->tree, node)) {
-        if (++count % NODES_AT_A_TIME == 0)
+    const TmNode *end = vfs->model ? NULL : tm_tree_live(vfs->tree);
+    for (const TmNode *node = tm_node_get(vfs->tree, TM_ROOT); node != end;
+         node = tm_node_next(vfs->tree, node)) {
+        /* A refresh may replace the nodes of the live model meanwhile. */
+        if (++count % NODES_AT_A_TIME == 0 && !tm_node_is_live(node))
             let_readers_in(vfs);
         TmRole role = tm_role_of(vfs, node);
         TmContent content = {0};
-        if (!node->folder && !is_litter(node) && !choose_content(planner, node, role, &content, error))
+        if (!node->folder && tm_node_content(node).origin.kind != TM_ORIGIN_MADE && !is_litter(node) &&
+            !choose_content(planner, node, role, &content, error))
             return false;
         if (!content.blob && !content.origin.kind)
             continue;
@@ -320,17 +290,14 @@ TmPlan *tm_vfs_plan(TmVfs *vfs, bool take_open, GError **error)
     g_autoptr(TmPlan) plan = tm_plan_new(vfs->source);
     g_autoptr(GPtrArray) nodes = g_ptr_array_new();
     g_autoptr(GHashTable) places = g_hash_table_new(g_str_hash, g_str_equal);
-    g_autoptr(GArray) live = g_array_new(FALSE, FALSE, sizeof(TmWrittenFile));
-    const Planner planner = {vfs, plan, take_open, nodes, live, places};
+    const Planner planner = {vfs, plan, take_open, nodes, places};
     tm_lock(vfs);
     plan->changes = tm_gate_changes(vfs->gate);
     bool ok = walk(&planner, error);
-    merge_live_files(&planner);
     if (!ok)
         tm_plan_let_go(plan);
     tm_unlock(vfs);
-    g_array_sort(plan->items, tm_item_by_name);
-    g_array_sort(plan->left_out, by_path);
+    tm_plan_finish(plan, NULL);
     return ok ? g_steal_pointer(&plan) : NULL;
 }
 
@@ -351,16 +318,6 @@ void tm_vfs_forget_removals(TmVfs *vfs, bool keep_types)
     TM_REAPING(vfs);
     TM_LOCKED(vfs);
     tm_removed_forget(vfs->removed, keep_types);
-}
-
-void tm_plan_let_go(TmPlan *plan)
-{
-    for (guint i = 0; i < plan->versions->len; i++) {
-        TmBlob *blob = plan->versions->pdata[i];
-        blob->pins -= plan->pledged;
-        tm_blob_let_go(blob);
-    }
-    g_ptr_array_set_size(plan->versions, 0);
 }
 
 void tm_vfs_release_plan(TmVfs *vfs, TmPlan *plan)

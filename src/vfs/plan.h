@@ -20,6 +20,3 @@ bool tm_vfs_pledge(TmVfs *vfs, TmPlan *plan, GError **error);
 void tm_vfs_forget_removals(TmVfs *vfs, bool keep_types);
 
 void tm_vfs_release_plan(TmVfs *vfs, TmPlan *plan);
-
-/* The same, with the lock held. */
-void tm_plan_let_go(TmPlan *plan);

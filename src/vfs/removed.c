@@ -56,6 +56,11 @@ void tm_removed_remember(TmRemoved *removed, const char *path, TmContent fallbac
         g_hash_table_replace(removed->contents, g_strdup(path), g_memdup2(&fallback, sizeof fallback));
 }
 
+bool tm_removed_has(const TmRemoved *removed, const char *path)
+{
+    return g_hash_table_contains(removed->contents, path);
+}
+
 TmContent tm_removed_recall(const TmRemoved *removed, const char *path)
 {
     const TmContent *content = g_hash_table_lookup(removed->contents, path);

@@ -10,6 +10,7 @@ TmRemoved *tm_removed_new(void);
 void tm_removed_free(TmRemoved *removed);
 
 void tm_removed_remember(TmRemoved *removed, const char *path, TmContent fallback);
+bool tm_removed_has(const TmRemoved *removed, const char *path);
 TmContent tm_removed_recall(const TmRemoved *removed, const char *path);
 
 /* Call after any new name: it frees the disk space of a remembered blob, unless that is promised. */

@@ -1,8 +1,11 @@
 #include "vfs/restage.h"
 
+#include "output/copy.h"
 #include "stage/sync.h"
 #include "vfs/content.h"
 #include "vfs/durable/recorder.h"
+
+#include <unistd.h>
 
 /* A program that edits a tensor and syncs it again and again would copy all of it each time, since a
  * synced blob never changes. So the blob before that, which nothing needs any more, becomes the next. */
@@ -35,12 +38,15 @@ static bool take_twin(TmVfs *vfs, TmBlob *from, const TmBlob *blob, TmRanges *de
 }
 
 /* `delta` is NULL unless the file already holds all but that. */
-static bool copy_content(const TmVfs *vfs, TmContent from, const TmRanges *delta, TmBlob *blob,
-                         GError **error)
+static bool copy_content(const TmVfs *vfs, TmContent from, const TmImage *shown, const TmRanges *delta,
+                         TmBlob *blob, GError **error)
 {
     const TmBlob *old = from.blob;
     bool ok = false;
-    if (!old)
+    if (shown)
+        ok = tm_image_write(shown, blob->fd, NULL, &(TmProgress){0}, error) &&
+             (ftruncate(blob->fd, (off_t)blob->size) == 0 || tm_fail_errno(error, "a truncate failed"));
+    else if (!old)
         ok = tm_origin_copy(vfs->origins, from.origin, blob->size, blob->fd, error);
     else
         ok = delta ? copy_delta(old, delta, blob->fd, error)
@@ -66,8 +72,10 @@ static void inherit(TmBlob *blob, TmBlob *from)
     tm_blob_drop_twin(from);
 }
 
-static bool fill_blob(TmVfs *vfs, TmContent from, TmBlob *blob, uint64_t size, GError **error)
+static bool fill_blob(TmVfs *vfs, const TmNode *node, TmBlob *blob, uint64_t size, GError **error)
 {
+    TmContent from = tm_node_content(node);
+    const TmImage *shown = tm_node_shown(node) ? tm_node_shown(node)->file->image : NULL;
     TmRanges delta = {0};
     bool twin = has_free_twin(from.blob, size);
     bool ok = (!twin || take_twin(vfs, from.blob, blob, &delta, error)) && tm_blob_use(blob, error);
@@ -75,7 +83,7 @@ static bool fill_blob(TmVfs *vfs, TmContent from, TmBlob *blob, uint64_t size, G
         blob->size = size;
         blob->sum = from.blob ? from.blob->sum : 0;
         tm_unlock(vfs);
-        ok = copy_content(vfs, from, twin ? &delta : NULL, blob, error);
+        ok = copy_content(vfs, from, shown, twin ? &delta : NULL, blob, error);
         tm_lock(vfs);
         tm_blob_done(blob);
     }
@@ -94,9 +102,13 @@ bool tm_restage(TmVfs *vfs, TmNode *node, uint64_t keep, GError **error)
     if (!blob)
         return false;
     TmContent content = {0};
-    bool ok = (keep == 0 || fill_blob(vfs, tm_node_content(node), blob, keep, error)) &&
+    bool ok = (keep == 0 || fill_blob(vfs, node, blob, keep, error)) &&
               tm_content_fallback(vfs, tm_node_content(node), tm_role_of(vfs, node), &content, error);
     content.blob = blob;
+    /* With nobody about to edit it, a copy is whole, and a crash must not call it unfinished. */
+    if (ok && blob->state == TM_BLOB_EDITING && !(node->detail && node->detail->writers) &&
+        keep == tm_node_size(vfs->tree, node))
+        ok = tm_stage_declare(vfs->stage, blob, TM_BLOB_WHOLE, error);
     ok = ok && tm_recorder_node(vfs, node, tm_node_attrs(vfs->tree, node), content, error);
     if (ok)
         tm_node_set_content(vfs->tree, node, content);

@@ -1,7 +1,6 @@
 #include "vfs/tree.h"
 
 #include "format/metadata.h"
-#include "source/discover.h"
 
 #include <string.h>
 #include <unistd.h>
@@ -20,6 +19,7 @@ struct TmTree {
     TmNames names;
     TmArena arena;
     TmAttrs defaults;
+    TmNode *live;
     GHashTable *entries; /* nodes, by parent and name */
 
     /* The source's nodes lie in slabs, and have no references once gone. Later ones are allocated one by one.
@@ -44,6 +44,9 @@ static gboolean same_entry(gconstpointer a, gconstpointer b)
 
 TmNode *tm_node_get(const TmTree *tree, TmIno ino)
 {
+    if (ino == TM_LIVE_ROOT)
+        return tree->live;
+    ino &= ~TM_LIVE_ROOT;
     if (ino >= tree->first_later)
         return ino - tree->first_later < tree->later->len ? tree->later->pdata[ino - tree->first_later]
                                                           : NULL;
@@ -66,14 +69,14 @@ TmNode *tm_node_at(const TmTree *tree, const TmNode *folder, const char *path)
 
 TmNode *tm_tree_live(const TmTree *tree)
 {
-    return tm_node_child(tree, tm_node_get(tree, TM_ROOT), TM_LIVE_NAME);
+    return tree->live;
 }
 
 bool tm_node_is_live(const TmNode *node)
 {
-    while (node->parent && node->parent->parent)
+    while (node && node->ino)
         node = node->parent;
-    return node->parent && node->parent->ino == TM_ROOT && strcmp(node->name, TM_LIVE_NAME) == 0;
+    return node != NULL;
 }
 
 static void forget_listing(TmNode *folder)
@@ -116,11 +119,26 @@ TmNode *tm_node_add(TmTree *tree, TmNode *parent, const char *name, bool folder)
     *node = (TmNode){.name = g_strdup(name),
                      .ino = tree->first_later + tree->later->len,
                      .refs = 1,
+                     .born_live = parent->born_live,
                      .folder = folder,
                      .owns_name = true};
     g_ptr_array_add(tree->later, node);
     attach(tree, node, parent);
     return node;
+}
+
+TmNode *tm_node_make_way(TmTree *tree, TmNode *folder, const char *path, bool force)
+{
+    g_auto(GStrv) names = g_strsplit(path, "/", 0);
+    for (char **name = names; *name && name[1]; name++) {
+        TmNode *child = tm_node_child(tree, folder, *name);
+        if (child && !child->folder && !force)
+            return NULL;
+        if (child && !child->folder)
+            tm_node_remove(tree, g_steal_pointer(&child));
+        folder = child ? child : tm_node_add(tree, folder, *name, true);
+    }
+    return folder;
 }
 
 void tm_node_move(TmTree *tree, TmNode *node, TmNode *parent, const char *name)
@@ -139,6 +157,7 @@ static void node_free(TmTree *tree, TmNode *node)
     if (node->detail) {
         tm_node_set_content(tree, node, (TmContent){0});
         g_clear_pointer(&node->detail->listing, g_array_unref);
+        g_clear_pointer(&node->detail->shown, tm_shown_free);
         g_free(node->detail->refusal);
         g_free(node->detail);
     }
@@ -163,6 +182,17 @@ void tm_node_remove(TmTree *tree, TmNode *node)
     tm_node_unref(tree, node, 1);
 }
 
+void tm_node_remove_children(TmTree *tree, TmNode *folder)
+{
+    for (TmNode *node = folder; tm_node_has_children(folder);) {
+        while (tm_node_has_children(node))
+            node = tm_node_get(tree, node->first_child);
+        TmNode *parent = node->parent;
+        tm_node_remove(tree, node);
+        node = parent;
+    }
+}
+
 bool tm_node_within(const TmNode *node, const TmNode *folder)
 {
     while (node && node != folder)
@@ -174,9 +204,11 @@ TmNode *tm_node_next(const TmTree *tree, const TmNode *node)
 {
     if (tm_node_has_children(node))
         return tm_node_get(tree, node->first_child);
-    while (node && !node->next)
+    while (!node->next && node->ino > TM_ROOT)
         node = node->parent;
-    return node ? tm_node_get(tree, node->next) : NULL;
+    if (node->ino <= TM_ROOT)
+        return node->ino ? tree->live : NULL;
+    return tm_node_get(tree, node->next);
 }
 
 char *tm_node_path(const TmNode *node, const char *name)
@@ -272,16 +304,17 @@ uint64_t tm_node_size(const TmTree *tree, const TmNode *node)
 {
     if (node->detail && node->detail->content.blob)
         return node->detail->content.blob->size;
-    return tm_origin_size(tree->origins, tm_node_content(node).origin);
+    return tm_node_shown(node) ? tm_node_shown(node)->size
+                               : tm_origin_size(tree->origins, tm_node_content(node).origin);
 }
 
 void tm_node_stat(const TmTree *tree, const TmNode *node, struct stat *st)
 {
     TmAttrs attrs = tm_node_attrs(tree, node);
     uint64_t size = tm_node_size(tree, node);
-    nlink_t links = node->folder ? 2U + node->subfolders - (node->ino == TM_ROOT && tm_tree_live(tree)) : 1;
+    nlink_t links = node->folder ? 2U + node->subfolders : 1;
     *st = (struct stat){
-        .st_ino = node->ino,
+        .st_ino = tm_node_number(node),
         .st_mode = attrs.mode,
         .st_nlink = tm_node_linked(node) ? links : 0,
         .st_uid = attrs.uid,
@@ -334,7 +367,12 @@ static bool build(TmTree *tree, const TmCheckpoint *source, const char *const *n
 {
     g_autofree const char **recent = g_new0(const char *, RECENT_NAMES);
     Builder builder = {tree, recent, 0};
-    build_node(&builder, NULL, "", true);
+    TmNode *root = build_node(&builder, NULL, "", true);
+    /* Its own number is 0, which no link can name. */
+    tree->live = g_memdup2(
+        &(TmNode){TM_LIVE_NAME, root, .refs = UINT32_MAX, .born_live = true, .folder = true}, sizeof *root);
+    g_hash_table_add(tree->entries, tree->live);
+    tm_node_detail(tree, tree->live)->attrs.mode = S_IFDIR | (0755 & source->folder_readers);
     g_autoptr(GString) path = g_string_new(NULL);
     for (guint i = 0; i < source->tensors->len && builder.folders <= MAX_FOLDERS; i++) {
         const char *name = names ? names[i] : tm_checkpoint_tensor(source, i)->name;
@@ -385,6 +423,8 @@ void tm_tree_free(TmTree *tree)
     for (TmIno ino = TM_ROOT; ino < tree->first_later + tree->later->len; ino++)
         if (tm_node_get(tree, ino))
             node_free(tree, tm_node_get(tree, ino));
+    node_free(tree, tree->live);
+    g_free(tree->live);
     g_ptr_array_unref(tree->slabs);
     g_ptr_array_unref(tree->later);
     tm_arena_clear(&tree->arena);

@@ -1,7 +1,9 @@
 /* The tree: nodes and their names. Nothing here touches the disk or the journal. */
 #pragma once
 
+#include "source/discover.h"
 #include "stage/record.h"
+#include "vfs/live/shown.h"
 #include "vfs/origin.h"
 
 enum { TM_ROOT = 1 };
@@ -9,6 +11,13 @@ enum { TM_ROOT = 1 };
 typedef uint64_t TmIno;
 typedef struct TmNode TmNode;
 typedef struct TmTree TmTree;
+
+/* Whether this is the number of a node that was made in the live model. Such nodes change of their own
+ * accord. */
+static inline bool tm_ino_is_live(TmIno ino)
+{
+    return ino & TM_LIVE_ROOT;
+}
 
 /* What a file holds: its blob if it has one, or else its origin. Where the blob is no good, the
  * archive gets the first spare that is, or else the origin. */
@@ -35,6 +44,7 @@ void tm_spares_push(TmContent *content, TmBlob *newest);
 typedef struct {
     TmAttrs attrs;
     TmContent content;
+    TmShown *shown;
     char *refusal;   /* why a write failed, until that is made good */
     GArray *listing; /* of a large folder: the children's numbers in natural order, until they change */
     unsigned writers;
@@ -55,7 +65,8 @@ struct TmNode {
         TmOrigin origin; /* of a file with no detail */
         uint32_t first_child;
     };
-    unsigned subfolders : 29;
+    unsigned subfolders : 28;
+    bool born_live : 1;
     bool folder : 1;
     bool owns_name : 1;
     bool opened : 1;
@@ -76,7 +87,7 @@ TmNode *tm_node_child(const TmTree *tree, const TmNode *parent, const char *name
 /* The one at this path below a folder, which may be NULL. */
 TmNode *tm_node_at(const TmTree *tree, const TmNode *folder, const char *path);
 
-/* The hidden folder that holds what was written in the live model, or NULL. */
+/* The live model. It has its name in the root, but is none of its children. */
 TmNode *tm_tree_live(const TmTree *tree);
 
 /* Whether it is that folder or lies below it. */
@@ -85,16 +96,26 @@ bool tm_node_is_live(const TmNode *node);
 /* Makes a node under a name that is free. */
 TmNode *tm_node_add(TmTree *tree, TmNode *parent, const char *name, bool folder);
 
+/* The folder in which `path` ends, below `folder`, made if need be. A file in the way is removed with
+ * `force`, and gives NULL without. */
+TmNode *tm_node_make_way(TmTree *tree, TmNode *folder, const char *path, bool force);
+
 /* Gives it a name that is free. */
 void tm_node_move(TmTree *tree, TmNode *node, TmNode *parent, const char *name);
 
 /* Takes its name away. It must have no children. */
 void tm_node_remove(TmTree *tree, TmNode *node);
+void tm_node_remove_children(TmTree *tree, TmNode *folder);
 void tm_node_unref(TmTree *tree, TmNode *node, uint64_t count);
 
 static inline void tm_node_ref(TmNode *node)
 {
     node->refs += node->refs < UINT32_MAX;
+}
+
+static inline TmIno tm_node_number(const TmNode *node)
+{
+    return node->ino | (node->born_live ? TM_LIVE_ROOT : 0);
 }
 
 static inline bool tm_node_has_children(const TmNode *node)
@@ -110,7 +131,8 @@ static inline bool tm_node_linked(const TmNode *node)
 /* Whether `node` is `folder` or lies below it. */
 bool tm_node_within(const TmNode *node, const TmNode *folder);
 
-/* The next node of the whole tree, parents before their children; NULL after the last. */
+/* The next node of the whole tree, parents before their children and the live model last; NULL after the
+ * last. */
 TmNode *tm_node_next(const TmTree *tree, const TmNode *node);
 
 /* The path from the root, and on to `name` unless that is NULL. */
@@ -119,6 +141,18 @@ char *tm_node_path(const TmNode *node, const char *name);
 TmDetail *tm_node_detail(TmTree *tree, TmNode *node);
 TmAttrs tm_node_attrs(const TmTree *tree, const TmNode *node);
 TmContent tm_node_content(const TmNode *node);
+
+/* What it shows if that is its content, or else NULL. */
+static inline TmShown *tm_node_shown(const TmNode *node)
+{
+    return node->detail && !node->detail->content.blob ? node->detail->shown : NULL;
+}
+
+/* Whether it is a companion that is not there now, and so has no name for users. */
+static inline bool tm_node_is_absent(const TmNode *node)
+{
+    return tm_node_shown(node) && tm_node_shown(node)->absent;
+}
 
 /* Takes its own references to the blobs. */
 void tm_node_set_content(TmTree *tree, TmNode *node, TmContent content);

@@ -5,7 +5,8 @@
  * never used twice. */
 #pragma once
 
-#include "source/model.h"
+#include "output/cast.h"
+#include "output/state.h"
 #include "stage/stage.h"
 #include "vfs/tree.h"
 
@@ -18,17 +19,11 @@ typedef struct TmHandle TmHandle;
 typedef struct {
     TmNpyStyle style;
     bool tree;
-    bool keep_types;          /* --cast keep */
-    const TmModel *model;     /* whose companions may be written, or NULL */
+    const TmCasts *casts; /* may be NULL */
+    TmLayoutOptions layout;
+    const TmOutput *output;   /* with its layout; or NULL */
     const char *const *names; /* as for tm_tree_new, and used only at the start */
 } TmVfsConfig;
-
-/* Someone who holds blobs only until the next change. */
-typedef struct {
-    void (*review)(void *data); /* called with no lock held, after any operation that may have been one */
-    GDestroyNotify free;
-    void *data;
-} TmWatcher;
 
 /* It is read-only if `stage` is NULL. The source, the stage and the log must outlive it. */
 TmVfs *tm_vfs_new(const TmVfsConfig *config, const TmCheckpoint *source, TmStage *stage, TmLog *log,
@@ -36,6 +31,19 @@ TmVfs *tm_vfs_new(const TmVfsConfig *config, const TmCheckpoint *source, TmStage
 
 /* Deletes no blob's file. */
 void tm_vfs_free(TmVfs *vfs);
+
+/* The live model ------------------------------------------------------------------------- */
+
+/* Finds the companions now, and not at the first look: for a mount that is about to hide them. With `check`,
+ * it fails if a --companion that serves only the live model matches nothing. */
+bool tm_vfs_prepare_live(TmVfs *vfs, bool check, GError **error);
+
+/* Whether a look into it may need other requests to be served meanwhile: for what mappings hold back, or as
+ * the source's folder may hold the mount point. */
+bool tm_vfs_look_may_wait(TmVfs *vfs);
+
+/* Whether only the kernel changes what this name leads to. A companion has two names, and comes and goes. */
+bool tm_vfs_name_lasts(const TmVfs *vfs, TmIno parent, const char *name, bool folder);
 
 /* Names ----------------------------------------------------------------------------------- */
 
@@ -102,8 +110,8 @@ int tm_vfs_flush(TmVfs *vfs, TmHandle *handle, pid_t caller);
 int tm_vfs_fsync(TmVfs *vfs, TmHandle *handle);
 void tm_vfs_release(TmVfs *vfs, TmHandle *handle);
 
-/* The files that are open for writing, as an array of TmIno. */
-GArray *tm_vfs_open_for_writing(TmVfs *vfs);
+/* The files that may be mapped for writing, as an array of TmIno. */
+GArray *tm_vfs_mappable(TmVfs *vfs);
 
 /* An unmount can swallow the last releases. `all` says that no file can have been open. */
 void tm_vfs_release_writers(TmVfs *vfs, bool all);

@@ -245,6 +245,15 @@ int tm_truncate(TmVfs *vfs, TmNode *node, TmHandle *handle, uint64_t size)
     return change_size(vfs, node, handle, size, false);
 }
 
+int tm_stage_file(TmVfs *vfs, TmNode *node)
+{
+    int failure = claim(vfs, node);
+    g_autoptr(GError) error = NULL;
+    if (!failure && !node->detail->content.blob)
+        tm_restage(vfs, node, tm_node_size(vfs->tree, node), &error);
+    return failure ? failure : conclude(vfs, node, false, error);
+}
+
 int tm_vfs_allocate(TmVfs *vfs, TmHandle *handle, uint64_t offset, uint64_t size, bool keep_size)
 {
     TM_REAPING(vfs);

@@ -5,7 +5,7 @@
  *
  * Reads a command a line, with base64 for data, and answers "ERRNO RESULT". The first answer is
  * for the start. tests/mount/driver.py is the other end. */
-#include "live/live.h"
+#include "publish/session.h"
 
 #include <fcntl.h>
 #include <stdio.h>
@@ -14,7 +14,6 @@
 typedef struct {
     TmSession *session;
     TmVfs *vfs;
-    TmLive *live;
     GPtrArray *handles;
     GArray *looked_up; /* forgotten after each command */
     GString *result;
@@ -44,7 +43,7 @@ static int find_parent(Driver *driver, char *path, Place *place)
     for (char *slash; (slash = strchr(path, '/')); path = slash + 1) {
         *slash = '\0';
         int failure =
-            remember(driver, tm_live_lookup(driver->live, place->parent, path, &place->st), &place->st);
+            remember(driver, tm_vfs_lookup(driver->vfs, place->parent, path, &place->st), &place->st);
         if (failure)
             return failure;
         place->parent = place->st.st_ino;
@@ -56,13 +55,13 @@ static int find_parent(Driver *driver, char *path, Place *place)
 static int find(Driver *driver, Place *place)
 {
     if (strcmp(place->name, ".") == 0)
-        return tm_live_getattr(driver->live, place->parent, &place->st);
-    return remember(driver, tm_live_lookup(driver->live, place->parent, place->name, &place->st), &place->st);
+        return tm_vfs_getattr(driver->vfs, place->parent, &place->st);
+    return remember(driver, tm_vfs_lookup(driver->vfs, place->parent, place->name, &place->st), &place->st);
 }
 
 static int make(Driver *driver, Place *place, mode_t mode)
 {
-    return remember(driver, tm_live_make(driver->live, place->parent, place->name, mode, 0, 0, &place->st),
+    return remember(driver, tm_vfs_make(driver->vfs, place->parent, place->name, mode, 0, 0, &place->st),
                     &place->st);
 }
 
@@ -72,7 +71,7 @@ static int open_place(Driver *driver, Place *place, int flags)
     if (failure == ENOENT && (flags & O_CREAT))
         failure = make(driver, place, S_IFREG | 0644);
     TmOpened opened;
-    if (failure || (failure = tm_live_open(driver->live, place->st.st_ino, flags, 1, &opened)))
+    if (failure || (failure = tm_vfs_open(driver->vfs, place->st.st_ino, flags, 1, &opened)))
         return failure;
     g_string_printf(driver->result, "%u", driver->handles->len);
     g_ptr_array_add(driver->handles, opened.handle);
@@ -91,16 +90,16 @@ static int on_path(Driver *driver, char **words)
     if (g_str_equal(words[0], "mkdir"))
         return make(driver, &place, S_IFDIR | 0755);
     if (g_str_equal(words[0], "unlink") || g_str_equal(words[0], "rmdir"))
-        return tm_live_remove(driver->live, place.parent, place.name, words[0][0] == 'r');
+        return tm_vfs_remove(driver->vfs, place.parent, place.name, words[0][0] == 'r');
     if (g_str_equal(words[0], "rename")) {
         failure = find_parent(driver, words[2], &to);
         return failure ? failure
-                       : tm_live_rename(driver->live, place.parent, place.name, to.parent, to.name, true);
+                       : tm_vfs_rename(driver->vfs, place.parent, place.name, to.parent, to.name, true);
     }
     g_assert(g_str_equal(words[0], "truncate"));
     failure = find(driver, &place);
     to.st.st_size = (off_t)number(words[2]);
-    return failure ? failure : tm_live_setattr(driver->live, place.st.st_ino, NULL, TM_SET_SIZE, &to.st);
+    return failure ? failure : tm_vfs_setattr(driver->vfs, place.st.st_ino, NULL, TM_SET_SIZE, &to.st);
 }
 
 static bool add_name(const char *name, const struct stat *st, uint64_t next, void *result)
@@ -113,7 +112,7 @@ static bool add_name(const char *name, const struct stat *st, uint64_t next, voi
 static int read_handle(Driver *driver, TmHandle *handle, size_t size, uint64_t offset)
 {
     g_auto(TmSlice) slice = {0};
-    int failure = tm_live_read(driver->live, handle, size, offset, &slice);
+    int failure = tm_vfs_read(driver->vfs, handle, size, offset, &slice);
     g_autoptr(GString) data = g_string_new(NULL);
     for (int i = 0; !failure && i < slice.count; i++)
         g_string_append_len(data, slice.pieces[i].iov_base, (gssize)slice.pieces[i].iov_len);
@@ -128,16 +127,16 @@ static int on_handle(Driver *driver, char **words)
     if (g_str_equal(words[0], "pread"))
         return read_handle(driver, handle, number(words[2]), number(words[3]));
     if (g_str_equal(words[0], "list"))
-        return tm_live_list(driver->live, handle, 0, false, add_name, driver->result);
+        return tm_vfs_list(driver->vfs, handle, 0, false, add_name, driver->result);
     if (g_str_equal(words[0], "fsync"))
-        return tm_live_fsync(driver->live, handle);
+        return tm_vfs_fsync(driver->vfs, handle);
     if (g_str_equal(words[0], "pwrite")) {
         gsize size = 0;
         g_autofree guchar *data = g_base64_decode(words[2], &size);
         return tm_vfs_write(driver->vfs, handle, data, size, number(words[3]), false);
     }
     int failure = tm_vfs_flush(driver->vfs, handle, 1);
-    tm_live_release(driver->live, handle);
+    tm_vfs_release(driver->vfs, handle);
     return failure;
 }
 
@@ -214,7 +213,7 @@ int main(int argc, char **argv)
     g_autoptr(GPtrArray) handles = g_ptr_array_new();
     g_autoptr(GArray) looked_up = g_array_new(FALSE, FALSE, sizeof(TmIno));
     g_autoptr(GString) result = g_string_new(NULL);
-    Driver driver = {session, vfs, session ? tm_live_new(session) : NULL, handles, looked_up, result};
+    Driver driver = {session, vfs, handles, looked_up, result};
     g_autofree char *line = NULL;
     for (size_t room = 0; vfs && getline(&line, &room, stdin) > 0; g_string_truncate(result, 0)) {
         int failure = ESTALE;
@@ -224,7 +223,7 @@ int main(int argc, char **argv)
             failure = run(&driver, words);
         }
         for (guint i = 0; i < looked_up->len; i++)
-            tm_live_forget(driver.live, g_array_index(looked_up, TmIno, i), 1);
+            tm_vfs_forget(driver.vfs, g_array_index(looked_up, TmIno, i), 1);
         g_array_set_size(looked_up, 0);
         answer(failure, result->str);
     }

@@ -250,7 +250,7 @@ def test_in_place_the_rest_stays_where_it_is(cluttered):
     before = read_folder("m")
     mount = Mount("m", "-O", "m/", "--companion=photo.png")
     assert set(read_folder("mnt/.model")) == {*LISTED, *OF_A_FOLDER, "photo.png", "model.safetensors"}
-    sh("mv mnt/w.npy mnt/v.npy; echo new > mnt/photo.png; tensormount commit mnt; rm mnt/photo.png")
+    sh("mv mnt/w.npy mnt/v.npy; echo new > mnt/photo.png; tensormount commit mnt")
     mount.kill()
     Mount("m", "-O", "m/").unmount()
     assert list(load("m")) == ["v"]

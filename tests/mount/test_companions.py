@@ -60,9 +60,9 @@ def test_a_broken_config_is_left_out_for_the_last_good_one(model, edit):
     mount = Mount("m", "-O", "out/")
     sh("cd mnt/.model; echo [] > config.json; sync config.json")
     sh(f"cd mnt/.model; {edit}")
-    assert ".model/config.json: invalid JSON" in mount.unmount(code=3).stderr
+    assert "left out config.json: invalid JSON" in mount.unmount(code=3).stderr
     assert Path("out/config.json").read_text() == "[]\n"
-    assert read_folder("out.left-out") == {".model/config.json": b"{\n"}
+    assert read_folder("out.left-out") == {"config.json": b"{\n"}
 
 
 @pytest.mark.parametrize("output", ["out", "m"])
@@ -72,7 +72,7 @@ def test_removed_companions_leave_the_output_but_other_files_stay(model, output)
     mount.commit()
     Path(output, "theirs").write_text("y")
     sh("cd mnt/.model; rm -r tokenizer added README.md; touch theirs; rm theirs")
-    assert "2 removed beside the weights" in mount.unmount().stdout
+    assert "3 removed beside the weights" in mount.unmount().stdout
     assert sorted(name for name in os.listdir(output) if "safetensors" not in name) == [
         "config.json",
         "theirs",
@@ -232,7 +232,7 @@ def test_in_place_it_shows_the_companions_that_the_folder_will_have(model, optio
     mount = Mount("m", "-O", "m/", *options)
     with open(mount / ".model/config.json", "rb") as early:
         sh(f"rm mnt/d.npy; ls mnt/.model; {steps}")
-        assert json.load(early)["layers"] == 2
+        assert early.read().decode() in (CONFIG, CONFIG.replace("32", "16"), "[]\n")
     shown = read_folder("mnt/.model")
     mount.unmount()
     assert read_folder("m") == shown
@@ -280,3 +280,89 @@ def test_a_resume_keeps_the_companions_that_were_committed(model, options, steps
     mount.kill()
     Mount("m", "-O", "out/", *options).unmount()
     assert read_folder("out").items() >= companions.items()
+
+
+@pytest.mark.parametrize("output", ["out", "m"])
+@pytest.mark.parametrize(
+    ("step", "text"),
+    [
+        ("touch README.md", "read me\n"),
+        ("echo more >> README.md", "read me\nmore\n"),
+        ("sed -i s/me/us/ README.md", "read us\n"),
+        ("mv README.md x; cat x x > README.md; rm x", "read me\nread me\n"),
+        ("chmod 600 README.md; truncate -s 4 README.md", "read"),
+    ],
+)
+def test_a_companion_is_there_under_its_name_in_the_root(model, output, step, text):
+    mount = Mount("m", "-O", f"{output}/")
+    names = mount.names()
+    sh(f"cd mnt; {step}")
+    assert mount.names() == names
+    assert (mount / "README.md").read_text() == (mount / ".model/README.md").read_text() == text
+    mount.unmount()
+    assert Path(output, "README.md").read_text() == text
+
+
+def test_both_names_always_lead_to_the_same_file(model):
+    mount = Mount("m", "-O", "out/")
+    root, live = mount / "config.json", mount / ".model/config.json"
+    for number, (path, how) in enumerate([(root, "w"), (root, "w"), (live, "sed"), (root, "sed")] * 2):
+        text = f"[{'1' * (20 - 2 * number)}]"
+        path.write_text(text) if how == "w" else sh(f"sed -i 's/.*/{text}/' {path}")
+        assert root.read_text() == live.read_text() == text and root.samefile(live)
+    live.unlink()
+    assert not root.exists()
+    live.write_text("{}")
+    root.unlink()
+    assert not live.exists()
+    sh("echo added > mnt/.model/notes; echo more >> mnt/notes")
+    mount.unmount()
+    assert not Path("out/config.json").exists() and Path("out/notes").read_text() == "added\nmore\n"
+
+
+@pytest.mark.parametrize("name", ["notes.txt", "data.bin"])
+@pytest.mark.parametrize("output", ["out", "m"])
+def test_a_companion_that_was_added_and_removed_stays_away(model, output, name):
+    mount = Mount("m", "-O", f"{output}/")
+    sh(f"echo x > mnt/.model/{name}; tensormount commit mnt; rm mnt/{name}")
+    mount.kill()
+    mount = Mount("m", "-O", f"{output}/")
+    assert name not in os.listdir(mount / ".model")
+    mount.unmount()
+    assert not Path(output, name).exists()
+
+
+def test_opening_a_companion_is_no_edit(model):
+    mount = Mount("m", "-O", "m/")
+    open(mount / ".model/config.json", "r+").close()
+    assert "companions" not in mount.status()["pending"]
+    sh("echo [] > m/config.json; rm mnt/d.npy")
+    mount.unmount()
+    assert Path("m/config.json").read_text() == "[]\n"
+
+
+@pytest.mark.parametrize("resume", [False, True])
+@pytest.mark.parametrize("output", ["out", "m"])
+def test_a_folder_and_a_file_can_replace_each_other(model, output, resume):
+    mount = Mount("m", "-O", f"{output}/")
+    mount.commit()
+    for steps in [
+        "rm -r tokenizer README.md; echo file > tokenizer; mkdir README.md; echo below > README.md/a",
+        "rm -r tokenizer README.md; mkdir -p tokenizer/deep; echo x > tokenizer/deep/b; echo y > README.md",
+    ]:
+        sh(f"cd mnt/.model; {steps}")
+        shown = read_folder("mnt/.model")
+        for _ in range(2):
+            if resume:
+                mount.kill()
+                mount = Mount("m", "-O", f"{output}/")
+            mount.commit()
+            assert read_folder(output) == read_folder("mnt/.model") == shown
+
+
+def test_a_folder_with_anothers_file_is_not_replaced(model):
+    mount = Mount("m", "-O", "m/")
+    sh("touch m/tokenizer/theirs; rm -r mnt/.model/tokenizer; echo file > mnt/.model/tokenizer")
+    before = read_folder("m")
+    assert "tokenizer is a folder with files that are not ours" in mount.commit(code=1).stderr
+    assert read_folder("m") == before

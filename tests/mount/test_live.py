@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from harness import Mount, read_folder, sh, tm, wait_until
+from harness import FAULTY, MIB, Mount, read_folder, sh, tm, wait_until
 from judges import BF16, all_stored, f32, load, npy, parse, reference, save, save_sharded
 from safetensors import safe_open
 
@@ -265,3 +265,30 @@ def test_unmount_does_not_hold_the_mount_itself(model):
     mount = Mount("m")
     tm("unmount", "..", cwd=mount / ".model")
     assert not mount.path.is_mount()
+
+
+def test_work_on_companions_lays_nothing_out(model):
+    """Each laying out opens the companions that are in place."""
+    trace = os.environ | {"TM_TRACE": os.path.abspath("log")}
+    mount = Mount("m", "-O", "m/", binary=FAULTY, env=trace)
+    os.listdir(mount / ".model")
+    os.unlink("log")
+    for number in range(100):
+        (mount / f".model/{number}.txt").write_text("x")
+        assert (mount / ".model/README.md").exists()
+    assert f"open64 {os.getcwd()}/m/config.json" not in Path("log").read_text()
+
+
+@pytest.mark.parametrize("mode", ["r+", "w+"])
+def test_looking_into_it_copies_no_tensor_that_is_being_filled(mode):
+    save("m/model.safetensors", {"w": f32(4 * MIB)})
+    Path("m/config.json").write_text("{}")
+    mount = Mount("m", "-O", "out/")
+    array = np.lib.format.open_memmap(mount / "w.npy", mode, np.float32, (4 * MIB,))
+    for step in range(32):
+        array[step * MIB // 8 : (step + 1) * MIB // 8] = step + 1
+        assert (mount / ".model/model.safetensors").stat().st_size > 16 * MIB
+        with open(mount / ".model/config.json"):
+            array[step * MIB // 8] = -1
+            array.flush() if mode == "w+" else os.listdir(mount / ".model")
+    assert int(Path(f"/proc/{mount.pid}/io").read_text().split("wchar:")[1].split()[0]) < 4 * 16 * MIB

@@ -122,7 +122,7 @@ static bool add_untouched(const TmLayout *layout, const TmPlan *plan, const char
     return follow(plan, following, files->pdata[files->len - 1], error);
 }
 
-static void add_written(const TmPlan *plan, const TmWrittenFile *file, const TmDtype *dtype, GPtrArray *files)
+static void add_written(const TmPlan *plan, const TmPlanFile *file, const TmDtype *dtype, GPtrArray *files)
 {
     TmRange range = file->range;
     g_ptr_array_add(files,
@@ -171,18 +171,16 @@ bool tm_companions_lay_out(const TmLayout *layout, const TmPlan *plan, const TmF
 {
     g_autoptr(GPtrArray) along = g_ptr_array_new();
     for (guint i = 0; i < plan->files->len; i++) {
-        const TmWrittenFile *file = &g_array_index(plan->files, TmWrittenFile, i);
-        g_hash_table_add(taken, file->path);
-        if (file->range.file)
-            add_written(plan, file, following_at(layout->source, followings, file->path).dtype, files);
-    }
-    for (guint i = 0; i < layout->companions->len; i++) {
-        char *path = layout->companions->pdata[i];
-        if (!g_hash_table_add(taken, path))
+        const TmPlanFile *file = &g_array_index(plan->files, TmPlanFile, i);
+        TmFollowing following = following_at(layout->source, followings, file->path);
+        if (!g_hash_table_add(taken, file->path))
             continue;
-        if (!add_untouched(layout, plan, path, following_at(layout->source, followings, path), files, error))
+        if (file->id)
+            add_written(plan, file, following.dtype, files);
+        else if (!add_untouched(layout, plan, file->path, following, files, error))
             return false;
-        g_ptr_array_add(along, path);
+        else
+            g_ptr_array_add(along, file->path);
     }
     if (!layout->in_place)
         note_fates(layout, plan, along, taken);

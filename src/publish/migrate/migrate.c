@@ -21,6 +21,7 @@ typedef struct {
     uint64_t stamp_v1;
     GString *lines;
     GHashTable *claims;
+    GHashTable *covered;
     GHashTable *blobs; /* of version 1, by their names */
 } Old;
 
@@ -28,19 +29,20 @@ static void old_clear(Old *old)
 {
     g_string_free(old->lines, TRUE);
     g_hash_table_unref(old->claims);
+    g_hash_table_unref(old->covered);
     g_hash_table_unref(old->blobs);
 }
 
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Old, old_clear)
 
+static GHashTable *new_set(void)
+{
+    return g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+}
+
 static Old old_new(uint64_t stamp, uint64_t stamp_v1)
 {
-    return (Old){0,
-                 stamp,
-                 stamp_v1,
-                 g_string_new(NULL),
-                 g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
-                 g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL)};
+    return (Old){0, stamp, stamp_v1, g_string_new(NULL), new_set(), new_set(), new_set()};
 }
 
 /* Version 1 overlooked *.sft and subfolders. */
@@ -91,6 +93,13 @@ static bool translate_line(GStrv fields, void *data, G_GNUC_UNUSED GError **erro
     } else if (g_str_equal(fields[0], "claim") && fields[1]) {
         g_hash_table_add(old->claims, g_strdup(fields[1]));
         return true;
+    } else if (g_str_equal(fields[0], "cover") && g_strv_length(fields) == 3) {
+        if (g_str_equal(fields[2], "0"))
+            g_hash_table_remove(old->covered, fields[1]);
+        else
+            g_hash_table_add(old->covered, g_strdup(fields[1]));
+        /* It is a change, though there may be no other record of it. */
+        g_string_assign(line, "synced");
     } else {
         for (guint i = 1; fields[i]; i++)
             add_field(old, line, fields, i);
@@ -198,5 +207,5 @@ bool tm_migrate(TmSession *session, GError **error)
     /* Version 1 has no claims, but its stamps have shown that the output is as it left it. */
     return session->fresh ||
            ((old.version > 1 || tm_output_claim(output, !output->in_place, error)) &&
-            (old.version > 4 || tm_restate(session->vfs, error)) && record_anew(session, error));
+            tm_restate(session->vfs, old.version, old.covered, error) && record_anew(session, error));
 }

@@ -1,9 +1,10 @@
 #include "publish/migrate/restate.h"
 
+#include "publish/migrate/exchange.h"
 #include "source/companions/kinds.h"
-#include "source/discover.h"
 #include "vfs/content.h"
 #include "vfs/durable/whole.h"
+#include "vfs/live/names.h"
 
 #include <string.h>
 
@@ -56,57 +57,73 @@ static void respell_litter(TmVfs *vfs, TmNode *node)
         tm_node_move(vfs->tree, node, node->parent, name);
 }
 
-static bool was_companion(const TmVfs *vfs, const TmNode *node, const char *path)
+/* Up to version 4, nearly any file of the source was a companion. */
+static bool was_companion(const TmVfs *vfs, const TmNode *node, const char *path, uint64_t version)
 {
-    const TmModel *model = vfs->config.model;
-    if (!model || tm_role_of(vfs, node) != TM_ROLE_SCRATCH || !tm_model_has(model, path))
+    const TmModel *model = vfs->model;
+    if (!model || tm_role_of(vfs, node) != TM_ROLE_SCRATCH || !tm_node_content(node).blob ||
+        tm_names_is_litter(node->name))
         return false;
+    if (tm_model_takes(model, path) || version > 4 || !tm_model_has(model, path))
+        return tm_model_takes(model, path);
     TmFileKind kind = tm_file_kind(node->name);
     g_autofree char *whole = g_build_filename(model->root, path, NULL);
     return (vfs->source->whole ? kind != TM_FILE_WEIGHTS : kind == TM_FILE_TEXT) &&
            g_file_test(whole, G_FILE_TEST_IS_REGULAR);
 }
 
-/* Nearly any file of the source was a companion, which a file at its path replaced. In the live model it
- * still does. */
-static void move_to_live(TmVfs *vfs, TmNode *node, const char *path)
+/* A file at a companion's path was a node of its own, which counted unless the path was covered. */
+static void move_to_live(TmVfs *vfs, TmNode *node, const char *path, GHashTable *covered)
 {
-    if (g_hash_table_contains(vfs->covered, path)) {
+    if (g_hash_table_contains(covered, path)) {
         tm_node_remove(vfs->tree, node);
         return;
     }
-    g_autofree char *live = g_build_filename(TM_LIVE_NAME, path, NULL);
-    g_auto(GStrv) names = g_strsplit(live, "/", 0);
-    TmNode *folder = tm_node_get(vfs->tree, TM_ROOT);
-    for (char **name = names; name[1] && folder->folder; name++) {
-        TmNode *child = tm_node_child(vfs->tree, folder, *name);
-        folder = child ? child : tm_node_add(vfs->tree, folder, *name, true);
-    }
-    TmNode *outdated = tm_node_child(vfs->tree, folder, node->name);
-    if (!folder->folder || (outdated && outdated->folder))
+    TmNode *outdated = tm_live_file(vfs, path, TM_ORIGIN_COMPANION);
+    if (!outdated)
         return;
-    if (outdated)
-        tm_node_remove(vfs->tree, outdated);
+    TmNode *folder = outdated->parent;
+    tm_node_remove(vfs->tree, outdated);
     tm_node_move(vfs->tree, node, folder, node->name);
-    g_hash_table_add(vfs->covered, g_strdup(path));
-    tm_log(vfs->log, "what you wrote as %s is now %s", path, live);
+    node->detail->content.origin = (TmOrigin){0};
 }
 
-bool tm_restate(TmVfs *vfs, GError **error)
+/* An untouched companion had no node. It was gone if it was covered, or if only the mount had written it. */
+static void settle_untouched(TmVfs *vfs, GHashTable *covered)
+{
+    const TmOutput *output = vfs->config.output;
+    tm_live_add_companions(vfs, output->layout);
+    for (guint i = 0; i < output->layout->companions->len; i++) {
+        const char *path = output->layout->companions->pdata[i];
+        TmNode *node = tm_node_at(vfs->tree, tm_tree_live(vfs->tree), path);
+        TmMaking made;
+        bool added = tm_manifest_find(output->manifest, path, &made) && made.recipe == TM_RECIPE_WRITTEN &&
+                     !(output->in_place ? tm_model_has(vfs->model, path)
+                                        : g_hash_table_contains(vfs->model->by_path, path));
+        if (node && !node->folder && !tm_node_content(node).blob &&
+            (added || g_hash_table_contains(covered, path)))
+            tm_node_remove(vfs->tree, node);
+    }
+}
+
+bool tm_restate(TmVfs *vfs, uint64_t version, GHashTable *covered, GError **error)
 {
     TM_LOCKED(vfs);
     g_autoptr(GPtrArray) written = g_ptr_array_new();
-    for (TmNode *node = tm_node_get(vfs->tree, TM_ROOT); node; node = tm_node_next(vfs->tree, node))
-        if (node->detail && !node->folder && !tm_node_is_live(node))
+    for (TmNode *node = tm_node_get(vfs->tree, TM_ROOT); node->ino; node = tm_node_next(vfs->tree, node))
+        if (node->detail && !node->folder)
             g_ptr_array_add(written, node);
     for (guint i = 0; i < written->len; i++) {
         TmNode *node = written->pdata[i];
-        respell_litter(vfs, node);
-        if (!type_voids(vfs, node, error))
+        if (version <= 4)
+            respell_litter(vfs, node);
+        if (version <= 4 && !type_voids(vfs, node, error))
             return false;
         g_autofree char *path = tm_node_path(node, NULL);
-        if (was_companion(vfs, node, path))
-            move_to_live(vfs, node, path);
+        if (was_companion(vfs, node, path, version))
+            move_to_live(vfs, node, path, covered);
     }
+    if (vfs->model)
+        settle_untouched(vfs, covered);
     return true;
 }

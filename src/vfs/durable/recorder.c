@@ -6,6 +6,8 @@ enum { TREE_BATCH = 256 * 1024 };
 
 const char *tm_alias_of(const TmVfs *vfs, const TmAliases *aliases, TmOrigin origin)
 {
+    if (origin.kind >= TM_ORIGIN_COMPANION)
+        return "";
     if (aliases->tensors && origin.kind == TM_ORIGIN_TENSOR)
         return aliases->tensors[origin.index];
     return !aliases->tensors || aliases->metadata[origin.index] ? tm_origin_name(vfs->origins, origin) : NULL;
@@ -24,13 +26,7 @@ bool tm_recorder_put(TmVfs *vfs, const char *from, const char *path, TmAttrs att
 {
     g_autoptr(GString) lines = g_string_new(NULL);
     TmState state = state_of(vfs, &vfs->aliases, attrs, content);
-    tm_record_state(lines, from, path, &state);
-    if (g_hash_table_contains(vfs->covered, path))
-        tm_record_cover(lines, path, false);
-    if (!tm_journal_append(&vfs->stage->journal, lines, error))
-        return false;
-    g_hash_table_remove(vfs->covered, path);
-    return true;
+    return tm_journal_append(&vfs->stage->journal, tm_record_state(lines, from, path, &state), error);
 }
 
 bool tm_recorder_node(TmVfs *vfs, const TmNode *node, TmAttrs attrs, TmContent content, GError **error)
@@ -54,10 +50,11 @@ static void add_blob(GString *lines, const TmBlob *blob)
 bool tm_recorder_tree(const TmVfs *vfs, const TmAliases *aliases, TmJournal *next, GError **error)
 {
     g_autoptr(GString) batch = tm_record_word(g_string_new(NULL), "clear");
-    g_autoptr(GList) covered = g_hash_table_get_keys(vfs->covered);
-    for (const GList *path = covered; path; path = path->next)
-        tm_record_cover(batch, path->data, true);
-    for (const TmNode *node = tm_node_get(vfs->tree, TM_ROOT); node; node = tm_node_next(vfs->tree, node)) {
+    const TmNode *end = vfs->model ? NULL : tm_tree_live(vfs->tree);
+    for (const TmNode *node = tm_node_get(vfs->tree, TM_ROOT); node != end;
+         node = tm_node_next(vfs->tree, node)) {
+        if (tm_node_content(node).origin.kind == TM_ORIGIN_MADE)
+            continue;
         g_autofree char *path = tm_node_path(node, NULL);
         TmState state = state_of(vfs, aliases, tm_node_attrs(vfs->tree, node), tm_node_content(node));
         add_blob(batch, state.blob);

@@ -3,8 +3,7 @@
 
 #include "vfs/core.h"
 
-/* The file or folder at `path` now has this state. It came from `from` unless that is NULL. A companion
- * of that path is no longer covered. */
+/* The file or folder at `path` now has this state. It came from `from` unless that is NULL. */
 bool tm_recorder_put(TmVfs *vfs, const char *from, const char *path, TmAttrs attrs, TmContent content,
                      GError **error);
 

@@ -12,45 +12,65 @@ typedef struct {
     TmNode *parent;
     const char *name;
     TmNode *node; /* NULL if the name is free */
+    bool live;
 } Place;
 
-/* Cuts `path` up. */
+/* The companions may have changed since a record was made, so in the live model it finds its way. Cuts `path`
+ * up. */
 static bool resolve(const TmVfs *vfs, char *path, Place *place)
 {
-    *place = (Place){.parent = tm_node_get(vfs->tree, TM_ROOT)};
-    for (char *slash; (slash = strchr(path, '/')); path = slash + 1) {
+    TmNode *root = tm_node_get(vfs->tree, TM_ROOT);
+    if (strstr(path, "/../"))
+        return false;
+    char *slash = strrchr(path, '/');
+    *place = (Place){root, slash ? slash + 1 : path, .live = g_str_has_prefix(path, TM_LIVE_NAME "/")};
+    if (place->live) {
+        place->parent = tm_node_make_way(vfs->tree, root, path, true);
+    } else if (slash) {
         *slash = '\0';
-        place->parent = tm_node_child(vfs->tree, place->parent, path);
-        if (!place->parent || !place->parent->folder)
-            return false;
+        place->parent = tm_node_at(vfs->tree, root, path);
     }
-    place->name = path;
-    place->node = tm_node_child(vfs->tree, place->parent, path);
-    return *path && strcmp(path, ".") != 0 && strcmp(path, "..") != 0;
+    if (!place->parent || !place->parent->folder)
+        return false;
+    place->node = tm_node_child(vfs->tree, place->parent, place->name);
+    return *place->name && strcmp(place->name, ".") != 0 && strcmp(place->name, "..") != 0;
+}
+
+/* Fails for the live model itself, and outside it for a folder that is not empty. */
+static bool vacate(const TmVfs *vfs, Place *place)
+{
+    if (place->node && (place->node->ino <= TM_ROOT || (!place->live && tm_node_has_children(place->node))))
+        return false;
+    if (place->node) {
+        tm_node_remove_children(vfs->tree, place->node);
+        tm_node_remove(vfs->tree, g_steal_pointer(&place->node));
+    }
+    return true;
 }
 
 static bool play_put(void *data, char *from, char *path, const TmState *state)
 {
     TmVfs *vfs = data;
-    TmContent content = {tm_origin_find(vfs->origins, state->origin), .blob = state->blob,
-                         .replaces = state->replaces};
-    memcpy((void *)content.spares, (void *)state->spares, sizeof content.spares);
+    TmNode *old = NULL;
     Place to = {.node = tm_node_get(vfs->tree, TM_ROOT)};
-    if ((state->origin && !content.origin.kind) || ((from || *path) && !resolve(vfs, path, &to)))
+    bool folder = S_ISDIR(state->attrs.mode);
+    if ((from || *path) && !resolve(vfs, path, &to))
         return false;
-    if (from) {
-        Place old;
-        if (!resolve(vfs, from, &old) || !old.node || old.node == to.node ||
-            tm_node_within(to.parent, old.node) || (to.node && tm_node_has_children(to.node)))
-            return false;
-        if (to.node)
-            tm_node_remove(vfs->tree, to.node);
-        tm_node_move(vfs->tree, old.node, to.parent, to.name);
-        to.node = old.node;
-    } else if (!to.node) {
-        to.node = tm_node_add(vfs->tree, to.parent, to.name, S_ISDIR(state->attrs.mode));
-    }
-    if (to.node->folder != S_ISDIR(state->attrs.mode))
+    TmOrigin origin = to.live && state->origin ? tm_origin(TM_ORIGIN_COMPANION, 0)
+                                               : tm_origin_find(vfs->origins, state->origin);
+    TmContent content = {origin, .blob = state->blob, .replaces = state->replaces};
+    memcpy((void *)content.spares, (void *)state->spares, sizeof content.spares);
+    if (from && (!(old = tm_node_at(vfs->tree, tm_node_get(vfs->tree, TM_ROOT), from)) ||
+                 old->ino <= TM_ROOT || tm_node_within(old, to.node) || tm_node_within(to.parent, old)))
+        return false;
+    if ((state->origin && !origin.kind) ||
+        ((from || (to.live && to.node && to.node->folder != folder)) && !vacate(vfs, &to)))
+        return false;
+    if (from)
+        tm_node_move(vfs->tree, to.node = old, to.parent, to.name);
+    else if (!to.node)
+        to.node = tm_node_add(vfs->tree, to.parent, to.name, folder);
+    if (to.node->folder != folder)
         return false;
     tm_node_set_content(vfs->tree, to.node, content);
     to.node->detail->attrs = state->attrs;
@@ -61,38 +81,19 @@ static bool play_remove(void *data, char *path)
 {
     TmVfs *vfs = data;
     Place place;
-    if (!resolve(vfs, path, &place) || !place.node || tm_node_has_children(place.node))
-        return false;
-    tm_node_remove(vfs->tree, place.node);
-    return true;
+    return resolve(vfs, path, &place) && (place.node || place.live) && vacate(vfs, &place);
 }
 
 static void play_clear(void *data)
 {
     TmVfs *vfs = data;
-    TmNode *root = tm_node_get(vfs->tree, TM_ROOT);
-    for (TmNode *node = root; root->first_child;) {
-        while (tm_node_has_children(node))
-            node = tm_node_get(vfs->tree, node->first_child);
-        TmNode *parent = node->parent;
-        tm_node_remove(vfs->tree, node);
-        node = parent;
-    }
-}
-
-static void play_cover(void *data, const char *path, bool covered)
-{
-    TmVfs *vfs = data;
-    if (covered)
-        g_hash_table_add(vfs->covered, g_strdup(path));
-    else
-        g_hash_table_remove(vfs->covered, path);
+    tm_node_remove_children(vfs->tree, tm_node_get(vfs->tree, TM_ROOT));
+    tm_node_remove_children(vfs->tree, tm_tree_live(vfs->tree));
 }
 
 bool tm_resume_tree(TmVfs *vfs, TmJournal *journal, TmBlobs *blobs, GHashTable *named, GError **error)
 {
-    return tm_replay(journal, blobs, named, &(TmPlayer){play_put, play_remove, play_clear, play_cover, vfs},
-                     error);
+    return tm_replay(journal, blobs, named, &(TmPlayer){play_put, play_remove, play_clear, vfs}, error);
 }
 
 static void drop_unsound_spares(TmVfs *vfs, TmNode *node)
