@@ -165,8 +165,6 @@ sources = {
     'vfs/durable/resume.c',
     'vfs/durable/whole.c',
     'vfs/entries.c',
-    'vfs/gate.c',
-    'vfs/handle.c',
     'vfs/holes.c',
     'vfs/live/names.c',
     'vfs/live/refresh.c',

@@ -207,7 +207,6 @@ static bool resume(TmSession *session, const TmSurvey *survey, uint64_t stamp, G
     if (!follow_source(session, false, error) || !build_tree(session, !survey->cleared, error) ||
         !tm_resume(session->vfs, survey, error))
         return false;
-    tm_blobs_reap(session->stage->blobs);
     tm_log(session->log, "resumed the changes of an earlier mount from %s", session->output->work.path);
     return true;
 }
@@ -217,7 +216,7 @@ static bool refuse_to_resume(const TmSession *session, const GError *cause, GErr
     return tm_fail(error, cause->code,
                    "cannot resume the unpublished changes to %s: %s. The staged files are in %s; "
                    "remove %s to start afresh",
-                   session->output->path, cause->message, tm_blobs_folder(session->stage->blobs),
+                   session->output->path, cause->message, session->stage->blobs.folder,
                    session->output->work.path);
 }
 

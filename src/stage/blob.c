@@ -6,7 +6,6 @@
 
 #include <fcntl.h>
 #include <inttypes.h>
-#include <pthread.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -14,82 +13,22 @@
 enum {
     /* A quarter of the mappings that Linux allows a process. */
     MAX_WATCHED = 16384,
-    /* Once this much space waits to be freed, it is worth a sync. */
-    MANY_BYTES = 1 << 20,
     BLOCK = 4096,
     /* Users' open files leave this many descriptors for commands and for publishing. */
     SPARE_DESCRIPTORS = 16,
 };
 
-struct TmBlobs {
-    char *folder;
-    uint64_t last_number;
-    uint64_t last_edition;
-    GHashTable *watched;
-
-    pthread_mutex_t doomed_lock;
-    GSList *doomed; /* paths */
-    GSList *waiting;
-    uint64_t waiting_bytes;
-};
-
-TmBlobs *tm_blobs_new(const char *folder)
+TmBlobs tm_blobs_at(char *folder)
 {
-    TmBlobs *blobs = g_new(TmBlobs, 1);
-    *blobs = (TmBlobs){.folder = g_strdup(folder),
-                       .watched = g_hash_table_new(NULL, NULL),
-                       .doomed_lock = PTHREAD_MUTEX_INITIALIZER};
-    return blobs;
+    return (TmBlobs){folder, .watched = g_hash_table_new(NULL, NULL)};
 }
 
-void tm_blobs_free(TmBlobs *blobs)
+void tm_blobs_clear(TmBlobs *blobs)
 {
     g_slist_free_full(blobs->doomed, g_free);
     g_slist_free_full(blobs->waiting, g_free);
     g_hash_table_unref(blobs->watched);
     g_free(blobs->folder);
-    g_free(blobs);
-}
-
-const char *tm_blobs_folder(const TmBlobs *blobs)
-{
-    return blobs->folder;
-}
-
-void tm_blobs_reap(TmBlobs *blobs)
-{
-    pthread_mutex_lock(&blobs->doomed_lock);
-    GSList *doomed = g_steal_pointer(&blobs->doomed);
-    pthread_mutex_unlock(&blobs->doomed_lock);
-    /* One that stays is swept with the work folder, or by the next resume. */
-    for (const GSList *path = doomed; path; path = path->next)
-        (void)unlink(path->data);
-    g_slist_free_full(doomed, g_free);
-}
-
-bool tm_blobs_many_waiting(TmBlobs *blobs)
-{
-    pthread_mutex_lock(&blobs->doomed_lock);
-    bool many = blobs->waiting_bytes >= MANY_BYTES;
-    pthread_mutex_unlock(&blobs->doomed_lock);
-    return many;
-}
-
-GSList *tm_blobs_take_waiting(TmBlobs *blobs)
-{
-    pthread_mutex_lock(&blobs->doomed_lock);
-    GSList *paths = g_steal_pointer(&blobs->waiting);
-    blobs->waiting_bytes = 0;
-    pthread_mutex_unlock(&blobs->doomed_lock);
-    return paths;
-}
-
-void tm_blobs_return_waiting(TmBlobs *blobs, GSList *paths, bool synced)
-{
-    pthread_mutex_lock(&blobs->doomed_lock);
-    GSList **list = synced ? &blobs->doomed : &blobs->waiting;
-    *list = g_slist_concat(paths, *list);
-    pthread_mutex_unlock(&blobs->doomed_lock);
 }
 
 void tm_blobs_unwatch(TmBlobs *blobs)
@@ -152,11 +91,9 @@ void tm_blob_unref(TmBlob *blob)
     tm_blob_drop_twin(blob);
     tm_ranges_clear(&blob->written);
     TmBlobs *blobs = blob->home;
-    pthread_mutex_lock(&blobs->doomed_lock);
     GSList **list = tm_blob_is_promised(blob) ? &blobs->waiting : &blobs->doomed;
     *list = g_slist_prepend(*list, g_strdup(tm_file_path(blob->file)));
     blobs->waiting_bytes += tm_blob_is_promised(blob) ? blob->size + BLOCK : 0;
-    pthread_mutex_unlock(&blobs->doomed_lock);
     tm_blob_changed(blob, 0);
     tm_file_free(blob->file);
     g_free(blob);

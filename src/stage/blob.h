@@ -9,20 +9,22 @@
 #include "output/item.h"
 
 /* The folder of blobs. */
-typedef struct TmBlobs TmBlobs;
+typedef struct {
+    char *folder;
+    uint64_t last_number;
+    uint64_t last_edition;
+    GHashTable *watched;
 
-TmBlobs *tm_blobs_new(const char *folder);
-void tm_blobs_free(TmBlobs *blobs);
-const char *tm_blobs_folder(const TmBlobs *blobs);
+    /* The paths of the files that nothing refers to any more. A promised one must outlast the records that
+     * need it, so it first waits for a sync of the journal. */
+    GSList *doomed;
+    GSList *waiting;
+    uint64_t waiting_bytes;
+} TmBlobs;
 
-/* Deletes the files of the blobs that nothing refers to any more. It can take long. */
-void tm_blobs_reap(TmBlobs *blobs);
-
-/* A promised blob's file must outlast the records that need it, so it first waits for a sync of the
- * journal. Take the waiting before that sync, and return them after it. These need no lock. */
-bool tm_blobs_many_waiting(TmBlobs *blobs);
-GSList *tm_blobs_take_waiting(TmBlobs *blobs);
-void tm_blobs_return_waiting(TmBlobs *blobs, GSList *paths, bool synced);
+/* Takes over `folder`. Clearing deletes no file. */
+TmBlobs tm_blobs_at(char *folder);
+void tm_blobs_clear(TmBlobs *blobs);
 
 /* Ends every watch, so that the folder can be removed on any filesystem. */
 void tm_blobs_unwatch(TmBlobs *blobs);
@@ -86,7 +88,7 @@ TmBlob *tm_blob_adopt(TmBlobs *blobs, const char *file_name);
 
 const char *tm_blob_file_name(const TmBlob *blob);
 
-/* Both take NULL. The last reference leaves the file to tm_blobs_reap. */
+/* Both take NULL. The last reference dooms the file. */
 TmBlob *tm_blob_ref(TmBlob *blob);
 void tm_blob_unref(TmBlob *blob);
 

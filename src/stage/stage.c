@@ -9,9 +9,8 @@
 
 TmStage *tm_stage_new(const TmWorkdir *work, const char *output)
 {
-    g_autofree char *folder = tm_workdir_path(work, BLOBS);
     TmStage *stage = g_new(TmStage, 1);
-    *stage = (TmStage){work, output, tm_blobs_new(folder), .journal.fd = -1,
+    *stage = (TmStage){work, output, tm_blobs_at(tm_workdir_path(work, BLOBS)), .journal.fd = -1,
                        .sync_lock = PTHREAD_MUTEX_INITIALIZER};
     return stage;
 }
@@ -19,7 +18,7 @@ TmStage *tm_stage_new(const TmWorkdir *work, const char *output)
 void tm_stage_free(TmStage *stage)
 {
     tm_journal_close(&stage->journal);
-    tm_blobs_free(stage->blobs);
+    tm_blobs_clear(&stage->blobs);
     g_free(stage);
 }
 
@@ -65,13 +64,13 @@ bool tm_stage_reopen(TmStage *stage, uint64_t stamp, TmSurvey *survey, GError **
 /* A file that no record names is the start of a call that never returned, unless records were lost. */
 bool tm_stage_sweep(TmStage *stage, GHashTable *named, bool damaged, TmLog *log, GError **error)
 {
-    g_autoptr(GPtrArray) names = tm_list_folder(tm_blobs_folder(stage->blobs), error);
+    g_autoptr(GPtrArray) names = tm_list_folder(stage->blobs.folder, error);
     g_autofree char *kept_in = tm_rescue_folder(stage->output);
     for (guint i = 0; names && i < names->len; i++) {
         const char *name = names->pdata[i];
         if (g_hash_table_contains(named, name))
             continue;
-        g_autofree char *path = g_build_filename(tm_blobs_folder(stage->blobs), name, NULL);
+        g_autofree char *path = g_build_filename(stage->blobs.folder, name, NULL);
         if (!(damaged ? tm_rescue(stage->output, path, name, S_IRWXU, error) : tm_remove_all(path, error)))
             return false;
         if (damaged)
@@ -89,7 +88,7 @@ bool tm_stage_erase(TmStage *stage, GError **error)
     /* Closing it first would have a caching filesystem start to upload it. */
     bool removed = tm_remove_all(current, error) && tm_remove_all(next, error);
     tm_journal_close(&stage->journal);
-    tm_blobs_unwatch(stage->blobs);
+    tm_blobs_unwatch(&stage->blobs);
     stage->unsynced = false;
     /* No journal may outlast its blobs, not even across a power cut. */
     return removed && tm_sync_folder(stage->work->path, error) && tm_workdir_empty(stage->work, error);
@@ -108,8 +107,8 @@ static bool create_next(const TmStage *stage, const TmBase *base, char *const *m
 
 bool tm_stage_begin(TmStage *stage, char *const *manifest, GError **error)
 {
-    if (mkdir(tm_blobs_folder(stage->blobs), 0777) != 0)
-        return tm_fail_errno(error, "cannot make %s", tm_blobs_folder(stage->blobs));
+    if (mkdir(stage->blobs.folder, 0777) != 0)
+        return tm_fail_errno(error, "cannot make %s", stage->blobs.folder);
     if (!create_next(stage, &stage->base, manifest, &stage->journal, error) ||
         !tm_journal_sync(&stage->journal, error))
         return false;
@@ -125,14 +124,16 @@ bool tm_stage_sync(TmStage *stage, pthread_mutex_t *lock, GError **error)
     journal.fd = fcntl(journal.fd, F_DUPFD_CLOEXEC, 0);
     if (journal.fd < 0)
         return tm_fail_errno(error, "cannot sync the journal");
-    GSList *waiting = tm_blobs_take_waiting(stage->blobs);
+    GSList *waiting = g_steal_pointer(&stage->blobs.waiting);
+    stage->blobs.waiting_bytes = 0;
     pthread_mutex_unlock(lock);
     pthread_mutex_lock(&stage->sync_lock);
     bool ok = (!stage->doubtful || tm_journal_rewrite(&journal, error)) && tm_journal_sync(&journal, error);
     stage->doubtful = !ok;
     pthread_mutex_unlock(&stage->sync_lock);
-    tm_blobs_return_waiting(stage->blobs, waiting, ok);
     pthread_mutex_lock(lock);
+    GSList **list = ok ? &stage->blobs.doomed : &stage->blobs.waiting;
+    *list = g_slist_concat(waiting, *list);
     return ok;
 }
 
@@ -162,7 +163,7 @@ bool tm_stage_catch_up(TmStage *stage, GError **error)
 {
     if (!stage->unsynced)
         return true;
-    if (!tm_sync_filesystem(tm_blobs_folder(stage->blobs), error))
+    if (!tm_sync_filesystem(stage->blobs.folder, error))
         return false;
     g_autoptr(GString) lines = g_string_new(NULL);
     stage->unsynced = !tm_journal_append(&stage->journal, tm_record_word(lines, "synced"), error);

@@ -13,7 +13,7 @@
 typedef struct {
     const TmWorkdir *work;
     const char *output;
-    TmBlobs *blobs;
+    TmBlobs blobs;
     TmJournal journal;
     TmBase base;
     bool unsynced; /* the last publish skipped syncing the blobs */

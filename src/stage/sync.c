@@ -57,7 +57,7 @@ static bool ask_disk(TmStage *stage, TmBlob *const *blobs, size_t count, bool sy
     bool ok = true;
     if (trials->len) {
         pthread_mutex_unlock(lock);
-        ok = try_all(tm_blobs_folder(stage->blobs), trials, sync, error);
+        ok = try_all(stage->blobs.folder, trials, sync, error);
         pthread_mutex_lock(lock);
     }
     for (guint i = 0; i < trials->len; i++) {

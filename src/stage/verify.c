@@ -45,8 +45,7 @@ bool tm_blobs_verify(TmBlobs *blobs, GHashTable *named, GError **error)
         TmBlob *blob = each->data;
         if (blob->refs == 1)
             continue;
-        if (blob->state != TM_BLOB_DURABLE && !synced &&
-            !(synced = tm_sync_filesystem(tm_blobs_folder(blobs), error)))
+        if (blob->state != TM_BLOB_DURABLE && !synced && !(synced = tm_sync_filesystem(blobs->folder, error)))
             return false;
         if (!verify(blob, error))
             return false;

@@ -59,7 +59,6 @@ static int set_attrs(TmVfs *vfs, TmNode *node, unsigned fields, const struct sta
 
 int tm_vfs_setattr(TmVfs *vfs, TmIno ino, TmHandle *handle, unsigned fields, struct stat *st)
 {
-    TM_REAPING(vfs);
     TM_LOCKED(vfs);
     TmNode *node = tm_node_get(vfs->tree, ino);
     if (!node)
@@ -134,7 +133,7 @@ int tm_vfs_statfs(TmVfs *vfs, struct statvfs *st)
     *st = (struct statvfs){.f_bsize = BLOCK, .f_frsize = BLOCK, .f_files = vfs->source->tensors->len};
     for (guint i = 0; i < vfs->source->shards->len; i++)
         st->f_blocks += (tm_file_size(tm_checkpoint_file(vfs->source, i)) + BLOCK - 1) / BLOCK;
-    if (vfs->stage && statvfs(tm_blobs_folder(vfs->stage->blobs), st) != 0)
+    if (vfs->stage && statvfs(vfs->stage->blobs.folder, st) != 0)
         return errno;
     st->f_namemax = NAME_MAX;
     return 0;

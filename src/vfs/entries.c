@@ -25,7 +25,6 @@ int tm_vfs_lookup(TmVfs *vfs, TmIno parent, const char *name, struct stat *st)
 
 void tm_vfs_forget(TmVfs *vfs, TmIno ino, uint64_t count)
 {
-    TM_REAPING(vfs);
     TM_LOCKED(vfs);
     TmNode *node = tm_node_get(vfs->tree, ino);
     if (node)
@@ -107,7 +106,6 @@ static int find_for_change(TmVfs *vfs, TmIno parent, const char *name, bool fold
 int tm_vfs_make(TmVfs *vfs, TmIno parent, const char *name, mode_t mode, uid_t uid, gid_t gid,
                 struct stat *st)
 {
-    TM_REAPING(vfs);
     TM_LOCKED(vfs);
     TmPlace place = {0};
     int failure = tm_begin_change(vfs, NULL);
@@ -125,8 +123,8 @@ int tm_vfs_make(TmVfs *vfs, TmIno parent, const char *name, mode_t mode, uid_t u
     TmAttrs attrs = {mode, uid, gid, now, now, now};
     TmContent content = {0};
     if (S_ISREG(mode)) {
-        content = tm_removed_recall(vfs->removed, path);
-        content.blob = tm_blob_create(vfs->stage->blobs, name, &error);
+        content = tm_removed_recall(&vfs->removed, path);
+        content.blob = tm_blob_create(&vfs->stage->blobs, name, &error);
     }
     if (!error && tm_recorder_put(vfs, NULL, path, attrs, content, &error)) {
         if (place.absent)
@@ -140,7 +138,7 @@ int tm_vfs_make(TmVfs *vfs, TmIno parent, const char *name, mode_t mode, uid_t u
     }
     tm_blob_unref(content.blob);
     if (!error)
-        tm_removed_settle(vfs->removed, path);
+        tm_removed_settle(&vfs->removed, path);
     return error ? tm_log_failure(vfs->log, path, error) : 0;
 }
 
@@ -158,7 +156,6 @@ static bool fallback_of(const TmVfs *vfs, const TmNode *node, TmContent *fallbac
 
 int tm_vfs_remove(TmVfs *vfs, TmIno parent, const char *name, bool folder)
 {
-    TM_REAPING(vfs);
     TM_LOCKED(vfs);
     TmPlace place = {0};
     int failure = tm_begin_change(vfs, NULL);
@@ -177,7 +174,7 @@ int tm_vfs_remove(TmVfs *vfs, TmIno parent, const char *name, bool folder)
     /* A file that cannot be read must still be removable. */
     TmContent fallback = {0};
     if (tm_role_of(vfs, node) != TM_ROLE_SCRATCH && fallback_of(vfs, node, &fallback, NULL))
-        tm_removed_remember(vfs->removed, path, fallback);
+        tm_removed_remember(&vfs->removed, path, fallback);
     tm_node_remove(vfs->tree, node);
     touch(vfs->tree, place.folder);
     return 0;
@@ -195,7 +192,7 @@ typedef struct {
 /* The file's content in its new place, where it inherits from the file that was there. */
 static bool arrive(TmVfs *vfs, const Move *move, TmContent *content, GError **error)
 {
-    TmContent inherited = tm_removed_recall(vfs->removed, move->path);
+    TmContent inherited = tm_removed_recall(&vfs->removed, move->path);
     if (move->target && !fallback_of(vfs, move->target, &inherited, error))
         return false;
     /* A companion's origin goes by its path. */
@@ -238,9 +235,9 @@ static bool move_node(TmVfs *vfs, const Move *move, const char *name, GError **e
     tm_content_ref(&left_behind);
     tm_node_set_content(vfs->tree, node, content);
     if (move->role != TM_ROLE_SCRATCH)
-        tm_removed_settle(vfs->removed, move->path);
+        tm_removed_settle(&vfs->removed, move->path);
     if (set_aside)
-        tm_removed_remember(vfs->removed, from, left_behind);
+        tm_removed_remember(&vfs->removed, from, left_behind);
     tm_content_unref(&left_behind);
     node->detail->attrs = attrs;
 
@@ -294,7 +291,6 @@ static int find_move(TmVfs *vfs, TmIno parent, const char *name, TmIno new_paren
 int tm_vfs_rename(TmVfs *vfs, TmIno parent, const char *name, TmIno new_parent, const char *new_name,
                   bool replace)
 {
-    TM_REAPING(vfs);
     TM_LOCKED(vfs);
     Move move = {0};
     int failure = prepare_to_move(vfs, parent, name);

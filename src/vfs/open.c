@@ -10,14 +10,16 @@
 static void release(TmVfs *vfs, TmHandle *handle)
 {
     TmNode *node = handle->node;
-    bool wrote = handle->writes;
-    if (wrote)
-        tm_gate_wait(vfs->gate, &node->detail->busy);
+    GList *writing = handle->writing;
+    if (writing)
+        tm_await_turn(vfs, node);
     if (handle->shown)
         tm_live_close(node);
-    tm_handle_close(vfs->handles, handle);
-    if (wrote) {
-        tm_gate_stir(vfs->gate);
+    g_hash_table_remove(vfs->handles, handle);
+    if (writing) {
+        vfs->writing = g_list_delete_link(vfs->writing, writing);
+        vfs->changed_at = g_get_monotonic_time();
+        node->detail->writers--;
         tm_whole_review(vfs, node);
         tm_content_drop_spares(vfs, node);
     }
@@ -27,6 +29,8 @@ static void release(TmVfs *vfs, TmHandle *handle)
 static int open_for_writing(TmVfs *vfs, TmHandle *handle, int flags)
 {
     TmNode *node = handle->node;
+    handle->writing = vfs->writing = g_list_prepend(vfs->writing, handle);
+    tm_node_detail(vfs->tree, node)->writers++;
     int failure = flags & O_TRUNC ? tm_truncate(vfs, node, NULL, 0) : 0;
     if (failure)
         return failure;
@@ -65,7 +69,6 @@ static int check_origin(TmVfs *vfs, const TmNode *node)
 
 int tm_vfs_open(TmVfs *vfs, TmIno ino, int flags, pid_t caller, TmOpened *opened)
 {
-    TM_REAPING(vfs);
     TM_LOCKED(vfs);
     int failure = tm_live_refresh(vfs, ino, NULL);
     TmNode *node = tm_node_get(vfs->tree, ino);
@@ -77,13 +80,10 @@ int tm_vfs_open(TmVfs *vfs, TmIno ino, int flags, pid_t caller, TmOpened *opened
     bool shown = tm_node_shown(node);
     if (shown && !tm_live_open(vfs, node))
         return ESTALE;
-    if (writes)
-        tm_node_detail(vfs->tree, node);
     tm_node_ref(node);
-    TmHandle *handle = tm_handle_open(vfs->handles, node, writes);
-    handle->opener = caller;
-    handle->reads = (flags & O_ACCMODE) != O_WRONLY;
-    handle->shown = shown;
+    TmHandle *handle = g_new(TmHandle, 1);
+    *handle = (TmHandle){node, .reads = (flags & O_ACCMODE) != O_WRONLY, .shown = shown, .opener = caller};
+    g_hash_table_add(vfs->handles, handle);
     failure = writes ? open_for_writing(vfs, handle, flags) : 0;
     if (!failure)
         failure = check_origin(vfs, node);
@@ -153,7 +153,6 @@ void tm_vfs_read_ahead(TmVfs *vfs)
 
 int tm_vfs_fsync(TmVfs *vfs, TmHandle *handle)
 {
-    TM_REAPING(vfs);
     TM_LOCKED(vfs);
     if (handle->error || !vfs->stage)
         return handle->error;
@@ -163,7 +162,6 @@ int tm_vfs_fsync(TmVfs *vfs, TmHandle *handle)
 
 void tm_vfs_release(TmVfs *vfs, TmHandle *handle)
 {
-    TM_REAPING(vfs);
     TM_LOCKED(vfs);
     release(vfs, handle);
 }
@@ -172,8 +170,7 @@ GArray *tm_vfs_mappable(TmVfs *vfs)
 {
     TM_LOCKED(vfs);
     GArray *inos = g_array_new(FALSE, FALSE, sizeof(TmIno));
-    g_autoptr(GList) writing = tm_handles_writing(vfs->handles);
-    for (const GList *handle = writing; handle; handle = handle->next)
+    for (const GList *handle = vfs->writing; handle; handle = handle->next)
         if (((const TmHandle *)handle->data)->reads)
             g_array_append_vals(inos, &(TmIno){tm_node_number(((const TmHandle *)handle->data)->node)}, 1);
     return inos;
@@ -189,7 +186,7 @@ bool tm_vfs_look_may_wait(TmVfs *vfs)
 void tm_vfs_release_writers(TmVfs *vfs, bool all)
 {
     TM_LOCKED(vfs);
-    g_autoptr(GList) writing = tm_handles_writing(vfs->handles);
+    g_autoptr(GList) writing = g_list_copy(vfs->writing);
     for (const GList *handle = writing; handle; handle = handle->next) {
         /* A forced unmount also cuts off files that are open. One that is whole has been closed. */
         const TmBlob *blob = tm_node_content(((const TmHandle *)handle->data)->node).blob;

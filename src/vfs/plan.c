@@ -276,13 +276,13 @@ void tm_vfs_pause(TmVfs *vfs, bool still)
 {
     TM_LOCKED(vfs);
     /* Values over codes are read to be judged. */
-    tm_gate_close(vfs->gate, still || vfs->source->has_codes);
+    tm_pause(vfs, still || vfs->source->has_codes);
 }
 
 void tm_vfs_proceed(TmVfs *vfs)
 {
     TM_LOCKED(vfs);
-    tm_gate_open(vfs->gate);
+    tm_proceed(vfs);
 }
 
 TmPlan *tm_vfs_plan(TmVfs *vfs, bool take_open, GError **error)
@@ -292,7 +292,7 @@ TmPlan *tm_vfs_plan(TmVfs *vfs, bool take_open, GError **error)
     g_autoptr(GHashTable) places = g_hash_table_new(g_str_hash, g_str_equal);
     const Planner planner = {vfs, plan, take_open, nodes, places};
     tm_lock(vfs);
-    plan->changes = tm_gate_changes(vfs->gate);
+    plan->changes = vfs->changes;
     bool ok = walk(&planner, error);
     if (!ok)
         tm_plan_let_go(plan);
@@ -315,14 +315,12 @@ bool tm_vfs_pledge(TmVfs *vfs, TmPlan *plan, GError **error)
 
 void tm_vfs_forget_removals(TmVfs *vfs, bool keep_types)
 {
-    TM_REAPING(vfs);
     TM_LOCKED(vfs);
-    tm_removed_forget(vfs->removed, keep_types);
+    tm_removed_forget(&vfs->removed, keep_types);
 }
 
 void tm_vfs_release_plan(TmVfs *vfs, TmPlan *plan)
 {
-    TM_REAPING(vfs);
     TM_LOCKED(vfs);
     tm_plan_let_go(plan);
     for (TmNode *node = tm_node_get(vfs->tree, TM_ROOT); plan->pledged && node;

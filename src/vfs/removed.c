@@ -1,28 +1,20 @@
 #include "vfs/removed.h"
 
-struct TmRemoved {
-    GHashTable *contents; /* path -> the TmContent that a new file there would replace */
-    char *with_blob;      /* the one such path whose content may hold a blob that is not promised */
-};
-
 static void content_free(gpointer content)
 {
     tm_content_unref(content);
     g_free(content);
 }
 
-TmRemoved *tm_removed_new(void)
+TmRemoved tm_removed_new(void)
 {
-    TmRemoved *removed = g_new0(TmRemoved, 1);
-    removed->contents = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, content_free);
-    return removed;
+    return (TmRemoved){g_hash_table_new_full(g_str_hash, g_str_equal, g_free, content_free), NULL};
 }
 
-void tm_removed_free(TmRemoved *removed)
+void tm_removed_clear(TmRemoved *removed)
 {
-    tm_removed_forget(removed, false);
     g_hash_table_unref(removed->contents);
-    g_free(removed);
+    g_free(removed->with_blob);
 }
 
 static void replace(TmContent *held, TmContent content)
@@ -54,11 +46,6 @@ void tm_removed_remember(TmRemoved *removed, const char *path, TmContent fallbac
     }
     if (fallback.origin.kind || fallback.spares[0] || fallback.replaces)
         g_hash_table_replace(removed->contents, g_strdup(path), g_memdup2(&fallback, sizeof fallback));
-}
-
-bool tm_removed_has(const TmRemoved *removed, const char *path)
-{
-    return g_hash_table_contains(removed->contents, path);
 }
 
 TmContent tm_removed_recall(const TmRemoved *removed, const char *path)

@@ -4,13 +4,15 @@
 
 #include "vfs/tree.h"
 
-typedef struct TmRemoved TmRemoved;
+typedef struct {
+    GHashTable *contents; /* path -> the TmContent that a new file there would replace */
+    char *with_blob;      /* the one such path whose content may hold a blob that is not promised */
+} TmRemoved;
 
-TmRemoved *tm_removed_new(void);
-void tm_removed_free(TmRemoved *removed);
+TmRemoved tm_removed_new(void);
+void tm_removed_clear(TmRemoved *removed);
 
 void tm_removed_remember(TmRemoved *removed, const char *path, TmContent fallback);
-bool tm_removed_has(const TmRemoved *removed, const char *path);
 TmContent tm_removed_recall(const TmRemoved *removed, const char *path);
 
 /* Call after any new name: it frees the disk space of a remembered blob, unless that is promised. */

@@ -98,7 +98,7 @@ static bool fill_blob(TmVfs *vfs, const TmNode *node, TmBlob *blob, uint64_t siz
 
 bool tm_restage(TmVfs *vfs, TmNode *node, uint64_t keep, GError **error)
 {
-    TmBlob *blob = tm_blob_create(vfs->stage->blobs, node->name, error);
+    TmBlob *blob = tm_blob_create(&vfs->stage->blobs, node->name, error);
     if (!blob)
         return false;
     TmContent content = {0};

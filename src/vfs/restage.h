@@ -4,5 +4,5 @@
 #include "vfs/core.h"
 
 /* Gives the file a new blob with its first `keep` bytes. Releases the lock while it copies, so
- * the caller must have marked the node busy or closed the gate. */
+ * the caller must have marked the node busy or paused the tree. */
 bool tm_restage(TmVfs *vfs, TmNode *node, uint64_t keep, GError **error);

@@ -2,6 +2,14 @@
 #include "output/layout.h"
 #include "vfs/live/names.h"
 
+static void handle_free(gpointer data)
+{
+    TmHandle *handle = data;
+    tm_blob_done(handle->held);
+    g_clear_pointer(&handle->listing, g_array_unref);
+    g_free(handle);
+}
+
 TmVfs *tm_vfs_new(const TmVfsConfig *config, const TmCheckpoint *source, TmStage *stage, TmLog *log,
                   GError **error)
 {
@@ -13,9 +21,10 @@ TmVfs *tm_vfs_new(const TmVfsConfig *config, const TmCheckpoint *source, TmStage
         .log = log,
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .stage = stage,
-        .gate = tm_gate_new(&vfs->lock),
-        .handles = tm_handles_new(),
+        .handles = g_hash_table_new_full(NULL, NULL, handle_free, NULL),
         .removed = tm_removed_new(),
+        .freed = PTHREAD_COND_INITIALIZER,
+        .changed = PTHREAD_COND_INITIALIZER,
         .model = config->output ? config->output->layout->model : NULL,
         .looking = PTHREAD_MUTEX_INITIALIZER,
     };
@@ -30,36 +39,39 @@ TmVfs *tm_vfs_new(const TmVfsConfig *config, const TmCheckpoint *source, TmStage
 void tm_vfs_free(TmVfs *vfs)
 {
     tm_expire_shown(vfs);
-    tm_handles_free(vfs->handles);
-    tm_removed_free(vfs->removed);
+    g_hash_table_unref(vfs->handles);
+    g_list_free(vfs->writing);
+    tm_removed_clear(&vfs->removed);
     g_clear_pointer(&vfs->tree, tm_tree_free);
     g_clear_pointer(&vfs->own_layout, tm_layout_free);
     g_clear_error(&vfs->problem);
     tm_origins_free(vfs->origins);
-    tm_gate_free(vfs->gate);
-    tm_aliases_clear(&vfs->aliases);
+    g_free((void *)vfs->aliases.tensors);
+    g_free(vfs->aliases.metadata);
     g_free(vfs);
 }
 
 TmActivity tm_vfs_activity(TmVfs *vfs)
 {
     TM_LOCKED(vfs);
-    return (TmActivity){tm_handles_writers(vfs->handles), tm_gate_quiet(vfs->gate)};
+    return (TmActivity){g_list_length(vfs->writing),
+                        vfs->moving ? 0 : g_get_monotonic_time() - vfs->changed_at};
 }
 
 uint64_t tm_vfs_changes(const TmVfs *vfs)
 {
-    return tm_gate_changes(vfs->gate);
+    return vfs->changes;
 }
 
 void tm_vfs_watch(TmVfs *vfs, uint64_t seen, const atomic_bool *stop)
 {
     TM_LOCKED(vfs);
-    tm_gate_watch(vfs->gate, seen, stop);
+    while (vfs->changes == seen && !*stop)
+        pthread_cond_wait(&vfs->changed, &vfs->lock);
 }
 
 void tm_vfs_rouse(TmVfs *vfs)
 {
     TM_LOCKED(vfs);
-    tm_gate_rouse(vfs->gate);
+    pthread_cond_broadcast(&vfs->changed);
 }

@@ -23,8 +23,10 @@ typedef struct {
 static int claim(TmVfs *vfs, TmNode *node)
 {
     int failure = tm_begin_change(vfs, node);
-    if (!failure)
-        tm_gate_begin_moving(vfs->gate, &node->detail->busy);
+    if (!failure) {
+        node->detail->busy = true;
+        vfs->moving++;
+    }
     return failure;
 }
 
@@ -33,7 +35,9 @@ static int claim(TmVfs *vfs, TmNode *node)
 static int conclude(TmVfs *vfs, TmNode *node, bool paged, const GError *error)
 {
     TmDetail *detail = node->detail;
-    tm_gate_end_moving(vfs->gate, &detail->busy);
+    detail->busy = false;
+    vfs->moving--;
+    pthread_cond_broadcast(&vfs->freed);
     detail->written = true;
     tm_whole_review(vfs, node);
     const TmBlob *blob = detail->content.blob;
@@ -171,10 +175,9 @@ static bool perform(TmVfs *vfs, TmHandle *handle, const Write *write, GError **e
 
 int tm_vfs_write(TmVfs *vfs, TmHandle *handle, const void *data, size_t size, uint64_t offset, bool paged)
 {
-    TM_REAPING(vfs);
     TM_LOCKED(vfs);
-    if (!handle->writes || handle->error || size == 0)
-        return handle->writes ? handle->error : EBADF;
+    if (!handle->writing || handle->error || size == 0)
+        return handle->writing ? handle->error : EBADF;
     int failure = offset >= TM_MAX_BYTES ? EFBIG : claim(vfs, handle->node);
     if (!failure) {
         g_autoptr(GError) error = NULL;
@@ -256,10 +259,9 @@ int tm_stage_file(TmVfs *vfs, TmNode *node)
 
 int tm_vfs_allocate(TmVfs *vfs, TmHandle *handle, uint64_t offset, uint64_t size, bool keep_size)
 {
-    TM_REAPING(vfs);
     TM_LOCKED(vfs);
-    if (!handle->writes || handle->error)
-        return handle->writes ? handle->error : EBADF;
+    if (!handle->writing || handle->error)
+        return handle->writing ? handle->error : EBADF;
     if (offset >= TM_MAX_BYTES || size >= TM_MAX_BYTES)
         return EFBIG;
     g_autoptr(GError) error = NULL;
@@ -279,10 +281,9 @@ int tm_vfs_allocate(TmVfs *vfs, TmHandle *handle, uint64_t offset, uint64_t size
 
 int tm_vfs_flush(TmVfs *vfs, TmHandle *handle, pid_t caller)
 {
-    TM_REAPING(vfs);
     TM_LOCKED(vfs);
     TmBlob *blob = handle->held;
-    if (!handle->writes || handle->error || !blob || !tm_blob_use(blob, NULL))
+    if (!handle->writing || handle->error || !blob || !tm_blob_use(blob, NULL))
         return handle->error;
     /* A network filesystem tells of failed writes when a descriptor closes. */
     int fd = fcntl(blob->fd, F_DUPFD_CLOEXEC, 0);

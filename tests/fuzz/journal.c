@@ -46,12 +46,12 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     TmSession *session = tm_session_new(&config, NULL, NULL);
     g_assert(session);
     TmVfs *vfs = session->vfs;
-    TmBlobs *staged = tm_blobs_new("/nonexistent");
+    TmBlobs staged = tm_blobs_at(g_strdup("/nonexistent"));
 
     g_auto(TmJournal) journal = {.fd = journal_from(data, size)};
     g_autoptr(GHashTable) blobs = g_hash_table_new(g_str_hash, g_str_equal);
     g_auto(TmSurvey) survey = {0};
-    if (tm_replay_survey(&journal, 1, &survey, NULL) && tm_resume_tree(vfs, &journal, staged, blobs, NULL)) {
+    if (tm_replay_survey(&journal, 1, &survey, NULL) && tm_resume_tree(vfs, &journal, &staged, blobs, NULL)) {
         for (TmNode *node = tm_node_next(vfs->tree, tm_node_get(vfs->tree, TM_ROOT)); node;
              node = tm_node_next(vfs->tree, node)) {
             struct stat st;
@@ -67,6 +67,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     for (GList *blob = named; blob; blob = blob->next)
         tm_blob_unref(blob->data);
     tm_session_free(session);
-    tm_blobs_free(staged);
+    tm_blobs_clear(&staged);
     return 0;
 }

@@ -138,7 +138,7 @@ static bool translate(const TmStage *stage, const char *name, Old *old, TmJourna
 /* Version 1 has no checksums, and its staged files count as they are, but for an output that is safer. */
 static bool vouch(const TmStage *stage, const char *name, GString *lines, GError **error)
 {
-    g_autofree char *path = g_build_filename(tm_blobs_folder(stage->blobs), name, NULL);
+    g_autofree char *path = g_build_filename(stage->blobs.folder, name, NULL);
     g_autoptr(TmFile) file = g_file_test(path, G_FILE_TEST_EXISTS) ? tm_file_open(path, error) : NULL;
     TmBlob blob = {.file = file, .size = file ? tm_file_size(file) : 0, .state = TM_BLOB_WHOLE};
     if (!file)

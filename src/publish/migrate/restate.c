@@ -1,5 +1,6 @@
 #include "publish/migrate/restate.h"
 
+#include "io/lock.h"
 #include "publish/migrate/exchange.h"
 #include "source/companions/kinds.h"
 #include "vfs/content.h"
@@ -36,7 +37,7 @@ static bool type_voids(TmVfs *vfs, TmNode *node, GError **error)
             continue;
         TmTensor tensor = (*blob)->npy.tensor;
         tensor.dtype = type;
-        TmBlob *typed = *blob = tm_blob_create(vfs->stage->blobs, node->name, error);
+        TmBlob *typed = *blob = tm_blob_create(&vfs->stage->blobs, node->name, error);
         bool ok = typed && fill_typed(vfs, typed, &tensor, error);
         if (ok)
             tm_node_set_content(vfs->tree, node, content);
@@ -108,7 +109,8 @@ static void settle_untouched(TmVfs *vfs, GHashTable *covered)
 
 bool tm_restate(TmVfs *vfs, uint64_t version, GHashTable *covered, GError **error)
 {
-    TM_LOCKED(vfs);
+    /* The old journal needs every staged file until the new one is there. */
+    TM_HOLDING(&vfs->lock);
     g_autoptr(GPtrArray) written = g_ptr_array_new();
     for (TmNode *node = tm_node_get(vfs->tree, TM_ROOT); node->ino; node = tm_node_next(vfs->tree, node))
         if (node->detail && !node->folder)

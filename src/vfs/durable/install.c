@@ -42,7 +42,7 @@ static bool stage_orphans(TmVfs *vfs, const TmAliases *aliases, GError **error)
 static bool rebase(TmVfs *vfs, TmOutput *output, const TmPlan *plan, bool synced, bool *installed,
                    GError **error)
 {
-    tm_gate_close(vfs->gate, true);
+    tm_pause(vfs, true);
     TmAliases aliases = aliases_in(vfs, plan);
     TmBase base = vfs->stage->base;
     base.stamp = base.output_stamp = output->next_stamp;
@@ -57,12 +57,14 @@ static bool rebase(TmVfs *vfs, TmOutput *output, const TmPlan *plan, bool synced
     ok = ok && tm_next_sync(vfs->stage, &next, error) && tm_output_install(output, installed, error) &&
          tm_next_promote(vfs->stage, error);
     tm_lock(vfs);
-    tm_aliases_clear(*installed ? &vfs->aliases : &aliases);
+    TmAliases unused = *installed ? vfs->aliases : aliases;
+    g_free((void *)unused.tensors);
+    g_free(unused.metadata);
     if (*installed) {
         tm_next_adopt(vfs->stage, &next, synced);
         vfs->aliases = aliases;
     }
-    tm_gate_open(vfs->gate);
+    tm_proceed(vfs);
     return ok;
 }
 
@@ -104,7 +106,7 @@ bool tm_vfs_install(TmVfs *vfs, TmOutput *output, const TmPlan *plan, bool last,
     bool synced = !last || plan->left_out->len > 0;
     if (!synced && !tm_blobs_check(vfs->stage, blobs, count, &vfs->lock, error))
         return false;
-    synced |= tm_gate_changes(vfs->gate) != plan->changes;
+    synced |= vfs->changes != plan->changes;
     if ((synced && !tm_blobs_secure(vfs->stage, blobs, count, &vfs->lock, error)) ||
         !tm_progress_add(progress, 0, error))
         return false;

@@ -1,5 +1,6 @@
 #include "vfs/durable/resume.h"
 
+#include "io/lock.h"
 #include "stage/verify.h"
 #include "vfs/content.h"
 
@@ -147,11 +148,12 @@ static void name_unfinished(TmVfs *vfs)
 
 bool tm_resume(TmVfs *vfs, const TmSurvey *survey, GError **error)
 {
-    TM_LOCKED(vfs);
+    /* After a failure nothing may be reaped. */
+    TM_HOLDING(&vfs->lock);
     g_autoptr(GHashTable) named =
         g_hash_table_new_full(g_str_hash, g_str_equal, NULL, (GDestroyNotify)tm_blob_unref);
-    if (!tm_resume_tree(vfs, &vfs->stage->journal, vfs->stage->blobs, named, error) ||
-        !tm_blobs_verify(vfs->stage->blobs, named, error))
+    if (!tm_resume_tree(vfs, &vfs->stage->journal, &vfs->stage->blobs, named, error) ||
+        !tm_blobs_verify(&vfs->stage->blobs, named, error))
         return false;
     bool lost = false;
     for (TmNode *node = tm_node_get(vfs->tree, TM_ROOT); node; node = tm_node_next(vfs->tree, node))
@@ -160,7 +162,8 @@ bool tm_resume(TmVfs *vfs, const TmSurvey *survey, GError **error)
     if (lost && survey->concluded)
         return tm_fail(error, ESTALE, "the output is safer than the staged files");
     name_unfinished(vfs);
-    tm_gate_pass(vfs->gate, NULL);
+    vfs->changes++;
+    vfs->changed_at = g_get_monotonic_time();
     return tm_stage_sweep(vfs->stage, named, survey->damaged, vfs->log, error) &&
            tm_stage_sync(vfs->stage, &vfs->lock, error);
 }

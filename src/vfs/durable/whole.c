@@ -85,7 +85,7 @@ void tm_whole_review(TmVfs *vfs, TmNode *node)
 /* The holes of a sparse copy count as written. That is a change, as the file may become a tensor. */
 static void count_holes(TmVfs *vfs, const TmHandle *handle)
 {
-    tm_gate_wait(vfs->gate, &tm_node_detail(vfs->tree, handle->node)->busy);
+    tm_await_turn(vfs, handle->node);
     TmBlob *blob = tm_node_content(handle->node).blob;
     if (!blob || handle->error || !tm_blob_has_gaps(blob) ||
         !tm_holes_are_meant(&handle->holes, blob->size) || tm_begin_change(vfs, handle->node) != 0 ||

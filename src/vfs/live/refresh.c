@@ -166,7 +166,7 @@ static bool refresh(TmVfs *vfs, GError **error)
     g_autoptr(GHashTable) probes = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, g_free);
     g_autoptr(GPtrArray) files = plan ? lay_out(vfs, layout, plan, probes, error) : NULL;
     tm_lock(vfs);
-    tm_gate_open(vfs->gate);
+    tm_proceed(vfs);
     tm_expire_shown(vfs);
     if (files) {
         if (!vfs->layout && !vfs->model)
