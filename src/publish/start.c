@@ -4,7 +4,7 @@
 #include "publish/admit.h"
 #include "source/discover.h"
 #include "source/open.h"
-#include "vfs/durable/recorder.h"
+#include "vfs/durable/install.h"
 #include "vfs/durable/resume.h"
 
 /* In place of any that are open. */
@@ -55,7 +55,7 @@ static bool choose_base(TmSession *session, uint64_t stamp, bool continued, GErr
                "warning: with --force and no source, the mount starts empty and will replace %s",
                output->path);
 
-    TmBaseKind kind = config->sources[0] ? TM_BASE_SOURCE : TM_BASE_NONE;
+    uint64_t kind = config->sources[0] ? TM_BASE_SOURCE : TM_BASE_NONE;
     session->stage->base = (TmBase){
         .kind = in_place ? TM_BASE_OUTPUT : kind,
         .stamp = in_place ? stamp : tm_checkpoint_stamp(session->source),
@@ -143,8 +143,7 @@ static bool start_afresh(TmSession *session, uint64_t stamp, bool continued, GEr
     g_auto(GStrv) manifest = tm_manifest_list(session->output->manifest);
     /* The selection is in the output already, so a later resume must not make it again. */
     return tm_stage_begin(session->stage, manifest, error) &&
-           (!continued || !session->config->selection ||
-            tm_recorder_tree(session->vfs, &session->vfs->aliases, &session->stage->journal, error));
+           (!continued || !session->config->selection || tm_vfs_record_anew(session->vfs, error));
 }
 
 /* Whether the one source is the output, or its index. */
@@ -157,10 +156,11 @@ static bool names_output(const TmSession *session)
 }
 
 /* Opens what the journal is based on, if this command means the same and it is unchanged. */
-static bool reopen_base(TmSession *session, const TmSurvey *survey, uint64_t stamp, GError **error)
+static bool reopen_base(TmSession *session, const TmSurvey *survey, GError **error)
 {
     const TmConfig *config = session->config;
     const TmBase *base = &survey->base;
+    uint64_t stamp = survey->stamp;
     char *const *sources = config->sources;
     if (base->tree != config->tree)
         return tm_fail(error, EINVAL, "they were made %s --tree", base->tree ? "with" : "without");
@@ -191,18 +191,16 @@ static bool reopen_base(TmSession *session, const TmSurvey *survey, uint64_t sta
     return true;
 }
 
-static bool resume(TmSession *session, const TmSurvey *survey, uint64_t stamp, GError **error)
+static bool resume(TmSession *session, const TmSurvey *survey, GError **error)
 {
     session->resumed = true;
     session->stage->base = survey->base;
     session->output->in_place = survey->base.kind == TM_BASE_OUTPUT;
     for (char **file = survey->manifest; file && *file; file++)
         tm_manifest_restore(session->output->manifest, *file);
-    if (!reopen_base(session, survey, stamp, error))
+    if (!reopen_base(session, survey, error))
         return false;
-    session->stage->base.output_stamp = stamp;
-    if (session->stage->base.kind == TM_BASE_OUTPUT)
-        session->stage->base.stamp = stamp;
+    session->stage->base.output_stamp = survey->stamp;
     session->output->published = survey->published;
     if (!follow_source(session, false, error) || !build_tree(session, !survey->cleared, error) ||
         !tm_resume(session->vfs, survey, error))
@@ -221,7 +219,7 @@ static bool refuse_to_resume(const TmSession *session, const GError *cause, GErr
 }
 
 /* The earlier mount had published all, and only its staged files are in doubt. */
-static bool continue_from_output(TmSession *session, const TmSurvey *survey, uint64_t stamp, GError **error)
+static bool continue_from_output(TmSession *session, const TmSurvey *survey, GError **error)
 {
     g_clear_pointer(&session->vfs, tm_vfs_free);
     session->stage->base = (TmBase){0};
@@ -229,7 +227,7 @@ static bool continue_from_output(TmSession *session, const TmSurvey *survey, uin
     session->resumed = survey->base.command == hash_command(session) &&
                        survey->base.selection == hash_choices(session->config);
     if (!tm_sync_parent(session->output->path, error) ||
-        !start_afresh(session, stamp, session->resumed, error))
+        !start_afresh(session, survey->stamp, session->resumed, error))
         return false;
     if (session->resumed)
         tm_log(session->log, "resumed from %s itself, as an earlier mount had published all its changes",
@@ -239,18 +237,17 @@ static bool continue_from_output(TmSession *session, const TmSurvey *survey, uin
 
 static bool start_writable(TmSession *session, GError **error)
 {
-    uint64_t stamp = 0;
-    if (!tm_output_stamp(session->output, &stamp, error))
+    g_auto(TmSurvey) survey = {0};
+    if (!tm_output_stamp(session->output, &survey.stamp, error))
         return false;
     g_autoptr(GError) cause = NULL;
-    g_auto(TmSurvey) survey = {0};
-    if (!tm_stage_reopen(session->stage, stamp, &survey, &cause))
+    if (!tm_stage_reopen(session->stage, &survey, &cause))
         return refuse_to_resume(session, cause, error);
     if (!survey.has_changes && !survey.damaged)
-        return start_afresh(session, stamp, false, error);
-    if (resume(session, &survey, stamp, &cause))
+        return start_afresh(session, survey.stamp, false, error);
+    if (resume(session, &survey, &cause))
         return true;
-    return survey.concluded ? continue_from_output(session, &survey, stamp, error)
+    return survey.concluded ? continue_from_output(session, &survey, error)
                             : refuse_to_resume(session, cause, error);
 }
 

@@ -12,14 +12,28 @@ enum {
     RESERVE = 64 * 1024,
 };
 
-void tm_line_text(GString *line, const char *text)
+void tm_line_text(GString *lines, const char *text)
 {
-    g_string_append_uri_escaped(g_string_append_c(line, ' '), text, "/:", FALSE);
+    g_string_append_uri_escaped(g_string_append_c(lines, ' '), text, "/:", FALSE);
 }
 
-void tm_line_number(GString *line, uint64_t number)
+void tm_line_numbers(GString *lines, const uint64_t *numbers, size_t count)
 {
-    tm_append_uint(g_string_append_c(line, ' '), number);
+    for (size_t i = 0; i < count; i++)
+        tm_append_uint(g_string_append_c(lines, ' '), numbers[i]);
+}
+
+bool tm_line_is(GStrv fields, const char *word, guint count)
+{
+    return strcmp(fields[0], word) == 0 && g_strv_length(fields) == count + 1;
+}
+
+bool tm_line_read_numbers(char *const *fields, uint64_t *numbers, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        if (!g_ascii_string_to_unsigned(fields[i], 10, 0, G_MAXUINT64, &numbers[i], NULL))
+            return false;
+    return true;
 }
 
 static char *checksum(const char *text, size_t length)
@@ -27,13 +41,16 @@ static char *checksum(const char *text, size_t length)
     return g_compute_checksum_for_data(G_CHECKSUM_MD5, (const guchar *)text, length);
 }
 
-void tm_line_end(GString *line)
+GString *tm_line_end(GString *lines)
 {
-    g_autofree char *sum = checksum(line->str, line->len);
-    g_string_append_c(g_string_append_len(g_string_append_c(line, ' '), sum, CHECK_DIGITS), '\n');
+    const char *before = memrchr(lines->str, '\n', lines->len);
+    const char *line = before ? before + 1 : lines->str;
+    g_autofree char *sum = checksum(line, (size_t)(lines->str + lines->len - line));
+    return g_string_append_c(g_string_append_len(g_string_append_c(lines, ' '), sum, CHECK_DIGITS), '\n');
 }
 
-GStrv tm_line_parse(const char *line, size_t length)
+/* NULL if it is damaged. */
+static GStrv parse_line(const char *line, size_t length)
 {
     if (length < CHECK_DIGITS + 2)
         return NULL;
@@ -89,25 +106,17 @@ bool tm_journal_read(TmJournal *journal, TmLineVisit *visit, void *data, bool *d
         const char *stop = pending->str + pending->len;
         for (const char *end = memchr(line + held, '\n', (size_t)count); end;
              end = memchr(line, '\n', (size_t)(stop - line))) {
-            g_auto(GStrv) fields = tm_line_parse(line, (size_t)(end - line));
+            g_auto(GStrv) fields = parse_line(line, (size_t)(end - line));
             *damaged = !fields;
             if (!fields)
                 return true;
-            if (!visit(fields, data, error))
+            if (visit && !visit(fields, data, error))
                 return false;
             journal->end += (uint64_t)(end + 1 - line);
             line = end + 1;
         }
         g_string_erase(pending, 0, line - pending->str);
     }
-}
-
-static bool pass_over(GStrv fields, void *data, GError **error)
-{
-    (void)fields;
-    (void)data;
-    (void)error;
-    return true;
 }
 
 bool tm_journal_rewrite(const TmJournal *journal, GError **error)
@@ -120,7 +129,7 @@ bool tm_journal_rewrite(const TmJournal *journal, GError **error)
     }
     TmJournal found = *journal;
     bool damaged = false;
-    return tm_journal_read(&found, pass_over, NULL, &damaged, error) &&
+    return tm_journal_read(&found, NULL, NULL, &damaged, error) &&
            (found.end >= journal->end || tm_fail(error, EIO, "the disk has lost a part of the journal"));
 }
 

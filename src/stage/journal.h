@@ -10,13 +10,14 @@ typedef struct {
     uint64_t reserved;
 } TmJournal;
 
-/* A line is its first word, then calls of these, then tm_line_end. */
-void tm_line_text(GString *line, const char *text);
-void tm_line_number(GString *line, uint64_t number);
-void tm_line_end(GString *line);
+/* A line is its first word, then calls of these, then tm_line_end, which returns `lines`. */
+void tm_line_text(GString *lines, const char *text);
+void tm_line_numbers(GString *lines, const uint64_t *numbers, size_t count);
+GString *tm_line_end(GString *lines);
 
-/* Splits a line, without its newline, into fields. NULL if it is damaged. */
-GStrv tm_line_parse(const char *line, size_t length);
+/* Whether a line's fields are this word and so many more. */
+bool tm_line_is(GStrv fields, const char *word, guint count);
+bool tm_line_read_numbers(char *const *fields, uint64_t *numbers, size_t count);
 
 /* Appends finished lines. After a failure the journal is as it was. */
 bool tm_journal_append(TmJournal *journal, const GString *lines, GError **error);
@@ -28,7 +29,7 @@ bool tm_journal_rewrite(const TmJournal *journal, GError **error);
 
 typedef bool TmLineVisit(GStrv fields, void *data, GError **error);
 
-/* Visits the lines before the first damaged one, and sets `end` behind them. */
+/* Visits the lines, unless `visit` is NULL, before the first damaged one, and sets `end` behind them. */
 bool tm_journal_read(TmJournal *journal, TmLineVisit *visit, void *data, bool *damaged, GError **error);
 
 void tm_journal_close(TmJournal *journal);

@@ -1,95 +1,84 @@
 #include "stage/record.h"
 
-/* "-" for nothing, or else a colon and the text, which may be empty. */
-static void add_optional(GString *line, const char *text)
-{
-    g_autofree char *field = text ? g_strconcat(":", text, NULL) : g_strdup("-");
-    tm_line_text(line, field);
-}
+#include <inttypes.h>
 
-/* Frees the line. */
-static GString *append(GString *out, GString *line)
+GString *tm_record(GString *out, const char *word, char *const *texts)
 {
-    tm_line_end(line);
-    g_string_append_len(out, line->str, (gssize)line->len);
-    g_string_free(line, TRUE);
-    return out;
+    g_string_append(out, word);
+    for (; texts && *texts; texts++)
+        tm_line_text(out, *texts);
+    return tm_line_end(out);
 }
 
 GString *tm_record_base(GString *out, const TmBase *base)
 {
-    GString *line = g_string_new(TM_WORK_MAGIC);
-    tm_line_number(line, TM_WORK_VERSION);
-    append(out, line);
-    line = g_string_new("base");
-    const uint64_t fields[] = {base->kind,    base->stamp,        base->command, base->tree,
-                               base->existed, base->output_stamp, base->sample,  base->selection};
-    for (size_t i = 0; i < G_N_ELEMENTS(fields); i++)
-        tm_line_number(line, fields[i]);
-    return append(out, line);
-}
-
-GString *tm_record_state(GString *out, const char *from, const char *path, const TmState *state)
-{
-    const TmAttrs *attrs = &state->attrs;
-    GString *line = g_string_new(from ? "move" : "put");
-    if (from)
-        tm_line_text(line, from);
-    tm_line_text(line, path);
-    tm_line_number(line, attrs->mode);
-    tm_line_number(line, attrs->uid);
-    tm_line_number(line, attrs->gid);
-    const struct timespec times[] = {attrs->atime, attrs->mtime, attrs->ctime};
-    for (size_t i = 0; i < G_N_ELEMENTS(times); i++) {
-        tm_line_number(line, (uint64_t)times[i].tv_sec);
-        tm_line_number(line, (uint64_t)times[i].tv_nsec);
-    }
-    add_optional(line, state->origin);
-    add_optional(line, state->blob ? tm_blob_file_name(state->blob) : NULL);
-    g_autoptr(GString) spares = g_string_new(NULL);
-    for (size_t i = 0; i < TM_MAX_SPARES && state->spares[i]; i++)
-        g_string_append_printf(spares, "%s%s", i ? "/" : "", tm_blob_file_name(state->spares[i]));
-    add_optional(line, spares->len ? spares->str : NULL);
-    add_optional(line, state->replaces ? state->replaces->name : NULL);
-    tm_line_number(line, state->blob && state->blob->state == TM_BLOB_DAMAGED);
-    return append(out, line);
+    tm_line_numbers(g_string_append(out, TM_WORK_MAGIC), &(uint64_t){TM_WORK_VERSION}, 1);
+    tm_line_numbers(g_string_append(tm_line_end(out), "base"), base->fields, TM_BASE_FIELDS);
+    return tm_line_end(out);
 }
 
 GString *tm_record_blob(GString *out, const TmBlob *blob)
 {
-    GString *line = g_string_new("blob");
-    tm_line_text(line, tm_blob_file_name(blob));
-    tm_line_number(line, blob->size);
-    tm_line_number(line, blob->sum);
+    if (!blob || (blob->state != TM_BLOB_DAMAGED && blob->state < TM_BLOB_WHOLE))
+        return out;
+    tm_line_text(g_string_append(out, "blob"), tm_blob_file_name(blob));
+    tm_line_numbers(out, (uint64_t[]){blob->size, blob->sum}, 2);
     const char *sound = blob->state == TM_BLOB_DURABLE ? "durable" : "whole";
-    tm_line_text(line, blob->state == TM_BLOB_DAMAGED ? "damaged" : sound);
-    return append(out, line);
-}
-
-GString *tm_record_remove(GString *out, const char *path)
-{
-    GString *line = g_string_new("remove");
-    tm_line_text(line, path);
-    return append(out, line);
-}
-
-GString *tm_record_manifest(GString *out, char *const *manifest)
-{
-    GString *line = g_string_new("manifest");
-    for (; *manifest; manifest++)
-        tm_line_text(line, *manifest);
-    return append(out, line);
+    tm_line_text(out, blob->state == TM_BLOB_DAMAGED ? "damaged" : sound);
+    return tm_line_end(out);
 }
 
 GString *tm_record_publish(GString *out, uint64_t stamp, bool synced)
 {
-    GString *line = g_string_new("publish");
-    tm_line_number(line, stamp);
-    add_optional(line, synced ? NULL : "");
-    return append(out, line);
+    tm_line_numbers(g_string_append(out, "publish"), &stamp, 1);
+    tm_line_text(out, synced ? "-" : ":");
+    return tm_line_end(out);
 }
 
-GString *tm_record_word(GString *out, const char *word)
+static bool survey_line(GStrv fields, void *data, GError **error)
 {
-    return append(out, g_string_new(word));
+    TmSurvey *survey = data;
+    uint64_t number = 0;
+    if (++survey->lines == 1) {
+        if (!g_str_equal(fields[0], TM_WORK_MAGIC) || !fields[1] ||
+            !tm_line_read_numbers(fields + 1, &number, 1))
+            return tm_fail(error, EINVAL, "its journal is not one of ours");
+        return number == TM_WORK_VERSION ||
+               tm_fail(error, EINVAL,
+                       "its work folder has version %" PRIu64 ", which needs a newer tensormount", number);
+    }
+    if (survey->lines == 2)
+        return (tm_line_is(fields, "base", TM_BASE_FIELDS) &&
+                tm_line_read_numbers(fields + 1, survey->base.fields, TM_BASE_FIELDS) &&
+                survey->base.kind <= TM_BASE_OUTPUT) ||
+               tm_fail(error, EINVAL, "its journal has no base");
+    if (tm_line_is(fields, "publish", 2) && tm_line_read_numbers(fields + 1, &number, 1)) {
+        survey->has_changes = true;
+        survey->published |= number == survey->stamp;
+        survey->unsynced = fields[2][0] == ':';
+        survey->concluded = survey->unsynced && number == survey->stamp;
+    } else if (g_str_equal(fields[0], "manifest")) {
+        g_strfreev(survey->manifest);
+        survey->manifest = g_strdupv(fields + 1);
+    } else if (g_str_equal(fields[0], "installed")) {
+        survey->published = true;
+    } else if (!g_str_equal(fields[0], "blob")) {
+        survey->has_changes = true;
+        survey->cleared |= g_str_equal(fields[0], "clear");
+        survey->concluded = survey->unsynced = false;
+    }
+    return true;
+}
+
+void tm_survey_clear(TmSurvey *survey)
+{
+    g_strfreev(survey->manifest);
+    *survey = (TmSurvey){.stamp = survey->stamp};
+}
+
+bool tm_survey(TmJournal *journal, TmSurvey *survey, GError **error)
+{
+    tm_survey_clear(survey);
+    return tm_journal_read(journal, survey_line, survey, &survey->damaged, error) &&
+           (survey->lines >= 2 || tm_fail(error, EINVAL, "its journal is damaged at the start"));
 }

@@ -29,7 +29,7 @@ bool tm_stage_exists(const TmWorkdir *work)
 }
 
 /* Leaves the journal closed if there is none. */
-static bool open_journal(TmStage *stage, const char *name, uint64_t stamp, TmSurvey *survey, GError **error)
+static bool open_journal(TmStage *stage, const char *name, TmSurvey *survey, GError **error)
 {
     g_autofree char *path = tm_workdir_path(stage->work, name);
     tm_journal_close(&stage->journal);
@@ -37,26 +37,26 @@ static bool open_journal(TmStage *stage, const char *name, uint64_t stamp, TmSur
     stage->journal = (TmJournal){.fd = open(path, O_RDWR | O_NOFOLLOW | O_CLOEXEC)};
     if (stage->journal.fd < 0)
         return errno == ENOENT || tm_fail_errno(error, "cannot open %s", path);
-    return tm_replay_survey(&stage->journal, stamp, survey, error);
+    return tm_survey(&stage->journal, survey, error);
 }
 
 /* The next journal takes over if the publish that it was written for took place. */
-static bool choose_journal(TmStage *stage, uint64_t stamp, TmSurvey *survey, GError **error)
+static bool choose_journal(TmStage *stage, TmSurvey *survey, GError **error)
 {
     g_autoptr(GError) problem = NULL;
-    if (open_journal(stage, TM_NEXT_JOURNAL, stamp, survey, &problem)) {
-        if (survey->published && survey->base.stamp == stamp && !tm_next_promote(stage, error))
+    if (open_journal(stage, TM_NEXT_JOURNAL, survey, &problem)) {
+        if (survey->published && survey->base.stamp == survey->stamp && !tm_next_promote(stage, error))
             return false;
     } else if (problem->code != EINVAL) {
         return tm_fail(error, problem->code, "%s", problem->message);
     }
-    return open_journal(stage, TM_JOURNAL, stamp, survey, error);
+    return open_journal(stage, TM_JOURNAL, survey, error);
 }
 
-bool tm_stage_reopen(TmStage *stage, uint64_t stamp, TmSurvey *survey, GError **error)
+bool tm_stage_reopen(TmStage *stage, TmSurvey *survey, GError **error)
 {
-    bool ok = stage->journal.fd >= 0 ? tm_replay_survey(&stage->journal, stamp, survey, error)
-                                     : choose_journal(stage, stamp, survey, error);
+    bool ok = stage->journal.fd >= 0 ? tm_survey(&stage->journal, survey, error)
+                                     : choose_journal(stage, survey, error);
     stage->unsynced = survey->unsynced;
     return ok;
 }
@@ -94,23 +94,36 @@ bool tm_stage_erase(TmStage *stage, GError **error)
     return removed && tm_sync_folder(stage->work->path, error) && tm_workdir_empty(stage->work, error);
 }
 
-static bool create_next(const TmStage *stage, const TmBase *base, char *const *manifest, TmJournal *next,
-                        GError **error)
+/* The last one may have been adopted though it could not be promoted. */
+static bool free_next_name(TmStage *stage, GError **error)
+{
+    g_autofree char *next = tm_workdir_path(stage->work, TM_NEXT_JOURNAL);
+    struct stat named;
+    struct stat in_use;
+    if (stat(next, &named) != 0)
+        return errno == ENOENT || tm_fail_errno(error, "%s", next);
+    if (fstat(stage->journal.fd, &in_use) != 0)
+        return tm_fail_errno(error, "cannot read the journal");
+    return named.st_ino != in_use.st_ino || tm_next_promote(stage, error);
+}
+
+bool tm_next_begin(TmStage *stage, const GString *lines, TmJournal *next, GError **error)
 {
     g_autofree char *path = tm_workdir_path(stage->work, TM_NEXT_JOURNAL);
-    g_autoptr(GString) lines = g_string_new(NULL);
+    if (stage->journal.fd >= 0 && !free_next_name(stage, error))
+        return false;
     *next = (TmJournal){.fd = tm_create(path, 0600, error)};
-    tm_record_base(lines, base);
-    return next->fd >= 0 &&
-           tm_journal_append(next, *manifest ? tm_record_manifest(lines, manifest) : lines, error);
+    return next->fd >= 0 && tm_journal_append(next, lines, error);
 }
 
 bool tm_stage_begin(TmStage *stage, char *const *manifest, GError **error)
 {
     if (mkdir(stage->blobs.folder, 0777) != 0)
         return tm_fail_errno(error, "cannot make %s", stage->blobs.folder);
-    if (!create_next(stage, &stage->base, manifest, &stage->journal, error) ||
-        !tm_journal_sync(&stage->journal, error))
+    g_autoptr(GString) lines = tm_record_base(g_string_new(NULL), &stage->base);
+    if (*manifest)
+        tm_record(lines, "manifest", manifest);
+    if (!tm_next_begin(stage, lines, &stage->journal, error) || !tm_journal_sync(&stage->journal, error))
         return false;
     /* This rename also shows, before anything is staged, that publishing will be able to. */
     return (tm_next_promote(stage, error) && tm_sync_parent(stage->work->path, error)) ||
@@ -148,17 +161,6 @@ bool tm_stage_declare(TmStage *stage, TmBlob *blob, TmBlobState state, GError **
     return ok;
 }
 
-bool tm_stage_record_publish(TmStage *stage, char *const *manifest, uint64_t stamp, bool synced,
-                             GError **error)
-{
-    g_autoptr(GString) lines = g_string_new(NULL);
-    if (!tm_journal_append(&stage->journal,
-                           tm_record_publish(tm_record_manifest(lines, manifest), stamp, synced), error))
-        return false;
-    stage->unsynced |= !synced;
-    return true;
-}
-
 bool tm_stage_catch_up(TmStage *stage, GError **error)
 {
     if (!stage->unsynced)
@@ -166,31 +168,8 @@ bool tm_stage_catch_up(TmStage *stage, GError **error)
     if (!tm_sync_filesystem(stage->blobs.folder, error))
         return false;
     g_autoptr(GString) lines = g_string_new(NULL);
-    stage->unsynced = !tm_journal_append(&stage->journal, tm_record_word(lines, "synced"), error);
+    stage->unsynced = !tm_journal_append(&stage->journal, tm_record(lines, "synced", NULL), error);
     return !stage->unsynced;
-}
-
-/* The last one may have been adopted though it could not be promoted. */
-static bool free_next_name(TmStage *stage, GError **error)
-{
-    g_autofree char *next = tm_workdir_path(stage->work, TM_NEXT_JOURNAL);
-    struct stat named;
-    struct stat in_use;
-    if (stat(next, &named) != 0)
-        return errno == ENOENT || tm_fail_errno(error, "%s", next);
-    if (fstat(stage->journal.fd, &in_use) != 0)
-        return tm_fail_errno(error, "cannot read the journal");
-    return named.st_ino != in_use.st_ino || tm_next_promote(stage, error);
-}
-
-bool tm_next_begin(TmStage *stage, const TmBase *base, char *const *manifest, TmJournal *next, GError **error)
-{
-    return free_next_name(stage, error) && create_next(stage, base, manifest, next, error);
-}
-
-bool tm_next_sync(const TmStage *stage, const TmJournal *next, GError **error)
-{
-    return tm_journal_sync(next, error) && tm_sync_folder(stage->work->path, error);
 }
 
 bool tm_next_promote(const TmStage *stage, GError **error)
@@ -198,12 +177,4 @@ bool tm_next_promote(const TmStage *stage, GError **error)
     g_autofree char *next = tm_workdir_path(stage->work, TM_NEXT_JOURNAL);
     g_autofree char *current = tm_workdir_path(stage->work, TM_JOURNAL);
     return tm_rename(next, current, error) && tm_sync_folder(stage->work->path, error);
-}
-
-void tm_next_adopt(TmStage *stage, TmJournal *next, bool synced)
-{
-    tm_journal_close(&stage->journal);
-    stage->journal = *next;
-    next->fd = -1;
-    stage->unsynced = !synced;
 }

@@ -3,7 +3,7 @@
 
 #include "io/log.h"
 #include "io/workdir.h"
-#include "stage/replay.h"
+#include "stage/record.h"
 
 #include <pthread.h>
 
@@ -33,7 +33,7 @@ bool tm_stage_exists(const TmWorkdir *work);
 
 /* Opens the journal that an earlier mount left, unless the stage has one already. With no journal, the survey
  * shows no changes. */
-bool tm_stage_reopen(TmStage *stage, uint64_t stamp, TmSurvey *survey, GError **error);
+bool tm_stage_reopen(TmStage *stage, TmSurvey *survey, GError **error);
 
 /* After a replay: clears away the files that are not in `named`, and the journal's damaged end. */
 bool tm_stage_sweep(TmStage *stage, GHashTable *named, bool damaged, TmLog *log, GError **error);
@@ -51,19 +51,9 @@ bool tm_stage_sync(TmStage *stage, pthread_mutex_t *lock, GError **error);
  * is damaged: this mount then knows, and a resume has the sum. */
 bool tm_stage_declare(TmStage *stage, TmBlob *blob, TmBlobState state, GError **error);
 
-/* See tm_record_manifest and tm_record_publish. */
-bool tm_stage_record_publish(TmStage *stage, char *const *manifest, uint64_t stamp, bool synced,
-                             GError **error);
-
 /* Call before each change. If the last publish did not sync the blobs, they matter again. */
 bool tm_stage_catch_up(TmStage *stage, GError **error);
 
-/* The next journal, which is to take over, is begun, filled, synced, promoted and adopted.
- * Syncing and promoting need no lock. */
-bool tm_next_begin(TmStage *stage, const TmBase *base, char *const *manifest, TmJournal *next,
-                   GError **error);
-bool tm_next_sync(const TmStage *stage, const TmJournal *next, GError **error);
+/* Starts the journal that is to take over, and gives it the other's name. The latter needs no lock. */
+bool tm_next_begin(TmStage *stage, const GString *lines, TmJournal *next, GError **error);
 bool tm_next_promote(const TmStage *stage, GError **error);
-
-/* `synced` is as in its publish record. */
-void tm_next_adopt(TmStage *stage, TmJournal *next, bool synced);

@@ -169,7 +169,8 @@ int tm_vfs_remove(TmVfs *vfs, TmIno parent, const char *name, bool folder)
 
     g_autoptr(GError) error = NULL;
     g_autofree char *path = tm_node_path(node, NULL);
-    if (!tm_recorder_remove(vfs, path, &error))
+    g_autoptr(GString) line = tm_record(g_string_new(NULL), "remove", (char *[]){path, NULL});
+    if (!tm_journal_append(&vfs->stage->journal, line, &error))
         return tm_log_failure(vfs->log, path, error);
     /* A file that cannot be read must still be removable. */
     TmContent fallback = {0};

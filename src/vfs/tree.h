@@ -2,11 +2,11 @@
 #pragma once
 
 #include "source/discover.h"
-#include "stage/record.h"
+#include "stage/blob.h"
 #include "vfs/live/shown.h"
 #include "vfs/origin.h"
 
-enum { TM_ROOT = 1 };
+enum { TM_ROOT = 1, TM_MAX_SPARES = 4 };
 
 typedef uint64_t TmIno;
 typedef struct TmNode TmNode;
@@ -18,6 +18,15 @@ static inline bool tm_ino_is_live(TmIno ino)
 {
     return ino & TM_LIVE_ROOT;
 }
+
+typedef struct {
+    mode_t mode;
+    uid_t uid;
+    gid_t gid;
+    struct timespec atime;
+    struct timespec mtime;
+    struct timespec ctime;
+} TmAttrs;
 
 /* What a file holds: its blob if it has one, or else its origin. Where the blob is no good, the
  * archive gets the first spare that is, or else the origin. */

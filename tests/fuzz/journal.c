@@ -2,7 +2,7 @@
  * checksum, unless it starts with '!'. */
 #include "fuzz.h"
 #include "publish/session.h"
-#include "vfs/durable/resume.h"
+#include "vfs/durable/replay.h"
 
 #include <sys/mman.h>
 
@@ -50,8 +50,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
     g_auto(TmJournal) journal = {.fd = journal_from(data, size)};
     g_autoptr(GHashTable) blobs = g_hash_table_new(g_str_hash, g_str_equal);
-    g_auto(TmSurvey) survey = {0};
-    if (tm_replay_survey(&journal, 1, &survey, NULL) && tm_resume_tree(vfs, &journal, &staged, blobs, NULL)) {
+    g_auto(TmSurvey) survey = {.stamp = 1};
+    if (tm_survey(&journal, &survey, NULL) && tm_replay(vfs, &journal, &staged, blobs, NULL)) {
         for (TmNode *node = tm_node_next(vfs->tree, tm_node_get(vfs->tree, TM_ROOT)); node;
              node = tm_node_next(vfs->tree, node)) {
             struct stat st;

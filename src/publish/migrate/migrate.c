@@ -7,7 +7,7 @@
 #include "publish/migrate/restate.h"
 #include "publish/start.h"
 #include "source/discover.h"
-#include "vfs/durable/recorder.h"
+#include "vfs/durable/install.h"
 
 #include <fcntl.h>
 #include <string.h>
@@ -76,7 +76,7 @@ static void add_field(Old *old, GString *line, GStrv fields, guint i)
                 (g_str_equal(field, TM_LIVE_NAME) || g_str_has_prefix(field, TM_LIVE_NAME "/"));
     g_autofree char *spelt = g_strconcat(live ? "%2E" : "", field + live, NULL);
     if (old->version == 1 && stamp && g_ascii_strtoull(field, NULL, 10) == old->stamp_v1)
-        tm_line_number(line, old->stamp);
+        tm_line_numbers(line, &old->stamp, 1);
     else
         tm_line_text(line, spelt);
 }
@@ -89,7 +89,7 @@ static bool translate_line(GStrv fields, void *data, G_GNUC_UNUSED GError **erro
         if (!g_str_equal(fields[0], TM_WORK_MAGIC) || !fields[1] ||
             !g_ascii_string_to_unsigned(fields[1], 10, 1, TM_WORK_VERSION - 1, &old->version, NULL))
             return false;
-        tm_line_number(line, TM_WORK_VERSION);
+        tm_line_numbers(line, &(uint64_t){TM_WORK_VERSION}, 1);
     } else if (g_str_equal(fields[0], "claim") && fields[1]) {
         g_hash_table_add(old->claims, g_strdup(fields[1]));
         return true;
@@ -107,8 +107,7 @@ static bool translate_line(GStrv fields, void *data, G_GNUC_UNUSED GError **erro
     /* It has no sample, and no selection. */
     if (old->version == 1 && g_str_equal(fields[0], "base"))
         g_string_append(line, " 0 0");
-    tm_line_end(line);
-    g_string_append(old->lines, line->str);
+    g_string_append(old->lines, tm_line_end(line)->str);
     return true;
 }
 
@@ -130,7 +129,7 @@ static bool translate(const TmStage *stage, const char *name, Old *old, TmJourna
     if (!tm_journal_append(new, old->lines, error))
         return false;
     /* The resume will say what is wrong with it. */
-    (void)tm_replay_survey(new, old->stamp, survey, NULL);
+    (void)tm_survey(new, survey, NULL);
     survey->damaged = damaged;
     return true;
 }
@@ -161,25 +160,8 @@ static bool complete(const TmSession *session, const Old *old, const TmSurvey *s
     if (!tm_migrate_claims(manifest, session->output->path, old->claims, error))
         return false;
     g_auto(GStrv) files = tm_manifest_list(manifest);
-    g_string_append(tm_record_manifest(lines, files), survey->damaged ? "damaged" : "");
+    g_string_append(tm_record(lines, "manifest", files), survey->damaged ? "damaged" : "");
     return tm_journal_append(&session->stage->journal, lines, error);
-}
-
-static bool record_anew(const TmSession *session, GError **error)
-{
-    TmStage *stage = session->stage;
-    g_auto(TmJournal) next = {.fd = -1};
-    g_autoptr(GString) lines = g_string_new(NULL);
-    g_auto(GStrv) manifest = tm_manifest_list(session->output->manifest);
-    if (session->output->published)
-        tm_record_publish(lines, stage->base.output_stamp, true);
-    if (!tm_next_begin(stage, &stage->base, manifest, &next, error) ||
-        !tm_recorder_tree(session->vfs, &session->vfs->aliases, &next, error) ||
-        !tm_journal_append(&next, lines, error) || !tm_next_sync(stage, &next, error) ||
-        !tm_next_promote(stage, error))
-        return false;
-    tm_next_adopt(stage, &next, true);
-    return true;
 }
 
 bool tm_migrate(TmSession *session, GError **error)
@@ -195,7 +177,7 @@ bool tm_migrate(TmSession *session, GError **error)
     g_auto(Old) next = old_new(stamp, stamp_v1);
     g_auto(Old) old = old_new(stamp, stamp_v1);
     g_auto(TmJournal) unused = {.fd = -1};
-    g_auto(TmSurvey) survey = {0};
+    g_auto(TmSurvey) survey = {.stamp = stamp};
     if (!translate(stage, TM_NEXT_JOURNAL, &next, &unused, &survey, error) ||
         (survey.published && survey.base.stamp == stamp && !tm_next_promote(stage, error)) ||
         !translate(stage, TM_JOURNAL, &old, &stage->journal, &survey, error))
@@ -205,7 +187,7 @@ bool tm_migrate(TmSession *session, GError **error)
     if (!complete(session, &old, &survey, error) || !tm_start(session, error))
         return false;
     /* Version 1 has no claims, but its stamps have shown that the output is as it left it. */
-    return session->fresh ||
-           ((old.version > 1 || tm_output_claim(output, !output->in_place, error)) &&
-            tm_restate(session->vfs, old.version, old.covered, error) && record_anew(session, error));
+    return session->fresh || ((old.version > 1 || tm_output_claim(output, !output->in_place, error)) &&
+                              tm_restate(session->vfs, old.version, old.covered, error) &&
+                              tm_vfs_record_anew(session->vfs, error));
 }

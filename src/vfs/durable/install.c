@@ -1,5 +1,6 @@
 #include "vfs/durable/install.h"
 
+#include "io/lock.h"
 #include "stage/sync.h"
 #include "vfs/durable/recorder.h"
 #include "vfs/durable/whole.h"
@@ -37,48 +38,74 @@ static bool stage_orphans(TmVfs *vfs, const TmAliases *aliases, GError **error)
     return true;
 }
 
-/* A resume will find only the new source. So the next journal, which describes the same tree in terms of
- * that, is made durable first. A resume picks the one whose base has the output's stamp. */
-static bool rebase(TmVfs *vfs, TmOutput *output, const TmPlan *plan, bool synced, bool *installed,
+/* Makes a journal durable that describes the whole tree and then has `ending`, and switches to it. If
+ * `output` is to be installed, that comes between, and decides whether it switches. */
+static bool switch_journal(TmVfs *vfs, const TmAliases *aliases, const GString *start, const GString *ending,
+                           TmOutput *output, bool *installed, GError **error)
+{
+    TmStage *stage = vfs->stage;
+    g_auto(TmJournal) next = {.fd = -1};
+    bool ok = tm_next_begin(stage, start, &next, error) && tm_recorder_tree(vfs, aliases, &next, error) &&
+              tm_journal_append(&next, ending, error);
+    tm_unlock(vfs);
+    ok = ok && tm_journal_sync(&next, error) && tm_sync_folder(stage->work->path, error) &&
+         (!output || tm_output_install(output, installed, error)) && tm_next_promote(stage, error);
+    tm_lock(vfs);
+    if (ok || *installed) {
+        tm_journal_close(&stage->journal);
+        stage->journal = next;
+        next.fd = -1;
+    }
+    return ok;
+}
+
+/* A resume will find only the new source, so it needs the same tree in terms of that. It picks the journal
+ * whose base has the output's stamp. */
+static bool rebase(TmVfs *vfs, TmOutput *output, const TmPlan *plan, const GString *publish, bool *installed,
                    GError **error)
 {
     tm_pause(vfs, true);
     TmAliases aliases = aliases_in(vfs, plan);
     TmBase base = vfs->stage->base;
     base.stamp = base.output_stamp = output->next_stamp;
-    g_auto(TmJournal) next = {.fd = -1};
-    g_autoptr(GString) publish = tm_record_publish(g_string_new(NULL), base.stamp, synced);
-    g_auto(GStrv) manifest = tm_manifest_list(output->manifest);
+    g_autoptr(GString) start = tm_record_base(g_string_new(NULL), &base);
     bool ok = stage_orphans(vfs, &aliases, error) &&
-              tm_next_begin(vfs->stage, &base, manifest, &next, error) &&
-              tm_recorder_tree(vfs, &aliases, &next, error) && tm_journal_append(&next, publish, error);
-
-    tm_unlock(vfs);
-    ok = ok && tm_next_sync(vfs->stage, &next, error) && tm_output_install(output, installed, error) &&
-         tm_next_promote(vfs->stage, error);
-    tm_lock(vfs);
+              switch_journal(vfs, &aliases, start, publish, output, installed, error);
     TmAliases unused = *installed ? vfs->aliases : aliases;
     g_free((void *)unused.tensors);
     g_free(unused.metadata);
-    if (*installed) {
-        tm_next_adopt(vfs->stage, &next, synced);
+    if (*installed)
         vfs->aliases = aliases;
-    }
     tm_proceed(vfs);
     return ok;
 }
 
-/* The journal learns of the new output before that appears, so a resume knows it for ours. */
-static bool announce(TmVfs *vfs, TmOutput *output, bool synced, bool *installed, GError **error)
+static bool announce(TmVfs *vfs, TmOutput *output, const GString *publish, bool *installed, GError **error)
 {
-    g_auto(GStrv) manifest = tm_manifest_list(output->manifest);
-    if (!tm_stage_record_publish(vfs->stage, manifest, output->next_stamp, synced, error) ||
+    if (!tm_journal_append(&vfs->stage->journal, publish, error) ||
         !tm_stage_sync(vfs->stage, &vfs->lock, error))
         return false;
     tm_unlock(vfs);
     bool ok = tm_output_install(output, installed, error);
     tm_lock(vfs);
     return ok;
+}
+
+static GString *record_manifest(const TmOutput *output)
+{
+    g_auto(GStrv) files = tm_manifest_list(output->manifest);
+    return tm_record(g_string_new(NULL), "manifest", files);
+}
+
+bool tm_vfs_record_anew(TmVfs *vfs, GError **error)
+{
+    TM_HOLDING(&vfs->lock);
+    g_autoptr(GString) start = tm_record_base(g_string_new(NULL), &vfs->stage->base);
+    g_autoptr(GString) ending = record_manifest(vfs->config.output);
+    if (vfs->config.output->published)
+        tm_record(ending, "installed", NULL);
+    vfs->stage->unsynced = false;
+    return switch_journal(vfs, &vfs->aliases, start, ending, NULL, &(bool){false}, error);
 }
 
 bool tm_vfs_secure(TmVfs *vfs, const TmPlan *plan, GError **error)
@@ -110,13 +137,15 @@ bool tm_vfs_install(TmVfs *vfs, TmOutput *output, const TmPlan *plan, bool last,
     if ((synced && !tm_blobs_secure(vfs->stage, blobs, count, &vfs->lock, error)) ||
         !tm_progress_add(progress, 0, error))
         return false;
-    bool ok = output->in_place ? rebase(vfs, output, plan, synced, installed, error)
-                               : announce(vfs, output, synced, installed, error);
-    /* Without this record a resume only has to look at the files. */
-    g_auto(GStrv) manifest = tm_manifest_list(output->manifest);
-    g_autoptr(GString) line = tm_record_manifest(g_string_new(NULL), manifest);
-    if (ok)
-        (void)tm_journal_append(&vfs->stage->journal, tm_record_word(line, "installed"), NULL);
+    /* The journal learns of the new output before that appears, so a resume knows it for ours. */
+    g_autoptr(GString) publish = tm_record_publish(record_manifest(output), output->next_stamp, synced);
+    vfs->stage->unsynced |= !synced;
+    bool ok = output->in_place ? rebase(vfs, output, plan, publish, installed, error)
+                               : announce(vfs, output, publish, installed, error);
+    /* Without these records a resume only has to look at the files. */
+    g_autoptr(GString) arrival = ok ? tm_record(record_manifest(output), "installed", NULL) : NULL;
+    if (arrival)
+        (void)tm_journal_append(&vfs->stage->journal, arrival, NULL);
     for (guint i = 0; *installed && i < count; i++)
         if (blobs[i]->state == TM_BLOB_WHOLE)
             blobs[i]->state = TM_BLOB_PUBLISHED;

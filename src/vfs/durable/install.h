@@ -16,3 +16,6 @@ void tm_vfs_check_plan(TmVfs *vfs, const TmPlan *plan);
  * mount goes on reading the old files, and the plan must stay until the next is installed. */
 bool tm_vfs_install(TmVfs *vfs, TmOutput *output, const TmPlan *plan, bool last, TmProgress *progress,
                     bool *installed, GError **error);
+
+/* Replaces the journal with one that describes the whole tree. */
+bool tm_vfs_record_anew(TmVfs *vfs, GError **error);

@@ -1,7 +1,5 @@
 #include "vfs/durable/recorder.h"
 
-#include <string.h>
-
 enum { TREE_BATCH = 256 * 1024 };
 
 const char *tm_alias_of(const TmVfs *vfs, const TmAliases *aliases, TmOrigin origin)
@@ -13,20 +11,40 @@ const char *tm_alias_of(const TmVfs *vfs, const TmAliases *aliases, TmOrigin ori
     return !aliases->tensors || aliases->metadata[origin.index] ? tm_origin_name(vfs->origins, origin) : NULL;
 }
 
-static TmState state_of(const TmVfs *vfs, const TmAliases *aliases, TmAttrs attrs, TmContent content)
+/* "-" for nothing, or else a colon and the text, which may be empty. */
+static void add_optional(GString *out, const char *text)
 {
-    TmState state = {attrs, tm_alias_of(vfs, aliases, content.origin), content.blob,
-                     .replaces = content.replaces};
-    memcpy((void *)state.spares, (void *)content.spares, sizeof state.spares);
-    return state;
+    g_autofree char *field = text ? g_strconcat(":", text, NULL) : g_strdup("-");
+    tm_line_text(out, field);
+}
+
+/* Ends a record that has its word and its paths. */
+static GString *add_state(GString *out, const char *origin, TmAttrs attrs, TmContent content)
+{
+    tm_line_numbers(out, (uint64_t[]){attrs.mode, attrs.uid, attrs.gid}, 3);
+    const struct timespec times[] = {attrs.atime, attrs.mtime, attrs.ctime};
+    for (size_t i = 0; i < G_N_ELEMENTS(times); i++)
+        tm_line_numbers(out, (uint64_t[]){(uint64_t)times[i].tv_sec, (uint64_t)times[i].tv_nsec}, 2);
+    add_optional(out, origin);
+    add_optional(out, content.blob ? tm_blob_file_name(content.blob) : NULL);
+    g_autoptr(GString) spares = g_string_new(NULL);
+    for (size_t i = 0; i < TM_MAX_SPARES && content.spares[i]; i++)
+        g_string_append_printf(spares, "%s%s", i ? "/" : "", tm_blob_file_name(content.spares[i]));
+    add_optional(out, spares->len ? spares->str : NULL);
+    add_optional(out, content.replaces ? content.replaces->name : NULL);
+    tm_line_text(out, content.blob && content.blob->state == TM_BLOB_DAMAGED ? "1" : "0");
+    return tm_line_end(out);
 }
 
 bool tm_recorder_put(TmVfs *vfs, const char *from, const char *path, TmAttrs attrs, TmContent content,
                      GError **error)
 {
-    g_autoptr(GString) lines = g_string_new(NULL);
-    TmState state = state_of(vfs, &vfs->aliases, attrs, content);
-    return tm_journal_append(&vfs->stage->journal, tm_record_state(lines, from, path, &state), error);
+    g_autoptr(GString) line = g_string_new(from ? "move" : "put");
+    if (from)
+        tm_line_text(line, from);
+    tm_line_text(line, path);
+    add_state(line, tm_alias_of(vfs, &vfs->aliases, content.origin), attrs, content);
+    return tm_journal_append(&vfs->stage->journal, line, error);
 }
 
 bool tm_recorder_node(TmVfs *vfs, const TmNode *node, TmAttrs attrs, TmContent content, GError **error)
@@ -35,32 +53,23 @@ bool tm_recorder_node(TmVfs *vfs, const TmNode *node, TmAttrs attrs, TmContent c
     return !tm_node_linked(node) || tm_recorder_put(vfs, NULL, path, attrs, content, error);
 }
 
-bool tm_recorder_remove(TmVfs *vfs, const char *path, GError **error)
-{
-    g_autoptr(GString) lines = g_string_new(NULL);
-    return tm_journal_append(&vfs->stage->journal, tm_record_remove(lines, path), error);
-}
-
-static void add_blob(GString *lines, const TmBlob *blob)
-{
-    if (blob && (blob->state >= TM_BLOB_WHOLE || blob->state == TM_BLOB_DAMAGED))
-        tm_record_blob(lines, blob);
-}
-
 bool tm_recorder_tree(const TmVfs *vfs, const TmAliases *aliases, TmJournal *next, GError **error)
 {
-    g_autoptr(GString) batch = tm_record_word(g_string_new(NULL), "clear");
+    g_autoptr(GString) batch = tm_record(g_string_new(NULL), "clear", NULL);
     const TmNode *end = vfs->model ? NULL : tm_tree_live(vfs->tree);
     for (const TmNode *node = tm_node_get(vfs->tree, TM_ROOT); node != end;
          node = tm_node_next(vfs->tree, node)) {
-        if (tm_node_content(node).origin.kind == TM_ORIGIN_MADE)
+        TmContent content = tm_node_content(node);
+        if (content.origin.kind == TM_ORIGIN_MADE)
             continue;
-        g_autofree char *path = tm_node_path(node, NULL);
-        TmState state = state_of(vfs, aliases, tm_node_attrs(vfs->tree, node), tm_node_content(node));
-        add_blob(batch, state.blob);
+        tm_record_blob(batch, content.blob);
         for (size_t i = 0; i < TM_MAX_SPARES; i++)
-            add_blob(batch, state.spares[i]);
-        if (tm_record_state(batch, NULL, path, &state)->len < TREE_BATCH)
+            tm_record_blob(batch, content.spares[i]);
+        g_autofree char *path = tm_node_path(node, NULL);
+        tm_line_text(g_string_append(batch, "put"), path);
+        if (add_state(batch, tm_alias_of(vfs, aliases, content.origin), tm_node_attrs(vfs->tree, node),
+                      content)
+                ->len < TREE_BATCH)
             continue;
         if (!tm_journal_append(next, batch, error))
             return false;
