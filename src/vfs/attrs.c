@@ -87,10 +87,7 @@ static GPtrArray *describe(const TmVfs *vfs, const TmNode *node)
         return pairs;
     const TmTensor *tensor =
         content.blob ? &content.blob->npy.tensor : tm_origin_tensor(vfs->origins, content.origin);
-    g_autofree char *path = tm_node_path(node, NULL);
-    g_autofree char *name = vfs->stage
-                                ? tm_checkpoint_name_at(vfs->source, path, tm_tree_names(vfs->tree), NULL)
-                                : g_strdup(tensor->name);
+    g_autofree char *name = vfs->stage ? tm_node_tensor_name(vfs->tree, node, NULL) : g_strdup(tensor->name);
     if (name) {
         const TmComponent *component =
             tm_checkpoint_component(vfs->source, (size_t)tm_checkpoint_place(vfs->source, name));
@@ -143,7 +140,7 @@ double tm_vfs_bytes(TmVfs *vfs)
 {
     TM_LOCKED(vfs);
     double bytes = 0;
-    for (const TmNode *node = tm_node_get(vfs->tree, TM_ROOT); node; node = tm_node_next(vfs->tree, node)) {
+    for (const TmNode *node = vfs->tree->root; node; node = tm_node_next(vfs->tree, node)) {
         TmContent content = tm_node_content(node);
         const TmTensor *tensor = tm_origin_tensor(vfs->origins, content.origin);
         if (tm_role_of(vfs, node) == TM_ROLE_TENSOR && (content.blob || tensor))

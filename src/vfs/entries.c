@@ -213,7 +213,7 @@ static bool arrive(TmVfs *vfs, const Move *move, TmContent *content, GError **er
         return tm_fail(error, why->code, "the rename was refused: %s", why->message);
     if (move->role != TM_ROLE_TENSOR)
         return true;
-    g_autofree char *name = tm_checkpoint_name_at(vfs->source, move->path, tm_tree_names(vfs->tree), error);
+    g_autofree char *name = tm_checkpoint_name_at(vfs->source, move->path, &vfs->tree->names, error);
     return name != NULL;
 }
 

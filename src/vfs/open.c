@@ -148,7 +148,7 @@ int tm_vfs_read(TmVfs *vfs, TmHandle *handle, size_t size, uint64_t offset, TmSl
 
 void tm_vfs_read_ahead(TmVfs *vfs)
 {
-    tm_origins_read_ahead(vfs->origins);
+    tm_ahead_prepare(vfs->origins->ahead);
 }
 
 int tm_vfs_fsync(TmVfs *vfs, TmHandle *handle)

@@ -1,17 +1,8 @@
 #include "vfs/origin.h"
 
 #include "format/metadata.h"
-#include "tensor/ahead.h"
 
 #include <string.h>
-
-struct TmOrigins {
-    const TmCheckpoint *source;
-    TmNpyStyle style;
-    GPtrArray *names; /* of each component's metadata */
-    GPtrArray *texts; /* of GBytes: each component's __metadata__.json */
-    TmAhead *ahead;
-};
 
 TmOrigins *tm_origins_new(const TmCheckpoint *source, TmNpyStyle style)
 {
@@ -33,11 +24,6 @@ void tm_origins_free(TmOrigins *origins)
     g_ptr_array_unref(origins->texts);
     tm_ahead_free(origins->ahead);
     g_free(origins);
-}
-
-const TmCheckpoint *tm_origins_source(const TmOrigins *origins)
-{
-    return origins->source;
 }
 
 const TmTensor *tm_origin_tensor(const TmOrigins *origins, TmOrigin origin)
@@ -88,9 +74,4 @@ bool tm_origin_copy(const TmOrigins *origins, TmOrigin origin, uint64_t size, in
         return tm_view_write(tm_origin_tensor(origins, origin), &origins->style, size, fd, NULL, error);
     return tm_pwrite(fd, g_bytes_get_data(origins->texts->pdata[origin.index], NULL), size, 0) ||
            tm_fail_errno(error, "cannot write");
-}
-
-void tm_origins_read_ahead(const TmOrigins *origins)
-{
-    tm_ahead_prepare(origins->ahead);
 }

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "source/checkpoint.h"
-#include "tensor/view.h"
+#include "tensor/ahead.h"
 
 typedef enum {
     TM_ORIGIN_NONE,
@@ -26,12 +26,16 @@ static inline TmOrigin tm_origin(TmOriginKind kind, size_t index)
 }
 
 /* All origins of one source, which must outlive it. */
-typedef struct TmOrigins TmOrigins;
+typedef struct {
+    const TmCheckpoint *source;
+    TmNpyStyle style;
+    GPtrArray *names; /* of each component's metadata */
+    GPtrArray *texts; /* of GBytes: each component's __metadata__.json */
+    TmAhead *ahead;
+} TmOrigins;
 
 TmOrigins *tm_origins_new(const TmCheckpoint *source, TmNpyStyle style);
 void tm_origins_free(TmOrigins *origins);
-
-const TmCheckpoint *tm_origins_source(const TmOrigins *origins);
 
 /* NULL for any other kind. */
 const TmTensor *tm_origin_tensor(const TmOrigins *origins, TmOrigin origin);
@@ -47,5 +51,3 @@ bool tm_origin_read(const TmOrigins *origins, TmOrigin origin, size_t size, uint
 
 /* Writes the first `size` bytes to the empty file `fd`. */
 bool tm_origin_copy(const TmOrigins *origins, TmOrigin origin, uint64_t size, int fd, GError **error);
-
-void tm_origins_read_ahead(const TmOrigins *origins);

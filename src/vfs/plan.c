@@ -35,21 +35,12 @@ static const TmTensor *find_untouched(const char *name, const void *data)
     const Planner *planner = data;
     const TmVfs *vfs = planner->vfs;
     g_autoptr(GString) path = g_string_new(NULL);
-    tm_checkpoint_path(vfs->source, name, tm_tree_names(vfs->tree), path);
-    const TmNode *node = tm_node_at(vfs->tree, tm_node_get(vfs->tree, TM_ROOT), path->str);
+    tm_checkpoint_path(vfs->source, name, &vfs->tree->names, path);
+    const TmNode *node = tm_node_at(vfs->tree, vfs->tree->root, path->str);
     TmContent content = node ? tm_node_content(node) : (TmContent){0};
     bool written = content.blob && tm_judge(content, TM_ROLE_TENSOR, NULL) == TM_VERDICT_GOOD &&
                    (planner->take_open || content.blob->state >= TM_BLOB_WHOLE);
     return written ? NULL : tm_origin_tensor(vfs->origins, content.origin);
-}
-
-/* The codes whose scale would apply to what this file holds, or NULL. */
-static const TmTensor *codes_under(const Planner *planner, const TmNode *node)
-{
-    const TmVfs *vfs = planner->vfs;
-    g_autofree char *path = tm_node_path(node, NULL);
-    g_autofree char *name = tm_checkpoint_name_at(vfs->source, path, tm_tree_names(vfs->tree), NULL);
-    return name ? tm_codes_scaled_as(vfs->source, name, find_untouched, planner) : NULL;
 }
 
 /* As tm_judge, for a content in this node's place. It may release the lock. */
@@ -60,7 +51,10 @@ static TmVerdict judge(const Planner *planner, const TmNode *node, TmContent con
     if (verdict != TM_VERDICT_GOOD || role != TM_ROLE_TENSOR || !content.blob ||
         !planner->vfs->source->has_codes)
         return verdict;
-    const TmTensor *codes = codes_under(planner, node);
+    /* The codes whose scale would apply to what this file holds. */
+    g_autofree char *name = tm_node_tensor_name(planner->vfs->tree, node, NULL);
+    const TmTensor *codes =
+        name ? tm_codes_scaled_as(planner->vfs->source, name, find_untouched, planner) : NULL;
     if (!codes)
         return verdict;
     TmBlob *blob = tm_blob_ref(content.blob);
@@ -171,7 +165,7 @@ static void settle_rivals(const Planner *planner, guint index, const TmNode *nod
                           TmItem item)
 {
     g_autoptr(GString) ours = g_string_new(NULL);
-    tm_checkpoint_path(planner->vfs->source, item.name, tm_tree_names(planner->vfs->tree), ours);
+    tm_checkpoint_path(planner->vfs->source, item.name, &planner->vfs->tree->names, ours);
     if (strcmp(ours->str, path) == 0) {
         const TmNode *loser = planner->nodes->pdata[index];
         planner->nodes->pdata[index] = (gpointer)node;
@@ -187,7 +181,7 @@ static void add_tensor(const Planner *planner, const TmNode *node, TmContent con
     g_autoptr(GError) why = NULL;
     g_autofree char *path = tm_node_path(node, NULL);
     g_autofree char *name =
-        tm_checkpoint_name_at(planner->vfs->source, path, tm_tree_names(planner->vfs->tree), &why);
+        tm_checkpoint_name_at(planner->vfs->source, path, &planner->vfs->tree->names, &why);
     if (!name) {
         leave_out(planner, node, g_strdup(why->message), false);
         return;
@@ -249,9 +243,8 @@ static bool walk(const Planner *planner, GError **error)
 {
     TmVfs *vfs = planner->vfs;
     unsigned count = 0;
-    const TmNode *end = vfs->model ? NULL : tm_tree_live(vfs->tree);
-    for (const TmNode *node = tm_node_get(vfs->tree, TM_ROOT); node != end;
-         node = tm_node_next(vfs->tree, node)) {
+    const TmNode *end = vfs->model ? NULL : vfs->tree->live;
+    for (const TmNode *node = vfs->tree->root; node != end; node = tm_node_next(vfs->tree, node)) {
         /* A refresh may replace the nodes of the live model meanwhile. */
         if (++count % NODES_AT_A_TIME == 0 && !tm_node_is_live(node))
             let_readers_in(vfs);
@@ -323,7 +316,6 @@ void tm_vfs_release_plan(TmVfs *vfs, TmPlan *plan)
 {
     TM_LOCKED(vfs);
     tm_plan_let_go(plan);
-    for (TmNode *node = tm_node_get(vfs->tree, TM_ROOT); plan->pledged && node;
-         node = tm_node_next(vfs->tree, node))
+    for (TmNode *node = vfs->tree->root; plan->pledged && node; node = tm_node_next(vfs->tree, node))
         tm_content_drop_spares(vfs, node);
 }

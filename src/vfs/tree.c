@@ -14,21 +14,6 @@ enum {
     MAX_FOLDERS = 4000000,
 };
 
-struct TmTree {
-    const TmOrigins *origins;
-    TmNames names;
-    TmArena arena;
-    TmAttrs defaults;
-    TmNode *live;
-    GHashTable *entries; /* nodes, by parent and name */
-
-    /* The source's nodes lie in slabs, and have no references once gone. Later ones are allocated one by one.
-     */
-    GPtrArray *slabs;
-    uint32_t first_later; /* the number of the first later one */
-    GPtrArray *later;     /* NULL once gone */
-};
-
 static guint hash_entry(gconstpointer data)
 {
     const TmNode *node = data;
@@ -65,11 +50,6 @@ TmNode *tm_node_at(const TmTree *tree, const TmNode *folder, const char *path)
     for (char **name = names; folder && *name; name++)
         folder = tm_node_child(tree, folder, *name);
     return (TmNode *)folder;
-}
-
-TmNode *tm_tree_live(const TmTree *tree)
-{
-    return tree->live;
 }
 
 bool tm_node_is_live(const TmNode *node)
@@ -222,12 +202,18 @@ char *tm_node_path(const TmNode *node, const char *name)
     return g_string_free(path, FALSE);
 }
 
+char *tm_node_tensor_name(TmTree *tree, const TmNode *node, GError **error)
+{
+    g_autofree char *path = tm_node_path(node, NULL);
+    return tm_checkpoint_name_at(tree->origins->source, path, &tree->names, error);
+}
+
 TmAttrs tm_node_attrs(const TmTree *tree, const TmNode *node)
 {
     if (node->detail)
         return node->detail->attrs;
     TmAttrs attrs = tree->defaults;
-    const TmCheckpoint *source = tm_origins_source(tree->origins);
+    const TmCheckpoint *source = tree->origins->source;
     attrs.mode = node->folder ? S_IFDIR | (0755 & tm_checkpoint_tree_readers(source))
                               : S_IFREG | (0644 & source->readers);
     const TmTensor *tensor = tm_origin_tensor(tree->origins, tm_node_content(node).origin);
@@ -354,7 +340,7 @@ static TmNode *build_node(Builder *builder, TmNode *parent, const char *name, bo
 /* Adds a file of the source, and the folders on its way. Cuts `path` up. */
 static void add_origin(Builder *builder, char *path, TmOrigin origin)
 {
-    TmNode *parent = tm_node_get(builder->tree, TM_ROOT);
+    TmNode *parent = builder->tree->root;
     for (char *slash; (slash = strchr(path, '/')); path = slash + 1) {
         *slash = '\0';
         TmNode *folder = tm_node_child(builder->tree, parent, path);
@@ -367,7 +353,7 @@ static bool build(TmTree *tree, const TmCheckpoint *source, const char *const *n
 {
     g_autofree const char **recent = g_new0(const char *, RECENT_NAMES);
     Builder builder = {tree, recent, 0};
-    TmNode *root = build_node(&builder, NULL, "", true);
+    TmNode *root = tree->root = build_node(&builder, NULL, "", true);
     /* Its own number is 0, which no link can name. */
     tree->live = g_memdup2(
         &(TmNode){TM_LIVE_NAME, root, .refs = UINT32_MAX, .born_live = true, .folder = true}, sizeof *root);
@@ -392,7 +378,7 @@ static bool build(TmTree *tree, const TmCheckpoint *source, const char *const *n
 
 TmTree *tm_tree_new(const TmOrigins *origins, const char *const *names, bool split, GError **error)
 {
-    const TmCheckpoint *source = tm_origins_source(origins);
+    const TmCheckpoint *source = origins->source;
     struct timespec time = source->shards->len ? tm_file_mtime(tm_checkpoint_file(source, 0)) : tm_now();
     TmTree *tree = g_new(TmTree, 1);
     *tree = (TmTree){
@@ -410,11 +396,6 @@ TmTree *tm_tree_new(const TmOrigins *origins, const char *const *names, bool spl
                  split ? "; mount without --tree" : "");
     tm_tree_free(tree);
     return NULL;
-}
-
-TmNames *tm_tree_names(TmTree *tree)
-{
-    return &tree->names;
 }
 
 void tm_tree_free(TmTree *tree)

@@ -10,7 +10,6 @@ enum { TM_ROOT = 1, TM_MAX_SPARES = 4 };
 
 typedef uint64_t TmIno;
 typedef struct TmNode TmNode;
-typedef struct TmTree TmTree;
 
 /* Whether this is the number of a node that was made in the live model. Such nodes change of their own
  * accord. */
@@ -81,13 +80,26 @@ struct TmNode {
     bool opened : 1;
 };
 
+typedef struct {
+    const TmOrigins *origins;
+    TmNames names; /* how its paths spell those of tensors */
+    TmArena arena;
+    TmAttrs defaults;
+    TmNode *root;
+    TmNode *live;        /* the live model, which has its name in the root but is none of its children */
+    GHashTable *entries; /* nodes, by parent and name */
+
+    /* The source's nodes lie in slabs, and have no references once gone. Later ones are allocated one by one.
+     */
+    GPtrArray *slabs;
+    uint32_t first_later; /* the number of the first later one */
+    GPtrArray *later;     /* NULL once gone */
+} TmTree;
+
 /* The tree of a source. `names` is NULL, or from tm_selection_names. With `split`, as for --tree. Fails if
  * its names make too many folders. */
 TmTree *tm_tree_new(const TmOrigins *origins, const char *const *names, bool split, GError **error);
 void tm_tree_free(TmTree *tree);
-
-/* How its paths spell tensor names. */
-TmNames *tm_tree_names(TmTree *tree);
 
 /* NULL if there is none. */
 TmNode *tm_node_get(const TmTree *tree, TmIno ino);
@@ -96,10 +108,7 @@ TmNode *tm_node_child(const TmTree *tree, const TmNode *parent, const char *name
 /* The one at this path below a folder, which may be NULL. */
 TmNode *tm_node_at(const TmTree *tree, const TmNode *folder, const char *path);
 
-/* The live model. It has its name in the root, but is none of its children. */
-TmNode *tm_tree_live(const TmTree *tree);
-
-/* Whether it is that folder or lies below it. */
+/* Whether it is the live model or lies in it. */
 bool tm_node_is_live(const TmNode *node);
 
 /* Makes a node under a name that is free. */
@@ -146,6 +155,9 @@ TmNode *tm_node_next(const TmTree *tree, const TmNode *node);
 
 /* The path from the root, and on to `name` unless that is NULL. */
 char *tm_node_path(const TmNode *node, const char *name);
+
+/* The tensor that its path spells. */
+char *tm_node_tensor_name(TmTree *tree, const TmNode *node, GError **error);
 
 TmDetail *tm_node_detail(TmTree *tree, TmNode *node);
 TmAttrs tm_node_attrs(const TmTree *tree, const TmNode *node);

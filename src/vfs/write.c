@@ -108,8 +108,7 @@ static bool vet_header(TmVfs *vfs, const TmHandle *handle, const Write *write, u
     if (is_foreign(fallback.blob, handle) &&
         !tm_content_fallback(vfs, fallback, TM_ROLE_TENSOR, &fallback, error))
         return false;
-    g_autofree char *path = tm_node_path(node, NULL);
-    g_autofree char *name = tm_checkpoint_name_at(vfs->source, path, tm_tree_names(vfs->tree), error);
+    g_autofree char *name = tm_node_tensor_name(vfs->tree, node, error);
     return name && tm_npy_check_type(&npy, fallback.replaces, error);
 }
 

@@ -52,7 +52,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     g_autoptr(GHashTable) blobs = g_hash_table_new(g_str_hash, g_str_equal);
     g_auto(TmSurvey) survey = {.stamp = 1};
     if (tm_survey(&journal, &survey, NULL) && tm_replay(vfs, &journal, &staged, blobs, NULL)) {
-        for (TmNode *node = tm_node_next(vfs->tree, tm_node_get(vfs->tree, TM_ROOT)); node;
+        for (TmNode *node = tm_node_next(vfs->tree, vfs->tree->root); node;
              node = tm_node_next(vfs->tree, node)) {
             struct stat st;
             tm_node_stat(vfs->tree, node, &st);

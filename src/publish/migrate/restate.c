@@ -96,7 +96,7 @@ static void settle_untouched(TmVfs *vfs, GHashTable *covered)
     tm_live_add_companions(vfs, output->layout);
     for (guint i = 0; i < output->layout->companions->len; i++) {
         const char *path = output->layout->companions->pdata[i];
-        TmNode *node = tm_node_at(vfs->tree, tm_tree_live(vfs->tree), path);
+        TmNode *node = tm_node_at(vfs->tree, vfs->tree->live, path);
         TmMaking made;
         bool added = tm_manifest_find(output->manifest, path, &made) && made.recipe == TM_RECIPE_WRITTEN &&
                      !(output->in_place ? tm_model_has(vfs->model, path)
@@ -112,7 +112,7 @@ bool tm_restate(TmVfs *vfs, uint64_t version, GHashTable *covered, GError **erro
     /* The old journal needs every staged file until the new one is there. */
     TM_HOLDING(&vfs->lock);
     g_autoptr(GPtrArray) written = g_ptr_array_new();
-    for (TmNode *node = tm_node_get(vfs->tree, TM_ROOT); node->ino; node = tm_node_next(vfs->tree, node))
+    for (TmNode *node = vfs->tree->root; node->ino; node = tm_node_next(vfs->tree, node))
         if (node->detail && !node->folder)
             g_ptr_array_add(written, node);
     for (guint i = 0; i < written->len; i++) {

@@ -27,7 +27,7 @@ static TmAliases aliases_in(const TmVfs *vfs, const TmPlan *plan)
 /* A file whose origin is not in the new archive, such as a tensor renamed to w.bak, needs a copy. */
 static bool stage_orphans(TmVfs *vfs, const TmAliases *aliases, GError **error)
 {
-    for (TmNode *node = tm_node_get(vfs->tree, TM_ROOT); node; node = tm_node_next(vfs->tree, node)) {
+    for (TmNode *node = vfs->tree->root; node; node = tm_node_next(vfs->tree, node)) {
         TmContent content = tm_node_content(node);
         if (!content.origin.kind || content.blob || tm_alias_of(vfs, aliases, content.origin))
             continue;

@@ -56,9 +56,8 @@ bool tm_recorder_node(TmVfs *vfs, const TmNode *node, TmAttrs attrs, TmContent c
 bool tm_recorder_tree(const TmVfs *vfs, const TmAliases *aliases, TmJournal *next, GError **error)
 {
     g_autoptr(GString) batch = tm_record(g_string_new(NULL), "clear", NULL);
-    const TmNode *end = vfs->model ? NULL : tm_tree_live(vfs->tree);
-    for (const TmNode *node = tm_node_get(vfs->tree, TM_ROOT); node != end;
-         node = tm_node_next(vfs->tree, node)) {
+    const TmNode *end = vfs->model ? NULL : vfs->tree->live;
+    for (const TmNode *node = vfs->tree->root; node != end; node = tm_node_next(vfs->tree, node)) {
         TmContent content = tm_node_content(node);
         if (content.origin.kind == TM_ORIGIN_MADE)
             continue;

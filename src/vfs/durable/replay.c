@@ -24,7 +24,7 @@ typedef struct {
  * up. */
 static bool resolve(const TmVfs *vfs, char *path, Place *place)
 {
-    TmNode *root = tm_node_get(vfs->tree, TM_ROOT);
+    TmNode *root = vfs->tree->root;
     if (strstr(path, "/../"))
         return false;
     char *slash = strrchr(path, '/');
@@ -97,13 +97,13 @@ static bool read_content(const Replay *replay, char *const *fields, bool live, T
 static bool play_put(const Replay *replay, const char *from, char *path, char *const *fields)
 {
     TmVfs *vfs = replay->vfs;
-    Place to = {.node = tm_node_get(vfs->tree, TM_ROOT)};
+    Place to = {.node = vfs->tree->root};
     uint64_t n[TM_ATTR_FIELDS];
     TmContent content = {0};
     if (((from || *path) && !resolve(vfs, path, &to)) || !tm_line_read_numbers(fields, n, TM_ATTR_FIELDS) ||
         !read_content(replay, fields + TM_ATTR_FIELDS, to.live, &content))
         return false;
-    TmNode *old = from ? tm_node_at(vfs->tree, tm_node_get(vfs->tree, TM_ROOT), from) : NULL;
+    TmNode *old = from ? tm_node_at(vfs->tree, vfs->tree->root, from) : NULL;
     bool folder = S_ISDIR(n[0]);
     bool filled = content.origin.kind || content.blob;
     bool ok = (folder ? !filled && !content.spares[0] : S_ISREG(n[0]) && filled) &&
@@ -145,8 +145,8 @@ static bool play_line(GStrv fields, void *data, GError **error)
         ok = resolve(replay->vfs, fields[1], &place) && (place.node || place.live) &&
              vacate(replay->vfs, &place);
     } else if (tm_line_is(fields, "clear", 0)) {
-        tm_node_remove_children(tree, tm_node_get(tree, TM_ROOT));
-        tm_node_remove_children(tree, tm_tree_live(tree));
+        tm_node_remove_children(tree, tree->root);
+        tm_node_remove_children(tree, tree->live);
     } else {
         ok = g_strv_contains(surveyed, fields[0]);
     }

@@ -64,7 +64,7 @@ static gboolean is_unsynced(G_GNUC_UNUSED gpointer name, gpointer blob, G_GNUC_U
 static void name_unfinished(TmVfs *vfs)
 {
     unsigned count = 0;
-    for (TmNode *node = tm_node_get(vfs->tree, TM_ROOT); node; node = tm_node_next(vfs->tree, node)) {
+    for (TmNode *node = vfs->tree->root; node; node = tm_node_next(vfs->tree, node)) {
         const TmBlob *blob = tm_node_content(node).blob;
         g_autoptr(GError) why = NULL;
         if (!blob || blob->state == TM_BLOB_DURABLE || tm_role_of(vfs, node) == TM_ROLE_SCRATCH ||
@@ -87,7 +87,7 @@ bool tm_resume(TmVfs *vfs, const TmSurvey *survey, GError **error)
     if (!tm_replay(vfs, &stage->journal, &stage->blobs, named, error) ||
         (g_hash_table_find(named, is_unsynced, NULL) && !tm_sync_filesystem(stage->blobs.folder, error)))
         return false;
-    for (TmNode *node = tm_node_get(vfs->tree, TM_ROOT); node; node = tm_node_next(vfs->tree, node)) {
+    for (TmNode *node = vfs->tree->root; node; node = tm_node_next(vfs->tree, node)) {
         if (node->detail && !restore_file(vfs, node, error))
             return false;
         const TmBlob *blob = tm_node_content(node).blob;

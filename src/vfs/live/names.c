@@ -16,7 +16,7 @@ static bool follow_second_name(TmVfs *vfs, const char *name, bool make_way, TmPl
     if (place->node || !vfs->model || place->folder->born_live || tm_names_is_tensor(name) ||
         tm_names_is_litter(name) || strcmp(name, TM_METADATA_FILE) == 0)
         return true;
-    TmNode *live = tm_tree_live(vfs->tree);
+    TmNode *live = vfs->tree->live;
     g_autofree char *path = tm_node_path(place->folder, name);
     g_autofree char *whole = tm_node_path(live, path);
     TmNode *node = tm_node_at(vfs->tree, live, path);
@@ -58,7 +58,7 @@ int tm_live_check(const TmVfs *vfs, const TmNode *node)
 int tm_place_check(const TmVfs *vfs, const TmPlace *place, const char *name)
 {
     if (place->node)
-        return place->node == tm_tree_live(vfs->tree) ? EBUSY : tm_live_check(vfs, place->node);
+        return place->node == vfs->tree->live ? EBUSY : tm_live_check(vfs, place->node);
     if (!place->folder->born_live || !vfs->model || !tm_is_checkpoint_name(name))
         return tm_live_check(vfs, place->folder);
     g_autofree char *path = tm_node_path(place->folder, name);
@@ -67,7 +67,7 @@ int tm_place_check(const TmVfs *vfs, const TmPlace *place, const char *name)
 
 TmNode *tm_live_file(TmVfs *vfs, const char *path, TmOriginKind kind)
 {
-    TmNode *folder = tm_node_make_way(vfs->tree, tm_tree_live(vfs->tree), path, false);
+    TmNode *folder = tm_node_make_way(vfs->tree, vfs->tree->live, path, false);
     g_autofree char *name = g_path_get_basename(path);
     TmNode *node = folder ? tm_node_child(vfs->tree, folder, name) : NULL;
     if (folder && !node)

@@ -121,7 +121,7 @@ static void show_all(TmVfs *vfs, const GPtrArray *files, GHashTable *probes)
         if (file->kind != TM_NEW_WRITTEN)
             g_hash_table_add(seen, show(vfs, file));
     }
-    for (TmNode *node = tm_node_next(vfs->tree, tm_tree_live(vfs->tree)), *next; node; node = next) {
+    for (TmNode *node = tm_node_next(vfs->tree, vfs->tree->live), *next; node; node = next) {
         next = tm_node_next(vfs->tree, node);
         TmContent content = tm_node_content(node);
         g_autofree char *whole = tm_node_path(node, NULL);
