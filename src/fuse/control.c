@@ -71,7 +71,7 @@ static bool read_word(int fd, char *word)
 }
 
 /* Keeps the connection for the final result. Of the endings that commands ask for, a discard wins. */
-static void park(TmServer *server, int *fd, TmEnding ending)
+static void park(TmServer *server, int *fd, TmPublishMode ending)
 {
     pthread_mutex_lock(&server->lock);
     g_array_append_val(server->waiting, *fd);
@@ -87,8 +87,9 @@ static bool publish(TmServer *server, int fd, bool last)
     g_autoptr(GError) error = NULL;
     TmProgress progress = {.report = send_progress, .data = &(Watcher){.fd = fd}};
     tm_server_flush_mappings(server);
-    if (!(last ? tm_session_prepare_finish(server->session, TM_END_UNMOUNTED, &progress, &error)
-               : tm_session_commit(server->session, &progress, &report, &error)))
+    g_auto(TmPublish) job = {last ? TM_PUBLISH_UNMOUNT : TM_PUBLISH_COMMIT, &progress,
+                             .report = last ? NULL : &report};
+    if (!tm_publish(server->session, &job, &error))
         tm_log(server->session->log, "%s", error->message);
     send_result(fd, &report, error);
     return !error;
@@ -123,7 +124,7 @@ static void serve_unmount(TmServer *server, int *fd, bool discard, uint64_t id)
     /* Unmounting a copy can propagate to our own. */
     if ((unmounted && (!copy || (had_own && !tm_mount_exists(&server->mount)))) ||
         tm_server_is_ending(server)) {
-        park(server, fd, discard ? TM_END_DISCARDED : TM_END_UNMOUNTED);
+        park(server, fd, discard ? TM_PUBLISH_NOTHING : TM_PUBLISH_UNMOUNT);
         /* Any other copy would keep the loop alive. */
         tm_server_stop(server);
         return;
@@ -165,7 +166,7 @@ static void serve_request(TmServer *server, int *fd)
     if (strcmp(word, TM_ASK_SETTLE) == 0) {
         tm_session_wait(server->session);
         if (tm_server_is_ending(server))
-            park(server, fd, TM_END_UNASKED);
+            park(server, fd, TM_PUBLISH_SIGNAL);
         else
             send_result(*fd, NULL, NULL);
     } else if (tm_server_is_cut_off(server)) {
@@ -212,7 +213,8 @@ static void serve_signal(TmServer *server, void *unused)
 {
     (void)unused;
     tm_server_flush_mappings(server);
-    (void)tm_session_prepare_finish(server->session, TM_END_UNASKED, NULL, NULL);
+    g_auto(TmPublish) job = {.mode = TM_PUBLISH_SIGNAL};
+    (void)tm_publish(server->session, &job, NULL);
     tm_server_stop(server);
 }
 

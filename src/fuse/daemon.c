@@ -133,9 +133,9 @@ static void serve(TmServer *server)
     if (!tm_point_is_deserted(server))
         return;
     pthread_mutex_lock(&server->lock);
-    bool orderly = server->ending != TM_END_UNASKED;
+    bool orderly = server->ending != TM_PUBLISH_SIGNAL;
     /* Somebody has unmounted it, if not through us. */
-    server->ending = MAX(server->ending, TM_END_UNMOUNTED);
+    server->ending = MAX(server->ending, TM_PUBLISH_UNMOUNT);
     pthread_mutex_unlock(&server->lock);
     tm_vfs_release_writers(server->session->vfs, orderly);
 }

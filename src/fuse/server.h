@@ -35,7 +35,7 @@ typedef struct {
     pthread_mutex_t lock;
     pthread_cond_t idle;
     unsigned jobs;
-    TmEnding ending;
+    TmPublishMode ending;
     GArray *waiting; /* connections that get the final result */
 } TmServer;
 

@@ -112,6 +112,9 @@ static void summarise(TmSession *session, const TmPlan *plan, TmReport *report)
 
 bool tm_publish(TmSession *session, TmPublish *publish, GError **error)
 {
+    if (!session->output)
+        return publish->mode != TM_PUBLISH_COMMIT ||
+               tm_fail(error, EROFS, "the mount is read-only; mount with --output to save changes");
     TM_HOLDING(&session->publishing);
     g_autoptr(TmPlan) earlier = tm_published_plan(session);
     if (!session->reported)

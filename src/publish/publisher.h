@@ -4,13 +4,15 @@
 #include "publish/report.h"
 #include "publish/state.h"
 
-/* Only the first two may replace what existed before the mount. If another would have to, its plan is
- * *withheld*: the changes become durable in the work folder, and the output stays as it is. */
+/* Only a commit and an unmount may replace what existed before the mount. If another would have to, its plan
+ * is *withheld*: the changes become durable in the work folder, and the output stays as it is. The first
+ * three end a mount, and the later of them wins. */
 typedef enum {
-    TM_PUBLISH_COMMIT,   /* takes files that are still being edited as they are */
-    TM_PUBLISH_UNMOUNT,  /* the work folder is about to go, so the blobs need no sync */
-    TM_PUBLISH_FSYNC,    /* like a commit */
-    TM_PUBLISH_SIGNAL,   /* like an unmount */
+    TM_PUBLISH_SIGNAL,  /* or a broken connection */
+    TM_PUBLISH_UNMOUNT, /* in both, the work folder is about to go, so the blobs need no sync */
+    TM_PUBLISH_NOTHING, /* an unmount that discards */
+    TM_PUBLISH_COMMIT,
+    TM_PUBLISH_FSYNC,    /* both take edits that are still open as they are */
     TM_PUBLISH_AUTOSAVE, /* does nothing if nothing has changed, or it would be withheld */
 } TmPublishMode;
 
@@ -31,6 +33,7 @@ static inline void tm_publish_clear(TmPublish *publish)
 
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(TmPublish, tm_publish_clear)
 
+/* On a read-only mount it does nothing, which is a failure for a commit. */
 bool tm_publish(TmSession *session, TmPublish *publish, GError **error);
 
 /* A reference to what pending changes are measured against. */

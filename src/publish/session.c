@@ -55,14 +55,6 @@ void tm_session_free(TmSession *session)
     g_free(session);
 }
 
-bool tm_session_commit(TmSession *session, TmProgress *progress, TmReport *report, GError **error)
-{
-    if (!session->output)
-        return tm_fail(error, EROFS, "the mount is read-only; mount with --output to save changes");
-    g_auto(TmPublish) publish = {TM_PUBLISH_COMMIT, progress, .report = report};
-    return tm_publish(session, &publish, error);
-}
-
 bool tm_session_sync(TmSession *session, GError **error)
 {
     g_auto(TmPublish) publish = {.mode = TM_PUBLISH_FSYNC};
@@ -78,26 +70,15 @@ bool tm_session_sync(TmSession *session, GError **error)
     return true;
 }
 
-static TmPublishMode mode_for(TmEnding ending)
-{
-    return ending == TM_END_UNMOUNTED ? TM_PUBLISH_UNMOUNT : TM_PUBLISH_SIGNAL;
-}
-
-bool tm_session_prepare_finish(TmSession *session, TmEnding ending, TmProgress *progress, GError **error)
-{
-    g_auto(TmPublish) publish = {mode_for(ending), .progress = progress};
-    return !session->output || tm_publish(session, &publish, error);
-}
-
-bool tm_session_finish(TmSession *session, TmEnding ending, TmReport *report, GError **error)
+bool tm_session_finish(TmSession *session, TmPublishMode ending, TmReport *report, GError **error)
 {
     TmOutput *output = session->output;
     g_clear_pointer(&session->autosave, tm_autosave_stop);
     if (!output)
         return true;
-    g_auto(TmPublish) publish = {mode_for(ending), .report = report};
+    g_auto(TmPublish) publish = {ending, .report = report};
     g_autoptr(GError) cause = NULL;
-    bool ok = ending == TM_END_DISCARDED
+    bool ok = ending == TM_PUBLISH_NOTHING
                   ? tm_output_settle(output, &cause)
                   : tm_publish(session, &publish, &cause) &&
                         (publish.withheld ||
@@ -111,7 +92,7 @@ bool tm_session_finish(TmSession *session, TmEnding ending, TmReport *report, GE
         return true;
     }
     session->fresh = false;
-    if (ending == TM_END_DISCARDED)
+    if (ending == TM_PUBLISH_NOTHING)
         tm_published_recall(session, report);
     return tm_stage_erase(session->stage, error) ||
            tm_fail_prefix(error, "the output is in order, but its work folder stays: ");

@@ -13,25 +13,14 @@ void tm_session_free(TmSession *session);
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(TmSession, tm_session_free)
 
-/* Publishes if anything changed. `progress` and `report` may be NULL. */
-bool tm_session_commit(TmSession *session, TmProgress *progress, TmReport *report, GError **error);
-
 /* For an fsync of the mount. It replaces nothing that existed before the mount, but makes the changes durable
  * either way. It fails if any but a scratch file is left out. */
 bool tm_session_sync(TmSession *session, GError **error);
 
-typedef enum {
-    TM_END_UNASKED, /* by a signal or a broken connection, so nothing that existed before is replaced */
-    TM_END_UNMOUNTED,
-    TM_END_DISCARDED,
-} TmEnding;
-
-/* Publishes ahead of tm_session_finish, while a failure can still keep the mount up. Not for a discard. */
-bool tm_session_prepare_finish(TmSession *session, TmEnding ending, TmProgress *progress, GError **error);
-
 /* Publishes or discards, keeps what was left out, and removes the work folder; or reports that the changes
- * wait there. No operation may be under way or follow. */
-bool tm_session_finish(TmSession *session, TmEnding ending, TmReport *report, GError **error);
+ * wait there. No operation may be under way or follow. A tm_publish ahead of it lets a failure keep the mount
+ * up. */
+bool tm_session_finish(TmSession *session, TmPublishMode ending, TmReport *report, GError **error);
 
 /* Starts the thread that publishes when the mount is quiet, if the output is a file. */
 bool tm_session_start_autosave(TmSession *session, GError **error);

@@ -144,9 +144,10 @@ static int publish(Driver *driver, bool finish)
 {
     g_auto(TmReport) report = {0};
     g_autoptr(GError) error = NULL;
-    if (finish ? tm_session_prepare_finish(driver->session, TM_END_UNMOUNTED, NULL, &error) &&
-                     tm_session_finish(driver->session, TM_END_UNMOUNTED, &report, &error)
-               : tm_session_commit(driver->session, NULL, &report, &error)) {
+    g_auto(TmPublish) job = {finish ? TM_PUBLISH_UNMOUNT : TM_PUBLISH_COMMIT,
+                             .report = finish ? NULL : &report};
+    if (tm_publish(driver->session, &job, &error) &&
+        (!finish || tm_session_finish(driver->session, TM_PUBLISH_UNMOUNT, &report, &error))) {
         g_string_assign(driver->result, report.left_out->len ? "3" : "0");
         return 0;
     }
