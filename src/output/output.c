@@ -108,12 +108,6 @@ bool tm_output_holds_ours(const TmOutput *output, const TmCheckpoint *source, GE
     return true;
 }
 
-bool tm_output_follow(TmOutput *output, const TmCheckpoint *source, GError **error)
-{
-    output->layout = tm_layout_new(source, output, output->options, output->path, error);
-    return output->layout != NULL;
-}
-
 bool tm_output_is_model(const TmOutput *output)
 {
     return output->is_folder || (output->in_place && output->layout->source->root);

@@ -33,10 +33,6 @@ bool tm_output_stamp(const TmOutput *output, uint64_t *stamp, GError **error);
 /* For an output that is this source: fails if a shard is no longer ours. */
 bool tm_output_holds_ours(const TmOutput *output, const TmCheckpoint *source, GError **error);
 
-/* Takes its layout and companions from `source`, which must outlive it. Fails if that has several
- * components and the output is a file. */
-bool tm_output_follow(TmOutput *output, const TmCheckpoint *source, GError **error);
-
 /* Whether it is a model folder, or replaces weights that may have a config beside them. */
 bool tm_output_is_model(const TmOutput *output);
 
@@ -52,7 +48,7 @@ bool tm_output_rehearse(const TmOutput *output, const TmPlan *plan, GString *lis
 /* Sets *installed once there is no way back, which can be so even when it fails. */
 bool tm_output_install(TmOutput *output, bool *installed, GError **error);
 
-/* After tm_output_follow: enters in the manifest the source there or, with `all`, whatever would be replaced.
+/* Once it has its layout: enters in the manifest the source there or, with `all`, whatever would be replaced.
  */
 bool tm_output_claim(TmOutput *output, bool all, GError **error);
 

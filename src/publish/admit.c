@@ -111,7 +111,7 @@ bool tm_admit(TmOutput *output, const TmConfig *config, const TmCheckpoint *sour
                      (config->force || check_options(output, config, error)));
 }
 
-void tm_advise(const TmOutput *output, const TmConfig *config, const TmCheckpoint *source, TmLog *log)
+static void advise(const TmOutput *output, const TmConfig *config, const TmCheckpoint *source, TmLog *log)
 {
     g_autofree char *beside =
         source->root
@@ -127,4 +127,15 @@ void tm_advise(const TmOutput *output, const TmConfig *config, const TmCheckpoin
         tm_log(log,
                "note: the output is one file of tensors; %s/ would be a model folder, and keep the config",
                output->path);
+}
+
+bool tm_take_output(TmOutput *output, const TmConfig *config, const TmCheckpoint *source, bool resumed,
+                    TmLog *log, GError **error)
+{
+    output->layout = tm_layout_new(source, output, output->options, output->path, error);
+    if (!output->layout || (!resumed && !tm_model_check_globs(output->layout->model, error)))
+        return false;
+    advise(output, config, source, log);
+    return !(output->force || (output->in_place && !resumed)) ||
+           tm_output_claim(output, output->force, error);
 }

@@ -10,5 +10,7 @@
 bool tm_admit(TmOutput *output, const TmConfig *config, const TmCheckpoint *source, bool begun,
               GError **error);
 
-/* Logs what the user should hear before anything is written. */
-void tm_advise(const TmOutput *output, const TmConfig *config, const TmCheckpoint *source, TmLog *log);
+/* Lays it out for the source, which must outlive it, and enters in its manifest what may be replaced, unless
+ * a `resumed` mount has done so. Logs what the user should hear before anything is written. */
+bool tm_take_output(TmOutput *output, const TmConfig *config, const TmCheckpoint *source, bool resumed,
+                    TmLog *log, GError **error);

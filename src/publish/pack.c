@@ -113,17 +113,6 @@ bool tm_pack_gather(TmPack *pack, char *const *paths, GError **error)
            make_plan(pack, error);
 }
 
-static bool take_output(const TmPack *pack, TmOutput *output, GError **error)
-{
-    if (output->work.path && tm_stage_exists(&output->work))
-        return tm_fail(error, EBUSY, "a mount left unpublished work for %s; mount it again, or remove %s",
-                       output->path, output->work.path);
-    return tm_admit(output, pack->config, pack->source, false, error) &&
-           tm_output_follow(output, pack->source, error) &&
-           tm_model_check_globs(output->layout->model, error) &&
-           (!(output->in_place || output->force) || tm_output_claim(output, output->force, error));
-}
-
 static void summarise(const TmPack *pack, const TmOutput *output, const char *verb, TmReport *report)
 {
     const TmPlan *plan = pack->plan;
@@ -145,10 +134,13 @@ bool tm_pack_write(TmPack *pack, TmLog *log, TmProgress *progress, GString *list
     const TmConfig *config = pack->config;
     g_autoptr(TmOutput) output =
         (listing ? tm_output_look : tm_output_open)(config->output, config->layout, config->force, error);
-    if (!output || !take_output(pack, output, error))
+    if (output && !listing && tm_stage_exists(&output->work))
+        return tm_fail(error, EBUSY, "a mount left unpublished work for %s; mount it again, or remove %s",
+                       output->path, output->work.path);
+    if (!output || !tm_admit(output, config, pack->source, false, error) ||
+        !tm_take_output(output, config, pack->source, false, log, error))
         return false;
     tm_plan_finish(pack->plan, output->layout->companions);
-    tm_advise(output, config, pack->source, log);
     TmTransaction transaction = {config, output, pack->plan, .progress = progress};
     if (!(listing ? tm_rehearse(&transaction, listing, error) : tm_transact(&transaction, error)))
         return tm_fail_prefix(error, "%s: ", output->path);

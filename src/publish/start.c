@@ -116,15 +116,11 @@ static bool starts_in_sync(const TmConfig *config, const TmCheckpoint *source, c
     return true;
 }
 
-static bool follow_source(TmSession *session, bool claim, GError **error)
+static bool follow_source(TmSession *session, bool resumed, GError **error)
 {
-    TmOutput *output = session->output;
-    if (!tm_output_follow(output, session->source, error) ||
-        (!session->resumed && !tm_model_check_globs(output->layout->model, error)) ||
-        ((claim || output->force) && !tm_output_claim(output, output->force, error)))
+    if (!tm_take_output(session->output, session->config, session->source, resumed, session->log, error))
         return false;
     session->in_sync = starts_in_sync(session->config, session->source, session->output);
-    tm_advise(session->output, session->config, session->source, session->log);
     g_autoptr(GString) missing = g_string_new(NULL);
     tm_companions_missing(session->output->layout, NULL, missing);
     g_auto(GStrv) lines = g_strsplit(g_strchomp(missing->str), "\n", 0);
@@ -137,7 +133,7 @@ static bool start_afresh(TmSession *session, uint64_t stamp, bool continued, GEr
 {
     if (!tm_stage_erase(session->stage, error) || !choose_base(session, stamp, continued, error))
         return false;
-    if (!follow_source(session, session->output->in_place, error) || !build_tree(session, !continued, error))
+    if (!follow_source(session, false, error) || !build_tree(session, !continued, error))
         return false;
     session->fresh = true;
     g_auto(GStrv) manifest = tm_manifest_list(session->output->manifest);
@@ -202,7 +198,7 @@ static bool resume(TmSession *session, const TmSurvey *survey, GError **error)
         return false;
     session->stage->base.output_stamp = survey->stamp;
     session->output->published = survey->published;
-    if (!follow_source(session, false, error) || !build_tree(session, !survey->cleared, error) ||
+    if (!follow_source(session, true, error) || !build_tree(session, !survey->cleared, error) ||
         !tm_resume(session->vfs, survey, error))
         return false;
     tm_log(session->log, "resumed the changes of an earlier mount from %s", session->output->work.path);
