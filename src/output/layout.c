@@ -234,6 +234,20 @@ static bool add_shard(const Job *job, size_t number, const char *path, GPtrArray
     return file->image != NULL;
 }
 
+/* In place, a component whose shards all stay keeps its index too. They are the last `count` of the files. */
+static GBytes *own_index(const Job *job, const TmComponent *component, const char *name, guint count)
+{
+    const TmCheckpoint *source = job->layout->source;
+    guint before = 0;
+    for (guint i = 0; i < source->shards->len; i++)
+        before += tm_checkpoint_shard(source, i)->component == component;
+    for (guint i = job->files->len - count; i < job->files->len; i++)
+        if (before != count || !((const TmNewFile *)job->files->pdata[i])->in_output)
+            return NULL;
+    g_autofree char *path = g_build_filename(job->layout->output->path, name, NULL);
+    return tm_read_whole(path, TM_MAX_HEADER, "too large", NULL);
+}
+
 static bool add_component(const Job *job, size_t number, GPtrArray *items, GError **error)
 {
     const TmCheckpoint *source = job->layout->source;
@@ -263,7 +277,8 @@ static bool add_component(const Job *job, size_t number, GPtrArray *items, GErro
                       tm_layout_is_stated(job->layout, number) ? lead + strlen(component->folder) : NULL,
                       component->dequantized};
     if (lead == names->index) {
-        g_autoptr(GBytes) text = index_text(component, shards, items);
+        GBytes *own = own_index(job, component, lead, shards->len);
+        g_autoptr(GBytes) text = own ? own : index_text(component, shards, items);
         TmNewFile index = {TM_NEW_INDEX, g_strdup(lead), tm_image_of_text(text),
                            source->readers & job->plan->readers, .component = number};
         index.recipe = recipe_of(&index, 0);

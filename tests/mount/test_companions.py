@@ -366,3 +366,11 @@ def test_a_folder_with_anothers_file_is_not_replaced(model):
     before = read_folder("m")
     assert "tokenizer is a folder with files that are not ours" in mount.commit(code=1).stderr
     assert read_folder("m") == before
+
+
+def test_a_resume_in_place_shows_a_companion_that_has_come_since(model):
+    mount = Mount("m", "-O", "m/")
+    sh("rm mnt/d.npy; tensormount commit mnt; echo terms > m/LICENSE")
+    mount.kill()
+    mount = Mount("m", "-O", "m/")
+    assert (mount / "LICENSE").read_text() == "terms\n" and "beside" not in mount.unmount().stdout

@@ -13,8 +13,8 @@ import numpy as np
 import pytest
 from disks import Disk, fsync
 from forge import gguf_of, state_dict
-from harness import FAULTY, SANITIZED, Mount, needs_root, run, sh
-from judges import all_stored, f32, load, npy, save, save_sharded, stored
+from harness import FAULTY, SANITIZED, Mount, needs_root, read_folder, run, sh
+from judges import all_stored, f32, load, npy, save, save_sharded, stored, values
 
 pytestmark = needs_root
 on_both = pytest.mark.parametrize("kind", ["ext4", "xfs"])
@@ -64,6 +64,7 @@ class Life:
         Path("disk/run/pt").write_bytes(state_dict(self.now))
         Path("disk/run/gguf").write_bytes(gguf_of(self.now))
         self.configs = ["0"]
+        self.durable = True  # nothing has been written since all was
         run("sync", "-f", "disk")
         self.output = f"disk/run/{output}"
         self.command = [f"disk/run/{source}", "-O", self.output, "--no-autosave", *options]
@@ -135,7 +136,8 @@ class Life:
 
     def op_config(self, *_):
         if self.output.endswith("/"):
-            path, text = self.mount / ".model/config.json", str(int(self.configs[-1]) + 1)
+            path = self.mount / self.rng.choice(["config.json", ".model/config.json"])
+            text = str(int(self.configs[-1]) + 1)
             self.configs.append(text)
             written = self.rng.choice([path, path.with_name("draft")])
             written.write_text(text)
@@ -184,9 +186,13 @@ class Life:
         )
         for op in self.rng.choices(list(weights), list(weights.values()), k=self.rng.randrange(2, 16)):
             name = self.rng.choice(NAMES)
+            settles = op in ("commit", "fsync_folder", "busy_unmount")
+            self.durable &= settles or op in ("remove", "move", "fsync")
             getattr(self, f"op_{op}")(name, self.mount / f"{name}.npy")
+            self.durable |= settles
 
     def leave_half_written(self, files):
+        self.durable = False
         data = npy(self.array())
         file = files.enter_context(open(self.mount / f"{self.rng.choice(NAMES)}.npy", "wb", buffering=0))
         file.write(data[: len(data) - 8])
@@ -200,11 +206,28 @@ class Life:
             with contextlib.suppress(FileNotFoundError):
                 fsync(path)
 
+    def check_status(self, done, files):
+        """It is 3 just if a file is named, and each that the output lacks is. Nothing durable is ever named."""
+        named = set(re.findall(r"left out (\S+): ", done.stderr))
+        assert done.returncode == (3 if named else 0), done.stderr
+        assert not (named and self.durable), done.stderr
+        published = {f"{name}.npy": npy(values(tensor)) for name, tensor in load(self.output).items()}
+        published |= read_folder(self.output) if self.output.endswith("/") else {}
+        files.pop("__metadata__.json", None)
+        assert {name for name, data in files.items() if published.get(name) != data} <= named
+
     def check(self):
         exchanging = self.output.endswith("/") and not list(Path(self.output).glob("*.index.json"))
         if not (exchanging and len(self.archives) > 1):
             assert (load(self.output) if os.path.exists(self.output) else None) in self.archives
-        assert Mount(*self.command).unmount(code=None).returncode in (0, 3)
+        mount = Mount(*self.command)
+        files = read_folder(mount.path)
+        if self.output.endswith("/"):
+            files |= {
+                name: data for name, data in read_folder(mount / ".model").items() if "safet" not in name
+            }
+        done = mount.unmount(code=None)
+        self.check_status(done, files)
         assert not self.output.endswith("/") or Path(self.output, "config.json").read_text() in self.configs
         assert (
             "--companion=extra.dat" not in self.command

@@ -3,6 +3,7 @@
 #include "io/lock.h"
 #include "vfs/content.h"
 #include "vfs/durable/replay.h"
+#include "vfs/live/names.h"
 
 #include <fcntl.h>
 
@@ -56,6 +57,15 @@ static bool restore_file(TmVfs *vfs, TmNode *node, GError **error)
     return st.st_mode || tm_write_file(tm_file_path(content.blob->file), "", 0, error);
 }
 
+/* In place, a companion that is not ours is there whatever the journal says. */
+static void add_newcomers(TmVfs *vfs)
+{
+    const TmOutput *output = vfs->config.output;
+    for (guint i = 0; vfs->model && output->layout->in_place && i < output->layout->companions->len; i++)
+        if (!tm_manifest_find(output->manifest, output->layout->companions->pdata[i], &(TmMaking){0}))
+            (void)tm_live_file(vfs, output->layout->companions->pdata[i], TM_ORIGIN_COMPANION);
+}
+
 static gboolean is_unsynced(G_GNUC_UNUSED gpointer name, gpointer blob, G_GNUC_UNUSED gpointer data)
 {
     return ((TmBlob *)blob)->refs > 1 && ((TmBlob *)blob)->state != TM_BLOB_DURABLE;
@@ -94,6 +104,7 @@ bool tm_resume(TmVfs *vfs, const TmSurvey *survey, GError **error)
         if (blob && blob->state != TM_BLOB_DURABLE && survey->concluded)
             return tm_fail(error, ESTALE, "the output is safer than the staged files");
     }
+    add_newcomers(vfs);
     name_unfinished(vfs);
     vfs->changes++;
     vfs->changed_at = g_get_monotonic_time();
