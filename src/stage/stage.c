@@ -77,8 +77,10 @@ bool tm_stage_sweep(TmStage *stage, GHashTable *named, bool damaged, TmLog *log,
             tm_log(log, "the journal lost its end, and with it the name of %s, which is kept in %s/", name,
                    kept_in);
     }
-    return names && (ftruncate(stage->journal.fd, (off_t)stage->journal.end) == 0 ||
-                     tm_fail_errno(error, "cannot repair the journal"));
+    if (names && ftruncate(stage->journal.fd, (off_t)stage->journal.end) != 0)
+        return tm_fail_errno(error, "cannot repair the journal");
+    /* Appending nothing takes back the space that it holds ahead. */
+    return names && tm_journal_append(&stage->journal, &(GString){0}, error);
 }
 
 bool tm_stage_erase(TmStage *stage, GError **error)
