@@ -31,6 +31,7 @@ struct TmVfs {
     GHashTable *handles; /* all that are open */
     GList *writing;      /* those of them that write */
     TmRemoved removed;
+    char *taken_away;       /* the companion that was last removed or renamed by its name in the root */
     TmAliases aliases;      /* for the journal's base; empty while that is the source */
     TmLayout *layout;       /* of the live model, from its first laying out */
     TmPlan *shown_plan;     /* that it shows, until the next change */

@@ -149,6 +149,14 @@ static int check_removable(const TmNode *node, bool folder)
     return tm_node_has_children(node) ? ENOTEMPTY : 0;
 }
 
+static void note_second_name(TmVfs *vfs, TmIno parent, const char *name, const TmNode *node)
+{
+    if (tm_ino_is_live(parent) || !tm_node_is_live(node))
+        return;
+    g_free(vfs->taken_away);
+    vfs->taken_away = tm_node_path(tm_node_get(vfs->tree, parent), name);
+}
+
 static bool fallback_of(const TmVfs *vfs, const TmNode *node, TmContent *fallback, GError **error)
 {
     return tm_content_fallback(vfs, tm_node_content(node), tm_role_of(vfs, node), fallback, error);
@@ -172,6 +180,7 @@ int tm_vfs_remove(TmVfs *vfs, TmIno parent, const char *name, bool folder)
     g_autoptr(GString) line = tm_record(g_string_new(NULL), "remove", (char *[]){path, NULL});
     if (!tm_journal_append(&vfs->stage->journal, line, &error))
         return tm_log_failure(vfs->log, path, error);
+    note_second_name(vfs, parent, name, node);
     /* A file that cannot be read must still be removable. */
     TmContent fallback = {0};
     if (tm_role_of(vfs, node) != TM_ROLE_SCRATCH && fallback_of(vfs, node, &fallback, NULL))
@@ -310,6 +319,7 @@ int tm_vfs_rename(TmVfs *vfs, TmIno parent, const char *name, TmIno new_parent, 
 
     g_autoptr(GError) error = NULL;
     g_autofree char *path = move.path = tm_node_path(move.folder, new_name);
+    note_second_name(vfs, parent, name, move.node);
     move.role = move.node->folder ? TM_ROLE_SCRATCH : tm_role_at(vfs, move.folder, new_name);
     return move_node(vfs, &move, new_name, &error) ? 0 : tm_log_failure(vfs->log, path, error);
 }

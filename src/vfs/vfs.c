@@ -41,6 +41,7 @@ void tm_vfs_free(TmVfs *vfs)
     tm_expire_shown(vfs);
     g_hash_table_unref(vfs->handles);
     g_list_free(vfs->writing);
+    g_free(vfs->taken_away);
     tm_removed_clear(&vfs->removed);
     g_clear_pointer(&vfs->tree, tm_tree_free);
     g_clear_pointer(&vfs->own_layout, tm_layout_free);

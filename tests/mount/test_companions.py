@@ -374,3 +374,11 @@ def test_a_resume_in_place_shows_a_companion_that_has_come_since(model):
     mount.kill()
     mount = Mount("m", "-O", "m/")
     assert (mount / "LICENSE").read_text() == "terms\n" and "beside" not in mount.unmount().stdout
+
+
+def test_a_name_that_was_used_in_the_live_model_is_scratch_in_the_root(model):
+    mount = Mount("m", "-O", "out/")
+    sh("cd mnt; echo x > .model/tmp; mv .model/tmp .model/notes; echo secret > tmp")
+    sh("cd mnt; mv notes notes~; echo edited > notes; rm notes~")
+    assert "left out tmp: a scratch file" in mount.unmount(code=3).stderr
+    assert not Path("out/tmp").exists() and Path("out/notes").read_text() == "edited\n"

@@ -18,10 +18,9 @@ static bool follow_second_name(TmVfs *vfs, const char *name, bool make_way, TmPl
         return true;
     TmNode *live = vfs->tree->live;
     g_autofree char *path = tm_node_path(place->folder, name);
-    g_autofree char *whole = tm_node_path(live, path);
     TmNode *node = tm_node_at(vfs->tree, live, path);
     if (node ? node->folder || tm_node_content(node).origin.kind == TM_ORIGIN_MADE
-             : !tm_model_takes(vfs->model, path) && !g_hash_table_contains(vfs->removed.contents, whole))
+             : !tm_model_takes(vfs->model, path) && g_strcmp0(path, vfs->taken_away) != 0)
         return true;
     place->node = node;
     place->folder = node ? node->parent : make_way ? tm_node_make_way(vfs->tree, live, path, false) : NULL;
