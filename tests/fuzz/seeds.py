@@ -54,10 +54,11 @@ def indexes():
 
 def journals():
     times = "0 0 1 2 3 4 5 6"
-    start = "tensormount-work 3\nbase 1 2 3 0 0 0 4 0\n"
+    start = "tensormount-work 6\nbase 1 2 3 0 0 0 4 0\n"
     yield (
         f"{start}put e 16877 {times} - - - - 0\nput e/n.npy 33188 {times} :a :1-n :2-s/3-t :BF16 1\n"
-        "blob 2-s 128 5 durable\nclaim 7/a\ncover c 1\n"
+        "blob 2-s 128 5 durable\nmanifest 1/2/3/4/5/1/6/7/c\n"
+        f"put .model/s/c 33188 {times} : :4-c - - 0\nremove .model/s\ninstalled\n"
         f"move d e/d 16877 {times} - - - - 0\nremove a.npy\npublish 1 :boot\nsynced\n"
     ).encode()
     start += f"clear\nput  16877 {times} - - - - 0\n"
