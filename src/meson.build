@@ -165,6 +165,7 @@ sources = {
     'vfs/durable/whole.c',
     'vfs/entries.c',
     'vfs/holes.c',
+    'vfs/life.c',
     'vfs/live/names.c',
     'vfs/live/refresh.c',
     'vfs/live/shown.c',
@@ -174,7 +175,6 @@ sources = {
     'vfs/removed.c',
     'vfs/restage.c',
     'vfs/tree.c',
-    'vfs/vfs.c',
     'vfs/write.c',
   ),
   'publish': files(
