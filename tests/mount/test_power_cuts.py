@@ -207,7 +207,7 @@ class Life:
                 fsync(path)
 
     def check_status(self, done, files):
-        """It is 3 just if a file is named, and each that the output lacks is. Nothing durable is ever named."""
+        """It is 3 just if a file is named. Each that the output lacks is named, and no durable one."""
         named = set(re.findall(r"left out (\S+): ", done.stderr))
         assert done.returncode == (3 if named else 0), done.stderr
         assert not (named and self.durable), done.stderr
