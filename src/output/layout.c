@@ -189,7 +189,7 @@ static const TmShard *same_shard(const TmLayout *layout, const TmNewFile *file, 
                                ? tm_checkpoint_shard_of(source, ((const TmItem *)items->pdata[0])->from)
                                : NULL;
     g_autofree char *path = shard ? tm_shard_path(shard) : NULL;
-    if (g_strcmp0(path, file->path) != 0 || !tm_metadata_equal(metadata, shard->metadata))
+    if (!shard || strcmp(path, file->path) != 0 || !tm_metadata_equal(metadata, shard->metadata))
         return NULL;
     size_t first = SIZE_MAX;
     for (guint i = 0; i < items->len; i++) {

@@ -14,8 +14,9 @@ static bool open_sources(TmSession *session, const char *const *sources, GError 
         g_clear_pointer(&session->output->layout, tm_layout_free);
     g_clear_pointer(&session->source, tm_checkpoint_free);
     /* Since the first mount, the output may have appeared in the source's folder. */
-    const char *output =
-        session->resumed && session->stage->base.kind == TM_BASE_SOURCE ? session->output->path : NULL;
+    const char *output = session->output && session->resumed && session->stage->base.kind == TM_BASE_SOURCE
+                             ? session->output->path
+                             : NULL;
     session->source = tm_checkpoint_open_except(sources, session->config->opening, output, error);
     return session->source != NULL;
 }

@@ -78,7 +78,7 @@ static bool choose_original(const TmLayout *layout, const char *path, uint64_t r
 {
     const TmOutput *output = layout->output;
     const TmCompanion *own = g_hash_table_lookup(layout->model->by_path, path);
-    file->in_output = layout->in_place || (output && output->published);
+    file->in_output = output && (layout->in_place || output->published);
     TmOwner owner = TM_OWNER_NOBODY;
     if (file->in_output && !tm_manifest_owner(output->manifest, path, &owner, error))
         return false;
@@ -92,11 +92,10 @@ static bool choose_original(const TmLayout *layout, const char *path, uint64_t r
                               ? weights != 0
                               : owner != TM_OWNER_US || !made.recipe || made.recipe == recipe;
     }
-    if (file->in_output ? owner == TM_OWNER_NOBODY : !own)
-        return true;
-    g_autofree char *whole = file->in_output ? g_build_filename(output->path, path, NULL) : NULL;
-    file->original = whole ? tm_file_open_as_now(whole, error) : tm_file_as_now(own->file, error);
-    return file->original != NULL;
+    if (!file->in_output)
+        return !own || (file->original = tm_file_as_now(own->file, error));
+    g_autofree char *whole = g_build_filename(output->path, path, NULL);
+    return owner == TM_OWNER_NOBODY || (file->original = tm_file_open_as_now(whole, error));
 }
 
 uint64_t tm_companion_probe(const TmLayout *layout, const char *path)
