@@ -12,6 +12,7 @@ struct TmHandle {
     bool reads;
     bool shown; /* it counts among the opens of what the node shows */
     pid_t opener;
+    bool closed;    /* by that process since its last write, so its release is probably on the way */
     int error;      /* of the first failed write */
     TmBlob *held;   /* whose descriptor it keeps open */
     uint64_t found; /* the number of the blob that was complete when it opened, or 0 */

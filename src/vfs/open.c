@@ -20,6 +20,7 @@ static void release(TmVfs *vfs, TmHandle *handle)
         vfs->writing = g_list_delete_link(vfs->writing, writing);
         vfs->changed_at = g_get_monotonic_time();
         node->detail->writers--;
+        pthread_cond_broadcast(&vfs->freed);
         tm_whole_review(vfs, node);
         tm_content_drop_spares(vfs, node);
     }
@@ -188,9 +189,10 @@ void tm_vfs_release_writers(TmVfs *vfs, bool all)
     TM_LOCKED(vfs);
     g_autoptr(GList) writing = g_list_copy(vfs->writing);
     for (const GList *handle = writing; handle; handle = handle->next) {
-        /* A forced unmount also cuts off files that are open. One that is whole has been closed. */
-        const TmBlob *blob = tm_node_content(((const TmHandle *)handle->data)->node).blob;
-        if (all || !blob || blob->state >= TM_BLOB_WHOLE)
+        /* A forced unmount also cuts off files that are open. */
+        const TmHandle *each = handle->data;
+        const TmBlob *blob = tm_node_content(each->node).blob;
+        if (all || each->closed || !blob || blob->state >= TM_BLOB_WHOLE)
             release(vfs, handle->data);
     }
 }

@@ -6,7 +6,7 @@
 
 #include <string.h>
 
-enum { NODES_AT_A_TIME = 2048 };
+enum { NODES_AT_A_TIME = 2048, RELEASE_PATIENCE_US = 200 * 1000 };
 
 typedef struct {
     TmVfs *vfs;
@@ -265,9 +265,27 @@ static bool walk(const Planner *planner, GError **error)
     return true;
 }
 
+static gint unless_closed(gconstpointer handle, G_GNUC_UNUSED gconstpointer data)
+{
+    return !((const TmHandle *)handle)->closed;
+}
+
+/* The kernel releases a file a moment after its close has returned. One that it does not is still open. */
+static void await_releases(TmVfs *vfs)
+{
+    gint64 end = g_get_monotonic_time() + RELEASE_PATIENCE_US;
+    const struct timespec until = {end / G_USEC_PER_SEC, end % G_USEC_PER_SEC * 1000};
+    for (const GList *closed; (closed = g_list_find_custom(vfs->writing, NULL, unless_closed));)
+        if (g_get_monotonic_time() < end)
+            pthread_cond_clockwait(&vfs->freed, &vfs->lock, CLOCK_MONOTONIC, &until);
+        else
+            ((TmHandle *)closed->data)->closed = false;
+}
+
 void tm_vfs_pause(TmVfs *vfs, bool still)
 {
     TM_LOCKED(vfs);
+    await_releases(vfs);
     /* Values over codes are read to be judged. */
     tm_pause(vfs, still || vfs->source->has_codes);
 }

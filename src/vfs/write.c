@@ -152,6 +152,7 @@ static bool store(TmVfs *vfs, TmHandle *handle, const Write *write, GError **err
 static bool perform(TmVfs *vfs, TmHandle *handle, const Write *write, GError **error)
 {
     TmNode *node = handle->node;
+    handle->closed = false;
     uint64_t header_size = 0;
     if (tm_role_of(vfs, node) == TM_ROLE_TENSOR && !(good_header_size(vfs, node, &header_size, error) &&
                                                      vet_header(vfs, handle, write, header_size, error)))

@@ -1,5 +1,6 @@
 """Running the programs under test."""
 
+import contextlib
 import ctypes
 import errno
 import json
@@ -98,6 +99,9 @@ class Mount:
         return tm("unmount", *arguments, self.path, **options)
 
     def kill(self, number=signal.SIGKILL):
+        # A round trip lets it hear of the last close, of which the kernel tells it late.
+        with contextlib.suppress(OSError):
+            os.statvfs(self.path)
         end_process(self.pid, number)
 
     def memory(self, field):

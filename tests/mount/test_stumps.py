@@ -6,6 +6,7 @@ import json
 import mmap
 import os
 import signal
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -106,3 +107,18 @@ def test_nor_for_the_lost_pages_of_a_mapping(small_disk):
     assert caught.value.errno in (errno.ENOSPC, errno.EIO)
     sh("printf kept | dd of=mnt/w.npy bs=1 seek=9000 conv=notrunc")
     assert "No space left" in mount.unmount(code=3).stderr
+
+
+@pytest.mark.parametrize("ending", ["SIGTERM", "SIGKILL", "commit"])
+def test_a_shell_that_goes_on_writing_has_not_closed_it(ending):
+    save_model("m")
+    mount = Mount("m", "-O", "m/")
+    script = "exec 3> mnt/tokenizer.model; echo half >&3; echo written; read"
+    with subprocess.Popen(["bash", "-c", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as shell:
+        shell.stdout.readline()
+        if ending == "commit":
+            assert "still open for writing" in mount.commit(code=3).stderr
+        mount.kill(signal.SIGTERM if ending == "SIGTERM" else signal.SIGKILL)
+    if Path(".m.tensormount").exists():
+        Mount("m", "-O", "m/").unmount(code=3)
+    assert Path("m/tokenizer.model").read_bytes() == OLD

@@ -95,15 +95,17 @@ static void count_holes(TmVfs *vfs, const TmHandle *handle)
     tm_whole_review(vfs, handle->node);
 }
 
-/* The last release comes too late for a kill or a commit that follows a close. But any child of the writer
- * closes its copy of the descriptor too, and a mapping outlasts it. */
-void tm_whole_close(TmVfs *vfs, const TmHandle *handle, pid_t caller)
+/* A close proves nothing, as a shell closes copies of a descriptor that it goes on writing to. But the
+ * release comes too late for a kill that follows, so the journal hears of a tensor's edit now. */
+void tm_whole_close(TmVfs *vfs, TmHandle *handle, pid_t caller)
 {
     count_holes(vfs, handle);
     TmBlob *blob = handle->node->detail->content.blob;
-    if (blob && blob->state < TM_BLOB_WHOLE && !blob->zero_tail && handle->node->detail->writers == 1 &&
-        caller && caller == handle->opener)
-        let_go(vfs, blob);
+    handle->closed = caller && caller == handle->opener;
+    if (handle->closed && blob && blob->state == TM_BLOB_EDITING &&
+        tm_role_of(vfs, handle->node) < TM_ROLE_COMPANION &&
+        tm_stage_declare(vfs->stage, blob, TM_BLOB_WHOLE, NULL))
+        blob->state = TM_BLOB_EDITING;
 }
 
 static bool sync_version(TmVfs *vfs, TmBlob *blob, GError **error)

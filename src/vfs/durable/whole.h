@@ -17,7 +17,7 @@ void tm_whole_note_write(TmBlob *blob, const char *data, size_t size, uint64_t o
 void tm_whole_review(TmVfs *vfs, TmNode *node);
 
 /* Call when `caller` closes a descriptor. Releases the lock at times. */
-void tm_whole_close(TmVfs *vfs, const TmHandle *handle, pid_t caller);
+void tm_whole_close(TmVfs *vfs, TmHandle *handle, pid_t caller);
 
 /* Takes a blob for whole as it is, gaps and all, unless it is damaged. */
 bool tm_whole_accept(TmVfs *vfs, TmBlob *blob, GError **error);
