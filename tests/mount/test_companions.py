@@ -382,3 +382,12 @@ def test_a_name_that_was_used_in_the_live_model_is_scratch_in_the_root(model):
     sh("cd mnt; mv notes notes~; echo edited > notes; rm notes~")
     assert "left out tmp: a scratch file" in mount.unmount(code=3).stderr
     assert not Path("out/tmp").exists() and Path("out/notes").read_text() == "edited\n"
+
+
+def test_companions_do_not_resume_into_a_file(model):
+    mount = Mount("m", "-O", "out/")
+    sh("echo mine > mnt/.model/notes")
+    mount.kill()
+    assert "end the output with /" in tm("m", "mnt", "-O", "out", code=1).stderr
+    Mount("m", "-O", "out/").unmount()
+    assert Path("out/notes").read_text() == "mine\n"

@@ -97,6 +97,8 @@ bool tm_resume(TmVfs *vfs, const TmSurvey *survey, GError **error)
     if (!tm_replay(vfs, &stage->journal, &stage->blobs, named, error) ||
         (g_hash_table_find(named, is_unsynced, NULL) && !tm_sync_filesystem(stage->blobs.folder, error)))
         return false;
+    if (!vfs->model && tm_node_has_children(vfs->tree->live))
+        return tm_fail(error, EINVAL, "they were made for a model folder, so end the output with /");
     for (TmNode *node = vfs->tree->root; node; node = tm_node_next(vfs->tree, node)) {
         if (node->detail && !restore_file(vfs, node, error))
             return false;
