@@ -391,3 +391,14 @@ def test_companions_do_not_resume_into_a_file(model):
     assert "end the output with /" in tm("m", "mnt", "-O", "out", code=1).stderr
     Mount("m", "-O", "out/").unmount()
     assert Path("out/notes").read_text() == "mine\n"
+
+
+@pytest.mark.parametrize("loss", ["rm -r $out", "mv $out away", "rm $out/*-00001-* $out/config.json"])
+@pytest.mark.parametrize("output", ["out", "m"])
+def test_an_output_that_was_deleted_returns_with_its_companions(model, output, loss):
+    mount = Mount("m", "-O", f"{output}/")
+    sh("rm mnt/d.npy; tensormount commit mnt")
+    before = read_folder(output)
+    sh(f"out={output}; {loss}")
+    mount.unmount()
+    assert read_folder(output) == before

@@ -3,7 +3,6 @@
 #include "format/config.h"
 #include "format/json.h"
 #include "format/text.h"
-#include "output/folder/survey.h"
 
 #include <string.h>
 
@@ -71,8 +70,22 @@ static bool follow(const TmPlan *plan, TmFollowing following, TmNewFile *file, G
     return true;
 }
 
-/* The source's file returns where the output has lost the whole model, or has a change of ours that no longer
- * holds, as after a resume without --cast. */
+/* Whether someone has deleted weights that were ours, and so perhaps the companions with them. */
+static bool has_lost_weights(const TmOutput *output)
+{
+    g_autoptr(GPtrArray) names = tm_manifest_names(output->manifest, false);
+    for (guint i = 0; i < names->len; i++) {
+        TmMaking made;
+        g_autofree char *path = g_build_filename(output->path, names->pdata[i], NULL);
+        if (tm_manifest_find(output->manifest, names->pdata[i], &made) && !made.companion &&
+            !g_file_test(path, G_FILE_TEST_EXISTS))
+            return true;
+    }
+    return false;
+}
+
+/* The source's file returns where the output has lost it along with weights, or has a change of ours that no
+ * longer holds, as after a resume without --cast. */
 static bool choose_original(const TmLayout *layout, const char *path, uint64_t recipe, TmNewFile *file,
                             GError **error)
 {
@@ -82,16 +95,12 @@ static bool choose_original(const TmLayout *layout, const char *path, uint64_t r
     TmOwner owner = TM_OWNER_NOBODY;
     if (file->in_output && !tm_manifest_owner(output->manifest, path, &owner, error))
         return false;
-    if (own && file->in_output && !layout->in_place) {
-        TmMaking made;
-        uint64_t weights = 0;
-        bool known = tm_manifest_find(output->manifest, path, &made);
-        if (owner == TM_OWNER_NOBODY && known && !tm_folder_stamp(output->path, NULL, &weights, error))
-            return false;
-        file->in_output = owner == TM_OWNER_NOBODY
-                              ? weights != 0
-                              : owner != TM_OWNER_US || !made.recipe || made.recipe == recipe;
-    }
+    TmMaking made;
+    bool known = file->in_output && tm_manifest_find(output->manifest, path, &made);
+    if (own && file->in_output && owner == TM_OWNER_NOBODY)
+        file->in_output = (known || layout->in_place) && !has_lost_weights(output);
+    else if (own && known && owner == TM_OWNER_US && !layout->in_place)
+        file->in_output = !made.recipe || made.recipe == recipe;
     if (!file->in_output)
         return !own || (file->original = tm_file_as_now(own->file, error));
     g_autofree char *whole = g_build_filename(output->path, path, NULL);
@@ -172,13 +181,14 @@ bool tm_companions_lay_out(const TmLayout *layout, const TmPlan *plan, const TmF
     for (guint i = 0; i < plan->files->len; i++) {
         const TmPlanFile *file = &g_array_index(plan->files, TmPlanFile, i);
         TmFollowing following = following_at(layout->source, followings, file->path);
+        guint before = files->len;
         if (!g_hash_table_add(taken, file->path))
             continue;
         if (file->id)
             add_written(plan, file, following.dtype, files);
         else if (!add_untouched(layout, plan, file->path, following, files, error))
             return false;
-        else
+        else if (files->len > before)
             g_ptr_array_add(along, file->path);
     }
     if (!layout->in_place)
