@@ -142,11 +142,15 @@ int tm_vfs_make(TmVfs *vfs, TmIno parent, const char *name, mode_t mode, uid_t u
     return error ? tm_log_failure(vfs->log, path, error) : 0;
 }
 
-static int check_removable(const TmNode *node, bool folder)
+static int check_removable(const TmTree *tree, const TmNode *node, bool folder)
 {
     if (node->folder != folder)
         return folder ? ENOTDIR : EISDIR;
-    return tm_node_has_children(node) ? ENOTEMPTY : 0;
+    for (const TmNode *child = folder ? tm_node_get(tree, node->first_child) : NULL; child;
+         child = tm_node_get(tree, child->next))
+        if (!tm_node_is_absent(child))
+            return ENOTEMPTY;
+    return 0;
 }
 
 static void note_second_name(TmVfs *vfs, TmIno parent, const char *name, const TmNode *node)
@@ -171,7 +175,7 @@ int tm_vfs_remove(TmVfs *vfs, TmIno parent, const char *name, bool folder)
         failure = find_for_change(vfs, parent, name, true, &place);
     TmNode *node = place.node;
     if (!failure)
-        failure = node ? check_removable(node, folder) : ENOENT;
+        failure = node ? check_removable(vfs->tree, node, folder) : ENOENT;
     if (failure)
         return failure;
 
@@ -185,6 +189,7 @@ int tm_vfs_remove(TmVfs *vfs, TmIno parent, const char *name, bool folder)
     TmContent fallback = {0};
     if (tm_role_of(vfs, node) != TM_ROLE_SCRATCH && fallback_of(vfs, node, &fallback, NULL))
         tm_removed_remember(&vfs->removed, path, fallback);
+    tm_node_remove_children(vfs->tree, node);
     tm_node_remove(vfs->tree, node);
     touch(vfs->tree, place.folder);
     return 0;
@@ -266,36 +271,27 @@ static bool move_node(TmVfs *vfs, const Move *move, const char *name, GError **e
     return true;
 }
 
-/* An untouched companion takes its bytes along. */
-static int prepare_to_move(TmVfs *vfs, TmIno parent, const char *name)
-{
-    TmPlace from = {0};
-    int failure = tm_live_refresh(vfs, parent, name);
-    if (failure || !vfs->model || tm_place_find(vfs, parent, name, false, &from) != 0 || !from.node ||
-        !tm_node_shown(from.node) || tm_live_check(vfs, from.node) != 0)
-        return failure;
-    tm_node_ref(from.node);
-    failure = tm_stage_file(vfs, from.node);
-    tm_node_unref(vfs->tree, from.node, 1);
-    return failure;
-}
-
-/* On EXDEV, mv copies and removes. The kernel would keep a tensor's name for good, even as a companion's. */
 static int find_move(TmVfs *vfs, TmIno parent, const char *name, TmIno new_parent, const char *new_name,
                      Move *move)
 {
     TmPlace from = {0};
     TmPlace to = {0};
-    int failure = find_for_change(vfs, parent, name, true, &from);
-    if (failure || !from.node)
+    int failure = tm_begin_change(vfs, NULL);
+    if (failure || (failure = find_for_change(vfs, parent, name, true, &from)) || !from.node)
         return failure ? failure : ENOENT;
     if ((failure = find_for_change(vfs, new_parent, new_name, from.node->folder, &to)))
         return failure;
-    *move = (Move){from.node, to.folder, .target = to.node, .absent = to.absent};
+    *move = (Move){from.node, to.folder, to.node, to.absent,
+                   .role = from.node->folder ? TM_ROLE_SCRATCH : tm_role_at(vfs, to.folder, new_name)};
+    /* The kernel keeps a tensor's name for good, through any rename. On EXDEV, mv copies and removes. */
+    TmDetail *detail = tm_node_detail(vfs->tree, from.node);
+    detail->name_lasts |= tm_vfs_name_lasts(vfs, parent, name, from.node->folder);
     if (tm_ino_is_live(parent) != tm_ino_is_live(new_parent) ||
-        (to.folder->born_live && (from.node->folder || tm_vfs_name_lasts(vfs, parent, name, false))))
+        (to.folder->born_live && (from.node->folder || detail->name_lasts)))
         return EXDEV;
-    return tm_node_shown(from.node) ? ESTALE : 0;
+    if (tm_node_within(to.folder, from.node))
+        return EINVAL;
+    return to.node && to.node != from.node ? check_removable(vfs->tree, to.node, from.node->folder) : 0;
 }
 
 int tm_vfs_rename(TmVfs *vfs, TmIno parent, const char *name, TmIno new_parent, const char *new_name,
@@ -303,23 +299,21 @@ int tm_vfs_rename(TmVfs *vfs, TmIno parent, const char *name, TmIno new_parent, 
 {
     TM_LOCKED(vfs);
     Move move = {0};
-    int failure = prepare_to_move(vfs, parent, name);
-    if (failure || (failure = tm_begin_change(vfs, NULL)) ||
-        (failure = find_move(vfs, parent, name, new_parent, new_name, &move)))
-        return failure;
-    if (move.target && !replace)
-        return EEXIST;
-    if (move.target == move.node)
-        return 0;
-    if (tm_node_within(move.folder, move.node))
-        return EINVAL;
-    failure = move.target ? check_removable(move.target, move.node->folder) : 0;
-    if (failure)
-        return failure;
-
+    for (;;) {
+        int failure = find_move(vfs, parent, name, new_parent, new_name, &move);
+        if (failure || (move.target && (!replace || move.target == move.node)))
+            return failure || replace ? failure : EEXIST;
+        if (!tm_node_shown(move.node) || move.role == TM_ROLE_TENSOR || move.role == TM_ROLE_METADATA)
+            break;
+        /* An untouched companion takes its bytes along. */
+        tm_node_ref(move.node);
+        failure = tm_stage_file(vfs, move.node);
+        tm_node_unref(vfs->tree, move.node, 1);
+        if (failure)
+            return failure;
+    }
     g_autoptr(GError) error = NULL;
     g_autofree char *path = move.path = tm_node_path(move.folder, new_name);
     note_second_name(vfs, parent, name, move.node);
-    move.role = move.node->folder ? TM_ROLE_SCRATCH : tm_role_at(vfs, move.folder, new_name);
     return move_node(vfs, &move, new_name, &error) ? 0 : tm_log_failure(vfs->log, path, error);
 }

@@ -57,8 +57,9 @@ typedef struct {
     GArray *listing; /* of a large folder: the children's numbers in natural order, until they change */
     unsigned writers;
     bool busy;
-    bool lost;    /* that write was of a mapping */
-    bool written; /* since it was last opened */
+    bool lost;       /* that write was of a mapping */
+    bool name_lasts; /* in the kernel */
+    bool written;    /* since it was last opened */
 } TmDetail;
 
 struct TmNode {

@@ -402,3 +402,28 @@ def test_an_output_that_was_deleted_returns_with_its_companions(model, output, l
     sh(f"out={output}; {loss}")
     mount.unmount()
     assert read_folder(output) == before
+
+
+def test_a_refused_rename_is_no_edit(model):
+    mount = Mount("m", "-O", "m/")
+    for old, new in [
+        (".model/README.md", "x"),
+        ("README.md", "x.npy"),
+        (".model/README.md", ".model/tokenizer"),
+    ]:
+        with pytest.raises(OSError):
+            os.rename(mount / old, mount / new)
+    assert "companions" not in mount.status()["pending"]
+
+
+def test_a_file_that_was_a_tensor_has_two_names_like_any_companion(model):
+    mount = Mount("m", "-O", "out/")
+    sh("cd mnt; cp d.npy t.npy; mv t.npy t; mv t README.md; rm .model/README.md; echo mine > README.md")
+    mount.unmount()
+    assert Path("out/README.md").read_text() == "mine\n"
+
+
+def test_a_folder_whose_companions_are_gone_can_be_removed(model):
+    Mount("m", "-O", "m/")
+    sh("rm m/tokenizer/vocab.txt; rm -r mnt/.model/tokenizer")
+    assert "tokenizer" not in os.listdir("mnt/.model")
