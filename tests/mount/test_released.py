@@ -83,3 +83,10 @@ def test_what_a_release_took_for_a_tensor_stays_one(version, crashes):
     Mount("m", "-O", "m").unmount()
     eight, sparse = f32(4, start=2).astype("float8_e4m3fn"), (f32(3000) == 0).astype("f4")
     assert load("m") == all_stored({"eight": eight, "._hidden": f32(2), "sparse": sparse})
+
+
+def test_a_good_config_in_the_live_model_stands_in_for_a_broken_one_in_the_root():
+    thaw("v5", "two-configs")
+    Mount("m", "-O", "out/").unmount(code=3)
+    assert Path("out/config.json").read_text() == "[1]\n"
+    assert read_folder("out.left-out") == {"config.json": b"[2\n"}

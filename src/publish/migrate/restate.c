@@ -84,9 +84,14 @@ static void move_to_live(TmVfs *vfs, TmNode *node, const char *path, GHashTable 
     if (!outdated)
         return;
     TmNode *folder = outdated->parent;
+    TmContent content = tm_node_content(node);
+    TmBlob *earlier = tm_node_content(outdated).blob;
+    content.origin = (TmOrigin){0};
+    if (earlier && earlier->state == TM_BLOB_DURABLE && !content.spares[0])
+        content.spares[0] = earlier;
+    tm_node_set_content(vfs->tree, node, content);
     tm_node_remove(vfs->tree, outdated);
     tm_node_move(vfs->tree, node, folder, node->name);
-    node->detail->content.origin = (TmOrigin){0};
 }
 
 /* An untouched companion had no node. It was gone if it was covered, or if only the mount had written it. */
