@@ -427,3 +427,13 @@ def test_a_folder_whose_companions_are_gone_can_be_removed(model):
     Mount("m", "-O", "m/")
     sh("rm m/tokenizer/vocab.txt; rm -r mnt/.model/tokenizer")
     assert "tokenizer" not in os.listdir("mnt/.model")
+
+
+def test_a_removal_spares_a_companion_that_came_before_a_resume(model):
+    mount = Mount("m", "-O", "m/")
+    os.unlink(mount / "d.npy")
+    mount.kill()
+    Path("m/LICENSE").write_text("terms")
+    mount = Mount("m", "-O", "m/")
+    os.unlink(mount / "LICENSE")
+    assert "LICENSE: stays, as another program" in mount.unmount().stdout and Path("m/LICENSE").exists()

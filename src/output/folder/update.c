@@ -75,6 +75,8 @@ static bool survey(TmOutput *output, const GPtrArray *files, GPtrArray *notes, G
     for (guint i = 0; i < files->len; i++)
         g_hash_table_add(needed, ((TmNewFile *)files->pdata[i])->path);
     g_autoptr(GPtrArray) names = tm_manifest_names(output->manifest, false);
+    for (guint i = 0; i < output->layout->companions->len; i++)
+        g_ptr_array_add(names, g_strdup(output->layout->companions->pdata[i]));
     for (guint i = 0; i < output->layout->source->components->len; i++) {
         g_ptr_array_add(names, g_strdup(output->layout->names[i].lone));
         g_ptr_array_add(names, g_strdup(output->layout->names[i].index));
