@@ -437,3 +437,10 @@ def test_a_removal_spares_a_companion_that_came_before_a_resume(model):
     mount = Mount("m", "-O", "m/")
     os.unlink(mount / "LICENSE")
     assert "LICENSE: stays, as another program" in mount.unmount().stdout and Path("m/LICENSE").exists()
+
+
+def test_in_place_it_shows_a_replacement_with_the_same_size_and_time(model):
+    mount = Mount("m", "-O", "m/")
+    assert (mount / "README.md").read_text() == "read me\n"
+    sh("echo 'read us' > new; touch -r m/README.md new; mv new m/README.md")
+    assert (mount / "README.md").read_text() == "read us\n"

@@ -100,7 +100,9 @@ static TmNode *show(TmVfs *vfs, TmNewFile *file)
         return NULL;
     const TmShown *shown = tm_node_shown(node);
     bool same_kind = tm_node_content(node).origin.kind == kind;
-    if (same_kind && shown && shown->mark == mark_of(file) && (!file->original || shown->file))
+    if (same_kind && shown && shown->mark == mark_of(file) &&
+        (!file->original ||
+         (shown->file && (!file->in_output || tm_file_is_at_its_path(shown->file->original)))))
         return node;
     if (!same_kind || (shown && (kind == TM_ORIGIN_MADE || (shown->opens && !node->detail->writers)))) {
         tm_node_remove(vfs->tree, node);
