@@ -444,3 +444,13 @@ def test_in_place_it_shows_a_replacement_with_the_same_size_and_time(model):
     assert (mount / "README.md").read_text() == "read me\n"
     sh("echo 'read us' > new; touch -r m/README.md new; mv new m/README.md")
     assert (mount / "README.md").read_text() == "read us\n"
+
+
+def test_a_broken_config_after_a_removal_and_a_resume_leaves_the_old_one(model):
+    mount = Mount("m", "-O", "m/")
+    os.unlink(mount / "config.json")
+    mount.kill()
+    mount = Mount("m", "-O", "m/")
+    (mount / "config.json").write_text("{")
+    mount.unmount(code=3)
+    assert Path("m/config.json").read_text() == CONFIG

@@ -22,18 +22,18 @@ typedef struct {
 
 /* The companions may have changed since a record was made, so in the live model it finds its way. Cuts `path`
  * up. */
-static bool resolve(const TmVfs *vfs, char *path, Place *place)
+static bool resolve(const TmVfs *vfs, const char *path, Place *place)
 {
     TmNode *root = vfs->tree->root;
     if (strstr(path, "/../"))
         return false;
-    char *slash = strrchr(path, '/');
+    const char *slash = strrchr(path, '/');
     *place = (Place){root, slash ? slash + 1 : path, .live = g_str_has_prefix(path, TM_LIVE_NAME "/")};
     if (place->live) {
         place->parent = tm_node_make_way(vfs->tree, root, path, true);
     } else if (slash) {
-        *slash = '\0';
-        place->parent = tm_node_at(vfs->tree, root, path);
+        g_autofree char *folder = g_strndup(path, (gsize)(slash - path));
+        place->parent = tm_node_at(vfs->tree, root, folder);
     }
     if (!place->parent || !place->parent->folder)
         return false;
@@ -94,7 +94,7 @@ static bool read_content(const Replay *replay, char *const *fields, bool live, T
     return ok;
 }
 
-static bool play_put(const Replay *replay, const char *from, char *path, char *const *fields)
+static bool play_put(const Replay *replay, const char *from, const char *path, char *const *fields)
 {
     TmVfs *vfs = replay->vfs;
     Place to = {.node = vfs->tree->root};
@@ -117,6 +117,7 @@ static bool play_put(const Replay *replay, const char *from, char *path, char *c
         to.node = tm_node_add(vfs->tree, to.parent, to.name, folder);
     if (to.node->folder != folder)
         return false;
+    tm_removed_settle(&vfs->removed, path);
     tm_node_set_content(vfs->tree, to.node, content);
     to.node->detail->attrs = (TmAttrs){(mode_t)n[0],
                                        (uid_t)n[1],
@@ -127,13 +128,24 @@ static bool play_put(const Replay *replay, const char *from, char *path, char *c
     return true;
 }
 
+/* An untouched companion is still there for an overwrite that fails to fall back on. */
+static bool play_remove(TmVfs *vfs, const char *path)
+{
+    Place place;
+    if (!resolve(vfs, path, &place))
+        return false;
+    TmContent content = place.node ? tm_node_content(place.node) : (TmContent){0};
+    if (place.live && !content.blob)
+        tm_removed_remember(&vfs->removed, path, content);
+    return (place.node || place.live) && vacate(vfs, &place);
+}
+
 static bool play_line(GStrv fields, void *data, GError **error)
 {
     static const char *const surveyed[] = {TM_WORK_MAGIC, "base",   "manifest", "publish",
                                            "installed",   "synced", NULL};
     const Replay *replay = data;
     TmTree *tree = replay->vfs->tree;
-    Place place;
     bool ok = true;
     if (tm_line_is(fields, "put", 1 + TM_STATE_FIELDS)) {
         ok = play_put(replay, NULL, fields[1], fields + 2);
@@ -142,13 +154,14 @@ static bool play_line(GStrv fields, void *data, GError **error)
     } else if (tm_line_is(fields, "blob", 4)) {
         ok = play_blob(replay, fields + 1);
     } else if (tm_line_is(fields, "remove", 1)) {
-        ok = resolve(replay->vfs, fields[1], &place) && (place.node || place.live) &&
-             vacate(replay->vfs, &place);
+        ok = play_remove(replay->vfs, fields[1]);
     } else if (tm_line_is(fields, "clear", 0)) {
         tm_node_remove_children(tree, tree->root);
         tm_node_remove_children(tree, tree->live);
     } else {
         ok = g_strv_contains(surveyed, fields[0]);
+        if (g_str_equal(fields[0], "publish"))
+            tm_removed_forget(&replay->vfs->removed, false);
     }
     return ok || tm_fail(error, EINVAL, "a '%.20s' record of its journal does not fit the source", fields[0]);
 }
