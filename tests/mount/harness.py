@@ -1,6 +1,5 @@
 """Running the programs under test."""
 
-import contextlib
 import ctypes
 import errno
 import json
@@ -82,6 +81,7 @@ class Mount:
         self.path = Path(at).absolute()
         self.stderr = run(binary, *arguments, at, **options).stderr
         self.pid = self.status()["pid"]
+        self.has_companions = any(str(word).endswith("/") for word in arguments)
 
     def __truediv__(self, name):
         return self.path / name
@@ -99,9 +99,9 @@ class Mount:
         return tm("unmount", *arguments, self.path, **options)
 
     def kill(self, number=signal.SIGKILL):
-        # A round trip lets it hear of the last close, of which the kernel tells it late.
-        with contextlib.suppress(OSError):
-            os.statvfs(self.path)
+        # This waits for the release of a companion that was just closed, of which the kernel tells late.
+        if self.has_companions:
+            tm("status", self.path, code=None)
         end_process(self.pid, number)
 
     def memory(self, field):

@@ -20,8 +20,7 @@ typedef struct {
     bool live;
 } Place;
 
-/* The companions may have changed since a record was made, so in the live model it finds its way. Cuts `path`
- * up. */
+/* The companions may have changed since a record was made, so in the live model it finds its way. */
 static bool resolve(const TmVfs *vfs, const char *path, Place *place)
 {
     TmNode *root = vfs->tree->root;

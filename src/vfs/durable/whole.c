@@ -96,16 +96,20 @@ static void count_holes(TmVfs *vfs, const TmHandle *handle)
 }
 
 /* A close proves nothing, as a shell closes copies of a descriptor that it goes on writing to. But the
- * release comes too late for a kill that follows, so the journal hears of a tensor's edit now. */
+ * release comes too late for a kill that follows, so the journal hears now of a file whose format shows where
+ * it ends. */
 void tm_whole_close(TmVfs *vfs, TmHandle *handle, pid_t caller)
 {
     count_holes(vfs, handle);
     TmBlob *blob = handle->node->detail->content.blob;
     handle->closed = caller && caller == handle->opener;
-    if (handle->closed && blob && blob->state == TM_BLOB_EDITING &&
-        tm_role_of(vfs, handle->node) < TM_ROLE_COMPANION &&
+    TmBlobState state = blob ? blob->state : TM_BLOB_WHOLE;
+    TmRole role = tm_role_of(vfs, handle->node);
+    bool ready =
+        state == TM_BLOB_EDITING || (state == TM_BLOB_FILLING && role == TM_ROLE_CONFIG && is_covered(blob));
+    if (handle->closed && ready && role != TM_ROLE_COMPANION &&
         tm_stage_declare(vfs->stage, blob, TM_BLOB_WHOLE, NULL))
-        blob->state = TM_BLOB_EDITING;
+        blob->state = state;
 }
 
 static bool sync_version(TmVfs *vfs, TmBlob *blob, GError **error)
