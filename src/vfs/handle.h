@@ -10,7 +10,8 @@ struct TmHandle {
     TmNode *node;
     GList *writing; /* its place among those that write, or NULL */
     bool reads;
-    bool shown; /* it counts among the opens of what the node shows */
+    bool shown;             /* it counts among the opens of what the node shows */
+    const TmNewFile *shard; /* or the index that it shows, which never changes and so needs no lock */
     pid_t opener;
     bool closed;    /* by that process since its last write, so its release is probably on the way */
     int error;      /* of the first failed write */

@@ -84,6 +84,8 @@ int tm_vfs_open(TmVfs *vfs, TmIno ino, int flags, pid_t caller, TmOpened *opened
     tm_node_ref(node);
     TmHandle *handle = g_new(TmHandle, 1);
     *handle = (TmHandle){node, .reads = (flags & O_ACCMODE) != O_WRONLY, .shown = shown, .opener = caller};
+    if (tm_node_content(node).origin.kind == TM_ORIGIN_MADE)
+        handle->shard = node->detail->shown->file;
     g_hash_table_add(vfs->handles, handle);
     failure = writes ? open_for_writing(vfs, handle, flags) : 0;
     if (!failure)
@@ -111,23 +113,29 @@ static bool read_blob(int fd, size_t size, uint64_t offset, TmSlice *slice, GErr
 }
 
 /* The kernel's read-ahead asks for too little at a time to pay for a mapping. */
-static int read_shown(TmVfs *vfs, const TmNode *node, size_t size, uint64_t offset, TmSlice *slice)
+static int read_image(TmVfs *vfs, const TmNewFile *file, size_t size, uint64_t offset, TmSlice *slice)
 {
-    TmNewFile *file = tm_new_file_ref(tm_node_shown(node)->file);
     size = offset < file->image->size ? MIN(size, file->image->size - offset) : 0;
     g_autoptr(GError) error = NULL;
-    tm_unlock(vfs);
-    bool ok = tm_image_read(file->image, tm_slice_allocate(slice, size), size, offset, &error) >= 0;
-    tm_lock(vfs);
-    tm_new_file_unref(file);
-    return ok ? 0 : tm_node_failure(vfs, node, error);
+    if (tm_image_read(file->image, tm_slice_allocate(slice, size), size, offset, &error) >= 0)
+        return 0;
+    g_autofree char *path = g_build_filename(TM_LIVE_NAME, file->path, NULL);
+    return tm_log_failure(vfs->log, path, error);
 }
 
 int tm_vfs_read(TmVfs *vfs, TmHandle *handle, size_t size, uint64_t offset, TmSlice *slice)
 {
+    if (handle->shard)
+        return read_image(vfs, handle->shard, size, offset, slice);
     TM_LOCKED(vfs);
-    if (tm_node_shown(handle->node))
-        return read_shown(vfs, handle->node, size, offset, slice);
+    if (tm_node_shown(handle->node)) {
+        TmNewFile *file = tm_new_file_ref(tm_node_shown(handle->node)->file);
+        tm_unlock(vfs);
+        int failure = read_image(vfs, file, size, offset, slice);
+        tm_lock(vfs);
+        tm_new_file_unref(file);
+        return failure;
+    }
     g_autoptr(GError) error = NULL;
     TmContent content = tm_node_content(handle->node);
     TmBlob *blob = content.blob;
