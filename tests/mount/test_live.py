@@ -8,6 +8,7 @@ import os
 import random
 import subprocess
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -292,3 +293,33 @@ def test_looking_into_it_copies_no_tensor_that_is_being_filled(mode):
             array[step * MIB // 8] = -1
             array.flush() if mode == "w+" else os.listdir(mount / ".model")
     assert int(Path(f"/proc/{mount.pid}/io").read_text().split("wchar:")[1].split()[0]) < 4 * 16 * MIB
+
+
+@pytest.mark.threads
+@pytest.mark.parametrize("output", ["out", "m"])
+def test_companions_are_read_whole_during_edits_and_commits(model, output):
+    save_sharded("m", [{"a": f32(9000)}, {"d": f32(1)}])
+    mount = Mount("m", "-O", f"{output}/", "--cast=F16")
+    done = threading.Event()
+
+    def read(path):
+        while not done.is_set():
+            assert json.loads((mount / path).read_text())["dtype"] == "float16"
+            assert (mount / "README.md").read_text() == "read me\n" and load(FIRST)["a"].dtype == "F16"
+
+    with ThreadPoolExecutor() as pool:
+        readers = [pool.submit(read, path) for path in ("config.json", ".model/config.json")]
+        try:
+            for step in range(40):
+                np.save(mount / "d.npy", f32(step + 1))
+                if step >= 20:
+                    (mount / "draft").write_text(json.dumps({"dtype": "float16", "step": step}))
+                    os.rename(mount / "draft", mount / "config.json")
+                if step % 8 == 0:
+                    mount.commit()
+        finally:
+            done.set()
+    for reader in readers:
+        reader.result()
+    mount.unmount()
+    assert json.loads(Path(output, "config.json").read_text())["step"] == 39
