@@ -23,7 +23,7 @@ typedef struct {
     TmLayoutOptions options;
     bool in_place; /* it is the source's own folder */
     TmFit *fit;
-    uint64_t salt;
+    uint64_t salt; /* of the recipes of shards */
 
     /* Unset for a single file, whose path is "". */
     TmModel *model;

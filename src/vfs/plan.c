@@ -270,16 +270,22 @@ static gint unless_closed(gconstpointer handle, G_GNUC_UNUSED gconstpointer data
     return !((const TmHandle *)handle)->closed;
 }
 
-/* The kernel releases a file a moment after its close has returned. One that it does not is still open. */
+/* The kernel releases a file a moment after its close has returned. One that it does not is still open. A
+ * release cannot be served during another's pause. */
 static void await_releases(TmVfs *vfs)
 {
     gint64 end = g_get_monotonic_time() + RELEASE_PATIENCE_US;
-    const struct timespec until = {end / G_USEC_PER_SEC, end % G_USEC_PER_SEC * 1000};
-    for (const GList *closed; (closed = g_list_find_custom(vfs->writing, NULL, unless_closed));)
-        if (g_get_monotonic_time() < end)
+    for (const GList *closed; (closed = g_list_find_custom(vfs->writing, NULL, unless_closed));) {
+        const struct timespec until = {end / G_USEC_PER_SEC, end % G_USEC_PER_SEC * 1000};
+        if (vfs->pauses) {
+            tm_await_turn(vfs, NULL);
+            end = g_get_monotonic_time() + RELEASE_PATIENCE_US;
+        } else if (g_get_monotonic_time() < end) {
             pthread_cond_clockwait(&vfs->freed, &vfs->lock, CLOCK_MONOTONIC, &until);
-        else
+        } else {
             ((TmHandle *)closed->data)->closed = false;
+        }
+    }
 }
 
 void tm_vfs_pause(TmVfs *vfs, bool still)

@@ -3,11 +3,11 @@
 
 #include "vfs/core.h"
 
+enum { TM_ATTR_FIELDS = 9, TM_STATE_FIELDS = TM_ATTR_FIELDS + 5 };
+
 /* The file or folder at `path` now has this state. It came from `from` unless that is NULL. */
 bool tm_recorder_put(TmVfs *vfs, const char *from, const char *path, TmAttrs attrs, TmContent content,
                      GError **error);
-
-enum { TM_ATTR_FIELDS = 9, TM_STATE_FIELDS = TM_ATTR_FIELDS + 5 };
 
 /* The same for a node. Does nothing if it has been removed. */
 bool tm_recorder_node(TmVfs *vfs, const TmNode *node, TmAttrs attrs, TmContent content, GError **error);
