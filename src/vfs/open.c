@@ -48,11 +48,11 @@ static int open_for_writing(TmVfs *vfs, TmHandle *handle, int flags)
 }
 
 /* Without this the kernel would serve a changed source from its cache, or not, by chance. */
-static int check_origin(TmVfs *vfs, const TmNode *node)
+static int check_origin(TmVfs *vfs, const TmHandle *handle)
 {
-    TmContent content = tm_node_content(node);
+    TmContent content = tm_node_content(handle->node);
     const TmTensor *tensor = content.blob ? NULL : tm_origin_tensor(vfs->origins, content.origin);
-    const GPtrArray *items = content.origin.kind == TM_ORIGIN_MADE ? node->detail->shown->file->items : NULL;
+    const GPtrArray *items = handle->shard ? handle->shard->items : NULL;
     if (!tensor && !items)
         return 0;
     g_autoptr(GError) error = NULL;
@@ -78,18 +78,18 @@ int tm_vfs_open(TmVfs *vfs, TmIno ino, int flags, pid_t caller, TmOpened *opened
     bool writes = (flags & O_ACCMODE) != O_RDONLY || (flags & O_TRUNC);
     if (writes && (!vfs->stage || node->folder || (failure = tm_live_check(vfs, node))))
         return node->folder ? EISDIR : failure ? failure : EROFS;
-    bool shown = tm_node_shown(node);
+    const TmShown *shown = tm_node_shown(node);
     if (shown && !tm_live_open(vfs, node))
         return ESTALE;
     tm_node_ref(node);
     TmHandle *handle = g_new(TmHandle, 1);
     *handle = (TmHandle){node, .reads = (flags & O_ACCMODE) != O_WRONLY, .shown = shown, .opener = caller};
-    if (tm_node_content(node).origin.kind == TM_ORIGIN_MADE)
-        handle->shard = node->detail->shown->file;
+    if (shown && tm_node_content(node).origin.kind == TM_ORIGIN_MADE)
+        handle->shard = shown->file;
     g_hash_table_add(vfs->handles, handle);
     failure = writes ? open_for_writing(vfs, handle, flags) : 0;
     if (!failure)
-        failure = check_origin(vfs, node);
+        failure = check_origin(vfs, handle);
     if (failure) {
         release(vfs, handle);
         return failure;
