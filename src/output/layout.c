@@ -237,12 +237,8 @@ static bool add_shard(const Job *job, size_t number, const char *path, GPtrArray
 /* In place, a component whose shards all stay keeps its index too. They are the last `count` of the files. */
 static GBytes *own_index(const Job *job, const TmComponent *component, const char *name, guint count)
 {
-    const TmCheckpoint *source = job->layout->source;
-    guint before = 0;
-    for (guint i = 0; i < source->shards->len; i++)
-        before += tm_checkpoint_shard(source, i)->component == component;
     for (guint i = job->files->len - count; i < job->files->len; i++)
-        if (before != count || !((const TmNewFile *)job->files->pdata[i])->in_output)
+        if (component->shards != count || !((const TmNewFile *)job->files->pdata[i])->in_output)
             return NULL;
     g_autofree char *path = g_build_filename(job->layout->output->path, name, NULL);
     return tm_read_whole(path, TM_MAX_HEADER, "too large", NULL);
