@@ -53,23 +53,25 @@ bool tm_config_check(GBytes *text, GError **error)
     return tm_json_finish(&json, error);
 }
 
-GString *tm_config_set_dtype(GBytes *text, const TmDtype *type)
+/* NULL if that changes nothing. */
+static GString *set_value(const char *pattern, GBytes *text, const char *value)
 {
-    g_autoptr(GString) out =
-        rewrite("\"(?:torch_)?dtype\"\\s*:\\s*\"(?:torch\\.)?(b?float(?:16|32|64))\"|" STRING, text,
-                type->numpy_name);
+    g_autoptr(GString) out = rewrite(pattern, text, value);
     g_autoptr(GBytes) changed = g_bytes_new_static(out->str, out->len);
     return g_bytes_equal(changed, text) ? NULL : g_steal_pointer(&out);
+}
+
+GString *tm_config_set_dtype(GBytes *text, const TmDtype *type)
+{
+    return set_value("\"(?:torch_)?dtype\"\\s*:\\s*\"(?:torch\\.)?(b?float(?:16|32|64))\"|" STRING, text,
+                     type->numpy_name);
 }
 
 GString *tm_config_set_weights(GBytes *text, const char *name)
 {
     g_autoptr(GString) quoted = g_string_new(NULL);
     tm_json_quote(quoted, name);
-    g_autoptr(GString) out =
-        rewrite("\"" TM_WEIGHTS_KEY "\"\\s*:\\s*(" STRING ")|" STRING, text, quoted->str);
-    g_autoptr(GBytes) changed = g_bytes_new_static(out->str, out->len);
-    return g_bytes_equal(changed, text) ? NULL : g_steal_pointer(&out);
+    return set_value("\"" TM_WEIGHTS_KEY "\"\\s*:\\s*(" STRING ")|" STRING, text, quoted->str);
 }
 
 bool tm_config_is_quantization(const char *key)
