@@ -40,13 +40,18 @@ TmPlan *tm_plan_new(const TmCheckpoint *source)
 }
 
 /* Files, and what is left out, begin with their paths. */
-void tm_plan_finish(TmPlan *plan, const GPtrArray *paths)
+void tm_plan_sort(TmPlan *plan)
 {
-    for (guint i = 0; paths && i < paths->len; i++)
-        g_array_append_vals(plan->files, &(TmPlanFile){.path = g_strdup(paths->pdata[i])}, 1);
     g_array_sort(plan->items, tm_item_by_name);
     g_array_sort(plan->files, tm_compare_natural_indirect);
     g_array_sort(plan->left_out, tm_compare_natural_indirect);
+}
+
+void tm_plan_add_companions(TmPlan *plan, const GPtrArray *paths)
+{
+    for (guint i = 0; paths && i < paths->len; i++)
+        g_array_append_vals(plan->files, &(TmPlanFile){.path = g_strdup(paths->pdata[i])}, 1);
+    g_array_sort(plan->files, tm_compare_natural_indirect);
 }
 
 TmPlan *tm_plan_of_source(const TmCheckpoint *source, const GPtrArray *companions)
@@ -58,7 +63,8 @@ TmPlan *tm_plan_of_source(const TmCheckpoint *source, const GPtrArray *companion
         TmItem item = tm_item_from_source(tm_checkpoint_tensor(source, i), i);
         g_array_append_val(plan->items, item);
     }
-    tm_plan_finish(plan, companions);
+    tm_plan_sort(plan);
+    tm_plan_add_companions(plan, companions);
     return plan;
 }
 

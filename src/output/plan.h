@@ -45,8 +45,11 @@ TmPlan *tm_plan_new(const TmCheckpoint *source);
 /* Of the source as it is, with these companions (or NULL). */
 TmPlan *tm_plan_of_source(const TmCheckpoint *source, const GPtrArray *companions);
 
-/* Adds untouched companions, unless `paths` is NULL; and sorts items and files. */
-void tm_plan_finish(TmPlan *plan, const GPtrArray *paths);
+/* Sorts items, files and what is left out, once they are all there. */
+void tm_plan_sort(TmPlan *plan);
+
+/* Adds untouched companions, unless `paths` is NULL. The files stay sorted. */
+void tm_plan_add_companions(TmPlan *plan, const GPtrArray *paths);
 
 TmPlan *tm_plan_ref(TmPlan *plan);
 void tm_plan_unref(TmPlan *plan);

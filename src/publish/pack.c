@@ -85,9 +85,9 @@ static bool make_plan(TmPack *pack, GError **error)
     }
     if (!add_inputs(pack, error))
         return false;
+    tm_plan_sort(pack->plan);
+    tm_plan_sort(pack->unselected);
     GArray *items = pack->plan->items;
-    g_array_sort(items, tm_item_by_name);
-    g_array_sort(pack->unselected->items, tm_item_by_name);
     g_autofree const char **names = g_new(const char *, items->len + 1);
     for (guint i = 0; i < items->len; i++) {
         const TmItem *item = &g_array_index(items, TmItem, i);
@@ -140,7 +140,7 @@ bool tm_pack_write(TmPack *pack, TmLog *log, TmProgress *progress, GString *list
     if (!output || !tm_admit(output, config, pack->source, false, error) ||
         !tm_take_output(output, config, pack->source, false, log, error))
         return false;
-    tm_plan_finish(pack->plan, output->layout->companions);
+    tm_plan_add_companions(pack->plan, output->layout->companions);
     TmTransaction transaction = {config, output, pack->plan, .progress = progress};
     if (!(listing ? tm_rehearse(&transaction, listing, error) : tm_transact(&transaction, error)))
         return tm_fail_prefix(error, "%s: ", output->path);

@@ -314,7 +314,7 @@ TmPlan *tm_vfs_plan(TmVfs *vfs, bool take_open, GError **error)
     if (!ok)
         tm_plan_let_go(plan);
     tm_unlock(vfs);
-    tm_plan_finish(plan, NULL);
+    tm_plan_sort(plan);
     return ok ? g_steal_pointer(&plan) : NULL;
 }
 

@@ -148,7 +148,7 @@ static GPtrArray *lay_out(const TmVfs *vfs, const TmLayout *layout, TmPlan *plan
                           GError **error)
 {
     if (!vfs->model)
-        tm_plan_finish(plan, layout->companions);
+        tm_plan_add_companions(plan, layout->companions);
     for (guint i = 0; i < plan->files->len; i++) {
         const TmPlanFile *file = &g_array_index(plan->files, TmPlanFile, i);
         if (!file->id)
