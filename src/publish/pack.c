@@ -118,7 +118,8 @@ static void summarise(const TmPack *pack, const TmOutput *output, const char *ve
     const TmPlan *plan = pack->plan;
     *report = tm_report_begin(verb, pack->config->output, plan);
     g_auto(TmChanges) changes = {0};
-    tm_changes_find(pack->unselected, plan, false, &changes);
+    if (pack->config->selection)
+        tm_changes_find(pack->unselected, plan, false, &changes);
     tm_changes_line(&changes, TM_RENAMED, report->summary);
     tm_changes_line(&changes, TM_REMOVED, report->summary);
     g_autoptr(GPtrArray) all = g_ptr_array_sized_new(plan->items->len);
