@@ -16,17 +16,10 @@ typedef struct {
     GHashTable *places; /* name -> the index of its item, plus one */
 } Planner;
 
-/* A companion's is that in the model. */
-static char *path_of(const TmNode *node)
-{
-    g_autofree char *path = tm_node_path(node, NULL);
-    return g_strdup(path + (tm_node_is_live(node) ? strlen(TM_LIVE_NAME "/") : 0));
-}
-
 static void leave_out(const Planner *planner, const TmNode *node, char *reason, bool stored)
 {
-    TmLeftOut entry = {path_of(node), reason, node->ino, tm_role_of(planner->vfs, node) == TM_ROLE_SCRATCH,
-                       stored};
+    TmLeftOut entry = {tm_node_model_path(node, NULL), reason, node->ino,
+                       tm_role_of(planner->vfs, node) == TM_ROLE_SCRATCH, stored};
     g_array_append_val(planner->plan->left_out, entry);
 }
 
@@ -77,7 +70,7 @@ static TmVerdict judge_own(const Planner *planner, const TmNode *node, TmRole ro
     if (verdict != TM_VERDICT_GOOD || !own.blob || own.blob->state >= TM_BLOB_WHOLE || !node->detail->writers)
         return verdict;
     if (planner->take_open) {
-        g_ptr_array_add(planner->plan->open, path_of(node));
+        g_ptr_array_add(planner->plan->open, tm_node_model_path(node, NULL));
         return verdict;
     }
     tm_set_error(why, EBUSY,
@@ -206,7 +199,7 @@ static void add_file(const Planner *planner, const TmNode *node, TmRole role, Tm
 {
     const TmCheckpoint *source = planner->vfs->source;
     TmBlob *blob = content.blob;
-    g_autofree char *path = path_of(node);
+    g_autofree char *path = tm_node_model_path(node, NULL);
     if (role == TM_ROLE_METADATA) {
         tm_plan_set_metadata(planner->plan, (size_t)tm_checkpoint_place(source, path),
                              blob ? blob->metadata

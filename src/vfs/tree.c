@@ -191,15 +191,25 @@ TmNode *tm_node_next(const TmTree *tree, const TmNode *node)
     return tm_node_get(tree, node->next);
 }
 
-char *tm_node_path(const TmNode *node, const char *name)
+static char *path_from_top(const TmNode *node, const char *name, bool within_live)
 {
     GString *path = g_string_new(name);
-    for (; node->ino != TM_ROOT; node = node->parent) {
+    for (; node->ino != TM_ROOT && !(within_live && node->ino == 0); node = node->parent) {
         g_string_prepend(path->len ? g_string_prepend_c(path, '/') : path, node->name);
         if (!node->parent)
             break;
     }
     return g_string_free(path, FALSE);
+}
+
+char *tm_node_path(const TmNode *node, const char *name)
+{
+    return path_from_top(node, name, false);
+}
+
+char *tm_node_model_path(const TmNode *node, const char *name)
+{
+    return path_from_top(node, name, true);
 }
 
 char *tm_node_tensor_name(TmTree *tree, const TmNode *node, GError **error)

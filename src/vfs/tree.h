@@ -157,6 +157,9 @@ TmNode *tm_node_next(const TmTree *tree, const TmNode *node);
 /* The path from the root, and on to `name` unless that is NULL. */
 char *tm_node_path(const TmNode *node, const char *name);
 
+/* Likewise, but from the live model for a node in it: a companion's path in the model. */
+char *tm_node_model_path(const TmNode *node, const char *name);
+
 /* The tensor that its path spells. */
 char *tm_node_tensor_name(TmTree *tree, const TmNode *node, GError **error);
 

@@ -60,8 +60,8 @@ int tm_place_check(const TmVfs *vfs, const TmPlace *place, const char *name)
         return place->node == vfs->tree->live ? EBUSY : tm_live_check(vfs, place->node);
     if (!place->folder->born_live || !vfs->model || !tm_is_checkpoint_name(name))
         return tm_live_check(vfs, place->folder);
-    g_autofree char *path = tm_node_path(place->folder, name);
-    return tm_model_takes(vfs->model, path + strlen(TM_LIVE_NAME "/")) ? 0 : EROFS;
+    g_autofree char *path = tm_node_model_path(place->folder, name);
+    return tm_model_takes(vfs->model, path) ? 0 : EROFS;
 }
 
 TmNode *tm_live_file(TmVfs *vfs, const char *path, TmOriginKind kind)

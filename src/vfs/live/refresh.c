@@ -6,8 +6,6 @@
 #include "vfs/live/names.h"
 #include "vfs/plan.h"
 
-#include <string.h>
-
 static TmLayout *find_layout(TmVfs *vfs, GError **error)
 {
     const TmOutput *output = vfs->config.output;
@@ -126,8 +124,7 @@ static void show_all(TmVfs *vfs, const GPtrArray *files, GHashTable *probes)
     for (TmNode *node = tm_node_next(vfs->tree, vfs->tree->live), *next; node; node = next) {
         next = tm_node_next(vfs->tree, node);
         TmContent content = tm_node_content(node);
-        g_autofree char *whole = tm_node_path(node, NULL);
-        const char *path = whole + strlen(TM_LIVE_NAME "/");
+        g_autofree char *path = tm_node_model_path(node, NULL);
         if (node->folder && !node->detail) {
             g_autofree char *folder = g_strconcat(path, "/", NULL);
             tm_node_detail(vfs->tree, node)->attrs.mode =
