@@ -73,17 +73,23 @@ static uint64_t mark_of(const TmNewFile *file)
     return tm_mix(tm_mix(file->recipe, file->readers), file->original ? tm_file_stamp(file->original) : 0);
 }
 
+static TmShown *make_shown(TmDetail *detail, const char *path)
+{
+    if (!detail->shown)
+        detail->shown = g_memdup2(&(TmShown){.path = g_strdup(path)}, sizeof(TmShown));
+    return detail->shown;
+}
+
 /* A shard has the mode that its copy should have. */
 static void fill(TmVfs *vfs, TmNode *node, TmNewFile *file)
 {
     TmDetail *detail = tm_node_detail(vfs->tree, node);
     detail->written |= detail->shown != NULL;
-    if (!detail->shown)
-        detail->shown = g_memdup2(&(TmShown){.path = g_strdup(file->path)}, sizeof(TmShown));
-    detail->shown->mark = mark_of(file);
-    detail->shown->size = file->image->size;
+    TmShown *shown = make_shown(detail, file->path);
+    shown->mark = mark_of(file);
+    shown->size = file->image->size;
     if (file->original)
-        tm_shown_set(detail->shown, file, NULL);
+        tm_shown_set(shown, file, NULL);
     detail->attrs.mode = S_IFREG | (0644 & file->readers);
     detail->attrs.atime = detail->attrs.mtime = detail->attrs.ctime =
         file->original ? tm_file_mtime(file->original) : tm_now();
@@ -132,11 +138,10 @@ static void show_all(TmVfs *vfs, const GPtrArray *files, GHashTable *probes)
         } else if (content.origin.kind == TM_ORIGIN_MADE && !g_hash_table_contains(seen, node)) {
             tm_node_remove(vfs->tree, node);
         } else if (content.origin.kind == TM_ORIGIN_COMPANION && !content.blob) {
-            TmShown **shown = &tm_node_detail(vfs->tree, node)->shown;
-            *shown = *shown ? *shown : g_memdup2(&(TmShown){.path = g_strdup(path)}, sizeof **shown);
-            (*shown)->absent = !g_hash_table_contains(seen, node);
+            TmShown *shown = make_shown(tm_node_detail(vfs->tree, node), path);
+            shown->absent = !g_hash_table_contains(seen, node);
             const uint64_t *probe = g_hash_table_lookup(probes, path);
-            (*shown)->probe = probe ? *probe : 0;
+            shown->probe = probe ? *probe : 0;
         }
     }
 }
