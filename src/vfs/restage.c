@@ -31,6 +31,7 @@ static bool take_twin(TmVfs *vfs, TmBlob *from, const TmBlob *blob, TmRanges *de
     from->delta = (TmRanges){0};
     bool ok = tm_stage_sync(vfs->stage, &vfs->lock, error) &&
               tm_rename(tm_file_path(twin->file), tm_file_path(blob->file), error);
+    /* It has no file any more, so nothing of it has to wait for a sync of the journal. */
     if (ok)
         twin->state = TM_BLOB_DAMAGED;
     tm_blob_unref(twin);
