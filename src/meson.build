@@ -147,6 +147,7 @@ sources = {
   ),
   'stage': files(
     'stage/blob.c',
+    'stage/bytes.c',
     'stage/journal.c',
     'stage/record.c',
     'stage/rescue.c',

@@ -1,4 +1,5 @@
 /* Opening, reading and closing. */
+#include "stage/bytes.h"
 #include "vfs/content.h"
 #include "vfs/durable/whole.h"
 #include "vfs/live/names.h"
@@ -103,13 +104,18 @@ int tm_vfs_open(TmVfs *vfs, TmIno ino, int flags, pid_t caller, TmOpened *opened
     return 0;
 }
 
-static bool read_blob(int fd, size_t size, uint64_t offset, TmSlice *slice, GError **error)
+static bool read_blob(TmVfs *vfs, TmHandle *handle, size_t size, uint64_t offset, TmSlice *slice,
+                      GError **error)
 {
-    ssize_t count = tm_pread(fd, tm_slice_allocate(slice, size), size, offset);
-    if (count < 0)
-        return tm_fail_errno(error, "cannot read the staged file");
-    slice->pieces[0].iov_len = (size_t)count;
-    return true;
+    TmBlob *blob = handle->node->detail->content.blob;
+    if (!tm_handle_use(handle, blob, error))
+        return false;
+    size = offset < blob->size ? MIN(size, blob->size - offset) : 0;
+    ssize_t count = tm_blob_read(blob, tm_slice_allocate(slice, size), size, offset, &vfs->lock, error);
+    if (count >= 0)
+        slice->pieces[0].iov_len = (size_t)count;
+    tm_blob_done(blob);
+    return count >= 0;
 }
 
 /* The kernel's read-ahead asks for too little at a time to pay for a mapping. */
@@ -138,20 +144,15 @@ int tm_vfs_read(TmVfs *vfs, TmHandle *handle, size_t size, uint64_t offset, TmSl
     }
     g_autoptr(GError) error = NULL;
     TmContent content = tm_node_content(handle->node);
-    TmBlob *blob = content.blob;
-    if (!blob && !content.origin.kind)
+    if (content.blob)
+        return read_blob(vfs, handle, size, offset, slice, &error)
+                   ? 0
+                   : tm_node_failure(vfs, handle->node, error);
+    if (!content.origin.kind)
         return EISDIR;
-    if (blob && !tm_handle_use(handle, blob, &error))
-        return tm_node_failure(vfs, handle->node, error);
-    int fd = blob ? blob->fd : -1;
-    if (blob)
-        size = offset < blob->size ? MIN(size, blob->size - offset) : 0;
-
     tm_unlock(vfs);
-    bool ok = blob ? read_blob(fd, size, offset, slice, &error)
-                   : tm_origin_read(vfs->origins, content.origin, size, offset, slice, &error);
+    bool ok = tm_origin_read(vfs->origins, content.origin, size, offset, slice, &error);
     tm_lock(vfs);
-    tm_blob_done(blob);
     return ok ? 0 : tm_node_failure(vfs, handle->node, error);
 }
 

@@ -1,14 +1,12 @@
 /* One change at a time holds a file, and moves its bytes unlocked. */
 #include "vfs/write.h"
 
-#include "format/sum.h"
+#include "stage/bytes.h"
 #include "vfs/content.h"
 #include "vfs/durable/whole.h"
 #include "vfs/restage.h"
 
-#include <fcntl.h>
 #include <string.h>
-#include <unistd.h>
 
 /* An unsynced file up to this size is edited on a copy, so that it stays if the edit is unfinished. */
 enum { MAX_CHEAP_COPY = 8 << 20 };
@@ -128,22 +126,10 @@ static bool needs_copy(const TmHandle *handle, const Write *write, uint64_t head
 static bool store(TmVfs *vfs, TmHandle *handle, const Write *write, GError **error)
 {
     TmBlob *blob = handle->node->detail->content.blob;
-    int fd = blob->fd;
-    uint64_t size = blob->size;
-    tm_unlock(vfs);
-    uint64_t replaced = 0;
-    uint64_t added = tm_sum(write->data, write->size, write->offset);
-    bool ok = ((write->offset >= size || tm_sum_range(fd, write->offset, write->size, &replaced)) &&
-               tm_pwrite(fd, write->data, write->size, write->offset)) ||
-              tm_fail_errno(error, "a write failed");
-    tm_lock(vfs);
-    tm_blob_changed(blob, write->offset);
-    if (ok) {
-        blob->size = MAX(size, write->offset + write->size);
-        blob->sum += added - replaced;
+    bool ok = tm_blob_write(blob, write->data, write->size, write->offset, &vfs->lock, error);
+    if (ok)
         tm_whole_note_write(blob, write->data, write->size, write->offset, write->paged);
-    }
-    if (!ok)
+    else
         (void)tm_stage_declare(vfs->stage, blob, TM_BLOB_DAMAGED, NULL);
     tm_blob_done(blob);
     return ok;
@@ -209,21 +195,7 @@ static bool resize(TmVfs *vfs, TmNode *node, TmHandle *handle, uint64_t size, GE
         return true;
     if (!tm_handle_use(handle, blob, error))
         return false;
-    uint64_t cut_off = 0;
-    uint64_t tail = blob->size - MIN(size, blob->size);
-    int fd = blob->fd;
-    tm_unlock(vfs);
-    bool ok = tm_sum_range(fd, size, tail, &cut_off);
-    tm_lock(vfs);
-    /* Under the lock, so that nobody judges the blob by a size that it no longer has. */
-    ok = (ok && ftruncate(fd, (off_t)size) == 0) || tm_fail_errno(error, "a truncate failed");
-    if (ok) {
-        tm_blob_changed(blob, MIN(size, blob->size));
-        tm_blob_drop_twin(blob);
-        tm_ranges_clip(&blob->written, size);
-        blob->size = size;
-        blob->sum -= cut_off;
-    }
+    bool ok = tm_blob_resize(blob, size, &vfs->lock, error);
     tm_blob_done(blob);
     return ok;
 }
@@ -267,11 +239,7 @@ int tm_vfs_allocate(TmVfs *vfs, TmHandle *handle, uint64_t offset, uint64_t size
     g_autoptr(GError) error = NULL;
     TmBlob *blob = handle->node->detail->content.blob;
     if (blob && tm_handle_use(handle, blob, &error)) {
-        int fd = blob->fd;
-        tm_unlock(vfs);
-        if (!tm_reserve(fd, offset, size))
-            tm_set_errno(&error, "cannot reserve space");
-        tm_lock(vfs);
+        tm_blob_reserve(blob, offset, size, &vfs->lock, &error);
         tm_blob_done(blob);
     }
     if (error)
@@ -285,13 +253,8 @@ int tm_vfs_flush(TmVfs *vfs, TmHandle *handle, pid_t caller)
     TmBlob *blob = handle->held;
     if (!handle->writing || handle->error || !blob || !tm_blob_use(blob, NULL))
         return handle->error;
-    /* A network filesystem tells of failed writes when a descriptor closes. */
-    int fd = fcntl(blob->fd, F_DUPFD_CLOEXEC, 0);
     g_autoptr(GError) error = NULL;
-    tm_unlock(vfs);
-    if (fd >= 0 && close(fd) != 0)
-        tm_set_errno(&error, "a write failed");
-    tm_lock(vfs);
+    tm_blob_flush(blob, &vfs->lock, &error);
     if (error && blob->state != TM_BLOB_DURABLE)
         (void)tm_stage_declare(vfs->stage, blob, TM_BLOB_DAMAGED, NULL);
     if (error)
