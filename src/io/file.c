@@ -23,6 +23,8 @@ struct TmFile {
     struct timespec mtime;
     mode_t mode;
     TmChecksums *checksums; /* or NULL */
+    TmFileReader *reader;   /* or NULL */
+    void *data;
 };
 
 static const char *kind_of(mode_t mode)
@@ -55,6 +57,17 @@ TmFile *tm_file_new_unwatched(const char *path)
     file->path = g_strdup(path);
     file->fd = -1;
     return file;
+}
+
+void tm_file_divert(TmFile *file, TmFileReader *reader, void *data)
+{
+    file->reader = reader;
+    file->data = data;
+}
+
+bool tm_file_is_diverted(const TmFile *file)
+{
+    return file->reader != NULL;
 }
 
 static TmFile *watch(const char *path, int fd, const struct stat *st)
@@ -183,7 +196,7 @@ static bool fail_changed(TmFile *file, GError **error)
 bool tm_file_borrow(TmFile *file, TmLoan *loan, GError **error)
 {
     *loan = (TmLoan){.file = file, .fd = file->fd};
-    if (loan->fd >= 0)
+    if (loan->fd >= 0 || file->reader)
         return true;
     struct stat st;
     loan->fd = open_regular(file->path, &st, error);
@@ -235,6 +248,8 @@ bool tm_loan_note_read(const TmLoan *loan, uint64_t size, uint64_t offset, GErro
 
 bool tm_loan_read(const TmLoan *loan, void *data, size_t size, uint64_t offset, GError **error)
 {
+    if (loan->file->reader)
+        return loan->file->reader(loan->file->data, data, size, offset, error);
     ssize_t count = tm_pread(loan->fd, data, size, offset);
     if (count < 0)
         return tm_fail_errno(error, "cannot read %s", loan->file->path);
@@ -312,7 +327,7 @@ bool tm_file_copy(TmFile *file, uint64_t offset, uint64_t size, int fd, uint64_t
         return false;
     uint64_t done = 0;
     /* Whatever stops the kernel's copy, the plain one below either works or tells which side failed. */
-    while (done < size) {
+    while (done < size && !file->reader) {
         off_t in = (off_t)(offset + done);
         off_t out = (off_t)(to + done);
         ssize_t count = copy_file_range(loan.fd, &in, fd, &out, size - done, 0);

@@ -18,6 +18,11 @@ TmFile *tm_file_open(const char *path, GError **error);
 /* A file of our own that is known not to change while it is read. It holds no descriptor. */
 TmFile *tm_file_new_unwatched(const char *path);
 
+/* Has such a file read by `reader` from now on, as its bytes lie elsewhere. It then lends no descriptor. */
+typedef bool TmFileReader(void *data, void *out, size_t size, uint64_t offset, GError **error);
+void tm_file_divert(TmFile *file, TmFileReader *reader, void *data);
+bool tm_file_is_diverted(const TmFile *file);
+
 void tm_file_free(TmFile *file);
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(TmFile, tm_file_free)

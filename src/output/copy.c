@@ -105,7 +105,8 @@ static bool clone_extent(const Writer *writer, const TmExtent *extent, uint64_t 
 {
     TmRange range = extent->range;
     uint64_t skip = (block - extent->start % block) % block;
-    if (extent->item || range.offset % block != extent->start % block || range.size < skip + block)
+    if (extent->item || tm_file_is_diverted(range.file) || range.offset % block != extent->start % block ||
+        range.size < skip + block)
         return true;
     uint64_t size = (range.size - skip) / block * block;
     int refusal = 0;
