@@ -41,6 +41,7 @@ sources = {
     'io/inflate.c',
     'io/io.c',
     'io/log.c',
+    'io/pile.c',
     'io/sample.c',
     'io/say.c',
     'io/workdir.c',
