@@ -150,9 +150,11 @@ sources = {
     'stage/blob.c',
     'stage/bytes.c',
     'stage/journal.c',
+    'stage/piles.c',
     'stage/record.c',
     'stage/rescue.c',
     'stage/stage.c',
+    'stage/stub.c',
     'stage/sync.c',
   ),
   'vfs': files(
