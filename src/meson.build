@@ -127,6 +127,7 @@ sources = {
     'source/table.c',
   ),
   'output': files(
+    'output/append.c',
     'output/cast.c',
     'output/copy.c',
     'output/folder/companions.c',

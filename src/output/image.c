@@ -81,11 +81,26 @@ static void put_header(TmImage *image, GBytes *header)
         g_array_index(image->extents, TmExtent, i).start += g_bytes_get_size(header);
 }
 
-TmImage *tm_image_of_archive(const GPtrArray *items, size_t prefix, GTree *metadata, bool reflink,
-                             GError **error)
+/* It fills the pile's room, or the least that this can grow to. */
+static bool finish_in_room(GString *header, const TmPile *pile, GError **error)
+{
+    uint64_t needed = (header->len / TM_ROOM_STEP + 1) * TM_ROOM_STEP;
+    uint64_t room = MAX(pile->room, needed);
+    return room <= TM_MAX_HEADER ? tm_header_finish_at(header, room, 0, error)
+                                 : tm_header_finish(header, error);
+}
+
+static bool finish(GString *header, uint64_t start, GError **error)
+{
+    return start == UINT64_MAX ? tm_header_finish(header, error)
+                               : tm_header_finish_at(header, TM_BLOCK, start, error);
+}
+
+TmImage *tm_image_of_archive(const GPtrArray *items, size_t prefix, GTree *metadata, const TmPile *pile,
+                             bool reflink, GError **error)
 {
     g_autoptr(GPtrArray) sorted = g_ptr_array_copy((GPtrArray *)items, NULL, NULL);
-    (reflink ? tm_order_as_source : tm_order_canonically)(sorted);
+    (pile ? tm_order_as_piled : reflink ? tm_order_as_source : tm_order_canonically)(sorted);
     g_autoptr(GString) header = tm_header_begin(metadata);
     if (!describe(header, sorted, prefix, error))
         return NULL;
@@ -98,9 +113,8 @@ TmImage *tm_image_of_archive(const GPtrArray *items, size_t prefix, GTree *metad
         else
             append(image, (TmRange){.size = tm_item_size(item)}, item);
     }
-    uint64_t start = reflink ? best_start(image, sorted) : UINT64_MAX;
-    if (!(start == UINT64_MAX ? tm_header_finish(header, error)
-                              : tm_header_finish_at(header, TM_BLOCK, start, error)))
+    if (!(pile ? finish_in_room(header, pile, error)
+               : finish(header, reflink ? best_start(image, sorted) : UINT64_MAX, error)))
         return NULL;
     put_header(image, g_string_free_to_bytes(g_steal_pointer(&header)));
     return g_steal_pointer(&image);

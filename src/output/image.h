@@ -22,9 +22,10 @@ typedef struct {
 } TmImage;
 
 /* The SafeTensors file of `items`, an array of TmItem * whose types are chosen. Their names lose their first
- * `prefix` bytes. It is canonical, or with `reflink` laid out to share blocks with the source. */
-TmImage *tm_image_of_archive(const GPtrArray *items, size_t prefix, GTree *metadata, bool reflink,
-                             GError **error);
+ * `prefix` bytes. It is canonical; or what `pile` would become, if they fill that; or with `reflink` laid out
+ * to share blocks with the source. */
+TmImage *tm_image_of_archive(const GPtrArray *items, size_t prefix, GTree *metadata, const TmPile *pile,
+                             bool reflink, GError **error);
 
 TmImage *tm_image_of_text(GBytes *text);
 

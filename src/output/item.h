@@ -4,6 +4,7 @@
 #include "format/npy/npy.h"
 #include "format/numbers/loss.h"
 #include "io/file.h"
+#include "io/pile.h"
 #include "tensor/exact.h"
 
 /* Which --cast has decided an item's type. */
@@ -26,6 +27,7 @@ typedef struct {
     const TmDtype *replaces; /* the type of the tensor that it replaces, or NULL */
     TmExactness *exactness;  /* may be NULL */
     const TmTensor *home;    /* the tensor of the source whose shard and place it takes, or NULL */
+    const TmSlot *slot;      /* where its payload lies in a pile, or NULL */
     TmLoss loss;             /* set by writing */
     TmCastKind cast;
     TmSparing spared;

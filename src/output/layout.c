@@ -215,20 +215,19 @@ static uint64_t recipe_of(const TmNewFile *file, uint64_t salt)
     return recipe;
 }
 
-static bool add_shard(const Job *job, size_t number, const char *path, GPtrArray *items, GTree *given,
-                      GError **error)
+static bool add_shard(const Job *job, size_t number, const TmNewShard *shard, GTree *given, GError **error)
 {
     const TmLayout *layout = job->layout;
     const TmComponent *component = tm_checkpoint_component(layout->source, number);
     g_autoptr(GTree) metadata = tm_aliases_follow(layout->source, component, given, job->renamed);
-    TmNewFile *file = tm_new_file((TmNewFile){TM_NEW_SHARD, g_strdup(path), .component = number,
-                                              .items = g_ptr_array_ref(items),
-                                              .readers = layout->source->readers & job->plan->readers});
+    TmNewFile *file = tm_new_file((TmNewFile){
+        TM_NEW_SHARD, g_strdup(shard->path), .component = number, .items = g_ptr_array_ref(shard->items),
+        .appending = shard->appending, .readers = layout->source->readers & job->plan->readers});
     g_ptr_array_add(job->files, file);
     const TmShard *same = same_shard(layout, file, metadata);
     file->image = same ? tm_image_of_range((TmRange){same->file, 0, tm_file_size(same->file)})
-                       : tm_image_of_archive(items, strlen(component->prefix), metadata,
-                                             layout->options.reflink, error);
+                       : tm_image_of_archive(shard->items, strlen(component->prefix), metadata,
+                                             shard->appending.pile, layout->options.reflink, error);
     file->in_output = same && tm_file_is_at_its_path(same->file);
     file->recipe = file->image ? recipe_of(file, layout->salt) : 0;
     return file->image != NULL;
@@ -244,6 +243,32 @@ static GBytes *own_index(const Job *job, const TmComponent *component, const cha
     return tm_read_whole(path, TM_MAX_HEADER, "too large", NULL);
 }
 
+/* Piles change which tensors share a shard, but never whether there is an index. */
+static GPtrArray *split_piled(const Job *job, size_t number, const GPtrArray *items)
+{
+    GPtrArray *shards = split(job->layout, number, items, job->plan->notes);
+    uint64_t limit = shards->len > 1 ? job->layout->options.max_shard_size : 0;
+    g_auto(TmPileRuns) runs = tm_runs_find(job->plan, items, limit);
+    if (runs.runs->len) {
+        g_ptr_array_unref(shards);
+        shards = tm_shards_as_piled(&job->layout->names[number], &runs, limit);
+    }
+    for (guint i = 0; i < shards->len; i++) {
+        TmAppending *appending = &((TmNewShard *)shards->pdata[i])->appending;
+        appending->obstacle = appending->pile ? NULL : runs.obstacle;
+    }
+    return shards;
+}
+
+static bool add_only_file(const Job *job, GPtrArray *items, GTree *metadata, GError **error)
+{
+    g_auto(TmPileRuns) runs = tm_runs_find(job->plan, items, 0);
+    TmNewShard only = {"", items, .appending.obstacle = runs.obstacle};
+    if (runs.runs->len)
+        only.appending = g_array_index(runs.runs, TmPileRun, 0).appending;
+    return add_shard(job, 0, &only, metadata, error);
+}
+
 static bool add_component(const Job *job, size_t number, GPtrArray *items, GError **error)
 {
     const TmCheckpoint *source = job->layout->source;
@@ -254,16 +279,15 @@ static bool add_component(const Job *job, size_t number, GPtrArray *items, GErro
     if (component->withheld)
         NOTE(job, "left behind: %u string%s of the pickle (--metadata GLOB takes them)", component->withheld,
              tm_plural(component->withheld));
-    g_autoptr(GPtrArray) shards =
-        job->layout->model ? split(job->layout, number, items, job->plan->notes) : NULL;
+    g_autoptr(GPtrArray) shards = job->layout->model ? split_piled(job, number, items) : NULL;
     bool kept = shards && ((const TmNewShard *)shards->pdata[0])->kept && !source->merged;
     g_autoptr(GTree) common = kept ? NULL : common_metadata(job, component, edited);
     if (!shards)
-        return add_shard(job, number, "", items, common, error);
+        return add_only_file(job, items, common, error);
     for (guint i = 0; i < shards->len; i++) {
         const TmNewShard *shard = shards->pdata[i];
         g_autoptr(GTree) own = kept ? kept_metadata(shard->kept, edited) : NULL;
-        if (!add_shard(job, number, shard->path, shard->items, kept ? own : common, error))
+        if (!add_shard(job, number, shard, kept ? own : common, error))
             return false;
     }
     const TmShardNames *names = &job->layout->names[number];

@@ -1,6 +1,7 @@
 /* One file of a layout. */
 #pragma once
 
+#include "output/append.h"
 #include "output/image.h"
 
 typedef enum { TM_NEW_SHARD, TM_NEW_INDEX, TM_NEW_WRITTEN, TM_NEW_UNTOUCHED } TmNewKind;
@@ -14,6 +15,7 @@ typedef struct {
     uint64_t recipe;  /* as in output/manifest.h */
     size_t component; /* of a shard or an index */
     GPtrArray *items; /* of a shard */
+    TmAppending appending;
     TmFile *original; /* that an untouched companion is made from */
     bool in_output;   /* that is the output's own file; or the shard is the very one that is there */
 } TmNewFile;

@@ -100,3 +100,17 @@ void tm_order_as_source(GPtrArray *items)
     append_aligned(kept, last);
     g_ptr_array_extend(items, kept, NULL, NULL);
 }
+
+static int by_slot(gconstpointer a, gconstpointer b)
+{
+    const TmSlot *x = item_of(a)->slot;
+    const TmSlot *y = item_of(b)->slot;
+    if (x->pile != y->pile)
+        return x->pile->number < y->pile->number ? -1 : 1;
+    return tm_slot_compare(x, y);
+}
+
+void tm_order_as_piled(GPtrArray *items)
+{
+    g_ptr_array_sort(items, by_slot);
+}

@@ -1,4 +1,4 @@
-/* The order of the tensors in an archive. Both orders keep each tensor aligned to its type. */
+/* The order of the tensors in an archive. */
 #pragma once
 
 #include "output/item.h"
@@ -8,9 +8,12 @@ unsigned tm_item_alignment(const TmItem *item);
 
 /* These sort an array of TmItem * whose types are chosen. */
 
-/* As the safetensors library writes them. */
+/* As the safetensors library writes them, which aligns each to its type. */
 void tm_order_canonically(GPtrArray *items);
 
-/* As the source has them, so that its blocks can be shared. A replacement of the same size takes the
- * place of its tensor, and any other goes where it moves the least. */
+/* As the source has them, so that its blocks can be shared, and aligned. A replacement of the same size takes
+ * the place of its tensor, and any other goes where it moves the least. */
 void tm_order_as_source(GPtrArray *items);
+
+/* As they were written. Each must have a slot. */
+void tm_order_as_piled(GPtrArray *items);

@@ -37,6 +37,8 @@ typedef struct {
     GPtrArray *open;     /* the paths of the files that it took though they are still being written */
     uint64_t changes;    /* how many the tree had seen */
     bool pledged;
+    bool piled;          /* it has no source, so its payloads are meant to lie in piles */
+    const char *refusal; /* why there can be none, or NULL */
 } TmPlan;
 
 /* With no items and no files, and empty metadata for each component. */

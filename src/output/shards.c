@@ -164,3 +164,18 @@ GPtrArray *tm_shards_as_source(const TmShardNames *names, const GPtrArray *items
             g_ptr_array_remove_index(shards, i);
     return names_are_usable(shards) ? shards : number(names, shards);
 }
+
+GPtrArray *tm_shards_as_piled(const TmShardNames *names, const TmPileRuns *runs, uint64_t limit)
+{
+    GPtrArray *shards = g_ptr_array_new_with_free_func(shard_free);
+    for (guint i = 0; i < runs->runs->len; i++) {
+        const TmPileRun *run = &g_array_index(runs->runs, TmPileRun, i);
+        TmNewShard *shard = add_shard(shards);
+        g_ptr_array_extend(shard->items, run->items, NULL, NULL);
+        g_ptr_array_sort(shard->items, by_name);
+        shard->appending = run->appending;
+    }
+    if (runs->rest->len)
+        g_ptr_array_extend_and_steal(shards, tm_shards_by_size(names, runs->rest, limit));
+    return number(names, shards);
+}

@@ -1,7 +1,7 @@
 /* Which tensor of a component goes into which shard, and what its files are called. */
 #pragma once
 
-#include "output/item.h"
+#include "output/append.h"
 #include "source/checkpoint.h"
 
 /* The names that loaders look for, as paths below the model's root. */
@@ -25,9 +25,13 @@ typedef struct {
     char *path;
     GPtrArray *items;    /* of TmItem *, in the order of their names */
     const TmShard *kept; /* the source's shard that it continues, or NULL */
+    TmAppending appending;
 } TmNewShard;
 
 /* Both split `items` (of TmItem *, in the order of their names) into at least one TmNewShard. */
 GPtrArray *tm_shards_by_size(const TmShardNames *names, const GPtrArray *items, uint64_t limit);
 GPtrArray *tm_shards_as_source(const TmShardNames *names, const GPtrArray *items, const TmCheckpoint *source,
                                const TmComponent *component);
+
+/* Likewise, with a shard for each run, and then the rest by size. */
+GPtrArray *tm_shards_as_piled(const TmShardNames *names, const TmPileRuns *runs, uint64_t limit);

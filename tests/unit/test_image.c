@@ -36,7 +36,7 @@ START_TEST(any_range_reads_as_the_written_file)
         g_ptr_array_add(all, &items[i]);
     }
     g_autoptr(GTree) metadata = tm_metadata_new();
-    g_autoptr(TmImage) image = tm_image_of_archive(all, 0, metadata, _i % 2, NULL);
+    g_autoptr(TmImage) image = tm_image_of_archive(all, 0, metadata, NULL, _i % 2, NULL);
     g_auto(TmFd) out = memfd_create("output", 0);
     ck_assert(tm_image_write(image, out, NULL, &(TmProgress){0}, NULL));
 
