@@ -117,6 +117,21 @@ bool tm_manifest_find(TmManifest *manifest, const char *name, TmMaking *making)
     return known != NULL;
 }
 
+bool tm_manifest_has_inode(TmManifest *manifest, const struct stat *st)
+{
+    TM_HOLDING(&manifest->lock);
+    GHashTableIter iter;
+    g_hash_table_iter_init(&iter, manifest->present);
+    for (gpointer name, known; g_hash_table_iter_next(&iter, &name, &known);) {
+        g_autofree char *path =
+            ((Known *)known)->stamp == tm_stamp(st) ? g_build_filename(manifest->output, name, NULL) : NULL;
+        struct stat there;
+        if (path && lstat(path, &there) == 0 && there.st_dev == st->st_dev && there.st_ino == st->st_ino)
+            return true;
+    }
+    return false;
+}
+
 GPtrArray *tm_manifest_names(TmManifest *manifest, bool companions)
 {
     TM_HOLDING(&manifest->lock);

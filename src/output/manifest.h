@@ -8,6 +8,7 @@
 #include "format/error.h"
 
 #include <stdint.h>
+#include <sys/stat.h>
 
 #define TM_NOT_OURS "another program has written %s; move it away and try again"
 
@@ -42,6 +43,9 @@ void tm_manifest_forget(TmManifest *manifest, const char *name);
 
 /* Of the last file that had this name and was ours. Returns false if there was none. */
 bool tm_manifest_find(TmManifest *manifest, const char *name, TmMaking *making);
+
+/* Whether a file that we put there is this inode. */
+bool tm_manifest_has_inode(TmManifest *manifest, const struct stat *st);
 
 /* Every name, or only those of companions. */
 GPtrArray *tm_manifest_names(TmManifest *manifest, bool companions);

@@ -155,8 +155,14 @@ bool tm_output_prepare(TmOutput *output, const TmPlan *plan, TmProgress *progres
         progress->total += ((const TmNewFile *)files->pdata[i])->image->size;
     g_ptr_array_set_size(output->fresh, 0);
     g_ptr_array_set_size(output->stale, 0);
+    output->recopied = 0;
+    output->obstacle = NULL;
     bool ok = output->is_folder ? tm_folder_prepare(output, files, plan->notes, progress, error)
                                 : prepare_file(output, files->pdata[0], progress, error);
+    if (ok && output->recopied >= tm_pile_threshold()) {
+        g_autofree char *size = g_format_size(output->recopied);
+        g_ptr_array_add(plan->notes, g_strdup_printf("copied %s, as %s", size, output->obstacle));
+    }
     if (ok && output->options.reflink)
         g_ptr_array_add(plan->notes, cloning_note(progress));
     return ok;

@@ -31,6 +31,9 @@ typedef struct {
     GPtrArray *companions; /* the paths of the source's, and of any other that the output has of ours */
 } TmLayout;
 
+/* Which piles a publish seals and links into the output. It copies the others, which then stay open. */
+typedef enum { TM_SEAL_NONE, TM_SEAL_GROWN, TM_SEAL_ALL } TmSealing;
+
 typedef struct TmOutput {
     char *path;     /* absolute */
     TmWorkdir work; /* with no path if it is only looked at */
@@ -41,6 +44,7 @@ typedef struct TmOutput {
     atomic_bool updating;  /* a folder stands there */
     atomic_bool published; /* we have written it, in this mount or in one that it resumes */
     bool sums;             /* its writer may publish again, and so wants the checksums of what it writes */
+    TmSealing sealing;
     TmManifest *manifest;
     TmLayout *layout;
 
@@ -48,4 +52,6 @@ typedef struct TmOutput {
     GPtrArray *fresh; /* the names of the files that were written */
     GPtrArray *stale; /* and of those to delete */
     uint64_t next_stamp;
+    uint64_t recopied; /* the bytes that were meant to be written once, and the first reason why not */
+    const char *obstacle;
 } TmOutput;
