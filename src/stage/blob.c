@@ -18,9 +18,14 @@ enum {
     SPARE_DESCRIPTORS = 16,
 };
 
+typedef struct {
+    TmSlot *slot; /* or NULL */
+    char path[];
+} Remains;
+
 TmBlobs tm_blobs_at(char *folder)
 {
-    return (TmBlobs){folder, .watched = g_hash_table_new(NULL, NULL)};
+    return (TmBlobs){folder, .watched = g_hash_table_new(NULL, NULL), .piles = tm_piles_at(folder)};
 }
 
 void tm_blobs_clear(TmBlobs *blobs)
@@ -28,7 +33,19 @@ void tm_blobs_clear(TmBlobs *blobs)
     g_slist_free_full(blobs->doomed, g_free);
     g_slist_free_full(blobs->waiting, g_free);
     g_hash_table_unref(blobs->watched);
+    tm_piles_clear(&blobs->piles);
     g_free(blobs->folder);
+}
+
+/* One that stays is swept with the work folder, or by the next resume. No two stubs may name one place. */
+void tm_blobs_reap(TmBlobs *blobs, GSList *doomed)
+{
+    for (const GSList *link = doomed; link; link = link->next) {
+        const Remains *remains = link->data;
+        if ((unlink(remains->path) == 0 || errno == ENOENT) && remains->slot)
+            tm_piles_release(&blobs->piles, remains->slot);
+    }
+    g_slist_free_full(doomed, g_free);
 }
 
 void tm_blobs_unwatch(TmBlobs *blobs)
@@ -36,6 +53,7 @@ void tm_blobs_unwatch(TmBlobs *blobs)
     g_autoptr(GList) watched = g_hash_table_get_keys(blobs->watched);
     for (const GList *blob = watched; blob; blob = blob->next)
         tm_blob_unwatch(blob->data);
+    tm_piles_unwatch(&blobs->piles);
 }
 
 TmBlob *tm_blob_adopt(TmBlobs *blobs, const char *file_name)
@@ -83,6 +101,15 @@ TmBlob *tm_blob_ref(TmBlob *blob)
     return blob;
 }
 
+static Remains *remains_of(const TmBlob *blob)
+{
+    size_t size = strlen(tm_file_path(blob->file)) + 1;
+    Remains *remains = g_malloc(sizeof *remains + size);
+    remains->slot = blob->stub ? blob->stub->slot : NULL;
+    memcpy(remains->path, tm_file_path(blob->file), size);
+    return remains;
+}
+
 void tm_blob_unref(TmBlob *blob)
 {
     if (!blob || --blob->refs > 0)
@@ -92,9 +119,10 @@ void tm_blob_unref(TmBlob *blob)
     tm_ranges_clear(&blob->written);
     TmBlobs *blobs = blob->home;
     GSList **list = tm_blob_is_promised(blob) ? &blobs->waiting : &blobs->doomed;
-    *list = g_slist_prepend(*list, g_strdup(tm_file_path(blob->file)));
+    *list = g_slist_prepend(*list, remains_of(blob));
     blobs->waiting_bytes += tm_blob_is_promised(blob) ? blob->size + BLOCK : 0;
     tm_blob_changed(blob, 0);
+    g_clear_pointer(&blob->stub, tm_stub_free);
     tm_file_free(blob->file);
     g_free(blob);
 }
@@ -125,9 +153,9 @@ static void watch(TmBlob *blob)
     }
 }
 
-static int open_blob(const TmBlob *blob)
+static int open_sparingly(const char *path)
 {
-    g_auto(TmFd) fd = open(tm_file_path(blob->file), O_RDWR | O_NOFOLLOW | O_CLOEXEC);
+    g_auto(TmFd) fd = open(path, O_RDWR | O_NOFOLLOW | O_CLOEXEC);
     long limit = sysconf(_SC_OPEN_MAX);
     if (fd < limit - MIN(SPARE_DESCRIPTORS, limit / 4))
         return g_steal_fd(&fd);
@@ -135,10 +163,37 @@ static int open_blob(const TmBlob *blob)
     return -1;
 }
 
+/* The stubs of a pile share one descriptor for writing. */
+static bool join_pile(TmStub *stub)
+{
+    TmPile *pile = stub->slot->pile;
+    if (stub->holds_fd || pile->sealed)
+        return true;
+    if (pile->users == 0 && (pile->fd = open_sparingly(pile->path)) < 0)
+        return false;
+    pile->users++;
+    return stub->holds_fd = true;
+}
+
+static void close_blob(TmBlob *blob)
+{
+    tm_close(g_steal_fd(&blob->fd));
+    if (!blob->stub || !blob->stub->holds_fd)
+        return;
+    blob->stub->holds_fd = false;
+    TmPile *pile = blob->stub->slot->pile;
+    if (--pile->users == 0)
+        tm_close(g_steal_fd(&pile->fd));
+}
+
 bool tm_blob_use(TmBlob *blob, GError **error)
 {
-    if (blob->users == 0 && (blob->fd = open_blob(blob)) < 0)
-        return tm_fail_errno(error, "cannot open %s", tm_file_path(blob->file));
+    if (blob->users == 0 && ((blob->fd = open_sparingly(tm_file_path(blob->file))) < 0 ||
+                             (blob->stub && !join_pile(blob->stub)))) {
+        tm_set_errno(error, "cannot open %s", tm_file_path(blob->file));
+        close_blob(blob);
+        return false;
+    }
     watch(blob);
     blob->users++;
     blob->refs++;
@@ -148,8 +203,28 @@ bool tm_blob_use(TmBlob *blob, GError **error)
 void tm_blob_done(TmBlob *blob)
 {
     if (blob && --blob->users == 0)
-        tm_close(g_steal_fd(&blob->fd));
+        close_blob(blob);
     tm_blob_unref(blob);
+}
+
+/* In a sealed pile its size and sum no longer change, but others can write to the file. */
+static bool read_stub(void *data, void *out, size_t size, uint64_t offset, GError **error)
+{
+    const TmBlob *blob = data;
+    const TmPile *pile = blob->stub->slot->pile;
+    g_auto(TmFd) fd = tm_pile_open(pile, error);
+    if (fd < 0 || !tm_stub_read(blob->stub, fd, out, size, offset))
+        return fd >= 0 && tm_fail_errno(error, "cannot read %s", pile->path);
+    return !pile->sealed || tm_stub_confirm(blob->stub, blob->size, blob->sum, error);
+}
+
+bool tm_blob_attach(TmBlob *blob, TmStub *stub)
+{
+    if (blob->users > 0 && !join_pile(stub))
+        return false;
+    blob->stub = stub;
+    tm_file_divert(blob->file, read_stub, blob);
+    return true;
 }
 
 void tm_blob_changed(TmBlob *blob, uint64_t offset)

@@ -7,6 +7,7 @@
 
 #include "format/ranges.h"
 #include "output/item.h"
+#include "stage/stub.h"
 
 /* The folder of blobs. */
 typedef struct {
@@ -14,8 +15,9 @@ typedef struct {
     uint64_t last_number;
     uint64_t last_edition;
     GHashTable *watched;
+    TmPiles piles;
 
-    /* The paths of the files that nothing refers to any more. A promised one must outlast the records that
+    /* The remains of the blobs that nothing refers to any more. A promised one must outlast the records that
      * need it, so it first waits for a sync of the journal. */
     GSList *doomed;
     GSList *waiting;
@@ -25,6 +27,9 @@ typedef struct {
 /* Takes over `folder`. Clearing deletes no file. */
 TmBlobs tm_blobs_at(char *folder);
 void tm_blobs_clear(TmBlobs *blobs);
+
+/* Deletes the files of a list that was `doomed`, and frees it. It needs no lock. */
+void tm_blobs_reap(TmBlobs *blobs, GSList *doomed);
 
 /* Ends every watch, so that the folder can be removed on any filesystem. */
 void tm_blobs_unwatch(TmBlobs *blobs);
@@ -46,6 +51,7 @@ struct TmBlob {
     uint64_t number;
     uint64_t edition; /* another for each content that any blob has had */
     TmFile *file;
+    TmStub *stub; /* if its payload lies in a pile; it then does for good */
     uint64_t size;
     uint64_t sum; /* tm_sum of what it should hold */
     TmBlobState state;
@@ -99,6 +105,10 @@ void tm_blob_let_go(TmBlob *blob);
 /* Takes a reference and opens `fd`, and gives both back. */
 bool tm_blob_use(TmBlob *blob, GError **error);
 void tm_blob_done(TmBlob *blob);
+
+/* From now on it is this stub, which it takes over. Fails, with errno, only if it is in use and its pile
+ * cannot be opened. */
+bool tm_blob_attach(TmBlob *blob, TmStub *stub);
 
 /* Notes that bytes from `offset` on have changed. */
 void tm_blob_changed(TmBlob *blob, uint64_t offset);

@@ -6,7 +6,7 @@
 
 #define TM_WORK_MAGIC "tensormount-work"
 
-enum { TM_WORK_VERSION = 6, TM_BASE_FIELDS = 8 };
+enum { TM_WORK_VERSION = 7, TM_BASE_FIELDS = 8 };
 enum { TM_BASE_NONE, TM_BASE_SOURCE, TM_BASE_OUTPUT };
 
 /* What the journal's changes apply to. */

@@ -61,6 +61,34 @@ bool tm_stage_reopen(TmStage *stage, TmSurvey *survey, GError **error)
     return ok;
 }
 
+bool tm_stage_find_payload(TmStage *stage, TmBlob *blob, int fd, uint64_t *size, GError **error)
+{
+    TmStub *stub = NULL;
+    if (blob->stub)
+        *size = blob->size;
+    else if (!tm_stub_load(&stage->blobs.piles, fd, tm_file_path(blob->file), blob->number, &stub, size,
+                           error))
+        return false;
+    return !stub || tm_blob_attach(blob, stub);
+}
+
+static bool rescue_orphan(TmStage *stage, const char *path, const char *name, GError **error)
+{
+    g_auto(TmFd) fd = open(path, O_RDONLY | O_NOFOLLOW | O_CLOEXEC);
+    if (fd < 0)
+        return tm_fail_errno(error, "cannot open %s", path);
+    TmStub *stub = NULL;
+    uint64_t size = 0;
+    bool ok =
+        tm_stub_load(&stage->blobs.piles, fd, path, g_ascii_strtoull(name, NULL, 10), &stub, &size, error) &&
+        (!stub || tm_stub_restore(stub, size, path, error));
+    if (stub) {
+        tm_slot_free(stub->slot, false);
+        tm_stub_free(stub);
+    }
+    return ok && tm_rescue(stage->output, path, name, S_IRWXU, error);
+}
+
 /* A file that no record names is the start of a call that never returned, unless records were lost. */
 bool tm_stage_sweep(TmStage *stage, GHashTable *named, bool damaged, TmLog *log, GError **error)
 {
@@ -68,10 +96,10 @@ bool tm_stage_sweep(TmStage *stage, GHashTable *named, bool damaged, TmLog *log,
     g_autofree char *kept_in = tm_rescue_folder(stage->output);
     for (guint i = 0; names && i < names->len; i++) {
         const char *name = names->pdata[i];
-        if (g_hash_table_contains(named, name))
+        if (g_hash_table_contains(named, name) || tm_is_pile_name(name))
             continue;
         g_autofree char *path = g_build_filename(stage->blobs.folder, name, NULL);
-        if (!(damaged ? tm_rescue(stage->output, path, name, S_IRWXU, error) : tm_remove_all(path, error)))
+        if (!(damaged ? rescue_orphan(stage, path, name, error) : tm_remove_all(path, error)))
             return false;
         if (damaged)
             tm_log(log, "the journal lost its end, and with it the name of %s, which is kept in %s/", name,

@@ -35,6 +35,10 @@ bool tm_stage_exists(const TmWorkdir *work);
  * shows no changes. */
 bool tm_stage_reopen(TmStage *stage, TmSurvey *survey, GError **error);
 
+/* For a resume: makes the blob a stub if its file, `fd`, holds one.
+ * *size is that of the file, and becomes that of the blob. */
+bool tm_stage_find_payload(TmStage *stage, TmBlob *blob, int fd, uint64_t *size, GError **error);
+
 /* After a replay: clears away the files that are not in `named`, and the journal's damaged end. */
 bool tm_stage_sweep(TmStage *stage, GHashTable *named, bool damaged, TmLog *log, GError **error);
 

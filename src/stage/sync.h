@@ -1,7 +1,8 @@
 /* Asking the disk about blobs.
  *
  * Linux reports a failed writeback once, and then calls the pages clean. So a blob that fails here is
- * damaged for good. These release `lock` meanwhile, and skip blobs that are durable. */
+ * damaged for good. These release `lock` meanwhile, and skip blobs that are durable in a file of their own.
+ */
 #pragma once
 
 #include "stage/stage.h"

@@ -95,7 +95,9 @@ TmVerdict tm_judge(TmContent content, TmRole role, GError **why)
     }
     const TmBlob *blob = content.blob;
     if (blob->state == TM_BLOB_DAMAGED) {
-        tm_set_error(why, EIO, "a write into it failed; write the whole file again");
+        bool overwritten = blob->stub && blob->stub->lost && blob->stub->slot->pile->sealed;
+        tm_set_error(why, EIO, "%s; write the whole file again",
+                     overwritten ? TM_STUB_OVERWRITTEN : "a write into it failed");
         return TM_VERDICT_WANTING;
     }
     TmVerdict verdict = judge_blob(content, role, why);

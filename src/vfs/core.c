@@ -1,7 +1,5 @@
 #include "vfs/core.h"
 
-#include <unistd.h>
-
 /* Once this much space waits to be freed, it is worth a sync. */
 enum { MANY_BYTES = 1 << 20 };
 
@@ -12,10 +10,8 @@ void tm_unlock_and_reap(TmVfs *vfs)
         (void)tm_stage_sync(vfs->stage, &vfs->lock, NULL);
     GSList *doomed = vfs->stage ? g_steal_pointer(&vfs->stage->blobs.doomed) : NULL;
     tm_unlock(vfs);
-    /* One that stays is swept with the work folder, or by the next resume. */
-    for (const GSList *path = doomed; path; path = path->next)
-        (void)unlink(path->data);
-    g_slist_free_full(doomed, g_free);
+    if (doomed)
+        tm_blobs_reap(&vfs->stage->blobs, doomed);
 }
 
 void tm_pause(TmVfs *vfs, bool still)

@@ -68,7 +68,7 @@ static void inherit(TmBlob *blob, TmBlob *from)
     for (uint64_t start = 0, end = 0;
          from->state < TM_BLOB_WHOLE && tm_ranges_next(&from->written, &start, &end);)
         (void)tm_ranges_add(&blob->written, start, MIN(end, blob->size));
-    if (tm_blob_is_promised(from) && from->size == blob->size)
+    if (tm_blob_is_promised(from) && !from->stub && from->size == blob->size)
         blob->twin = tm_blob_ref(from);
     tm_blob_drop_twin(from);
 }

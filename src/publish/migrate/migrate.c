@@ -15,6 +15,9 @@
 
 enum { BASE_STAMP = 2, BASE_OUTPUT_STAMP = 6, FIELDS_FROM_BLOB = 4 };
 
+/* From this version on, the records mean what they do today. */
+enum { SAME_RECORDS = 6 };
+
 typedef struct {
     uint64_t version; /* 0: it is not an old one */
     uint64_t stamp;   /* the output's */
@@ -160,7 +163,9 @@ static bool complete(const TmSession *session, const Old *old, const TmSurvey *s
     if (!tm_migrate_claims(manifest, session->output->path, old->claims, error))
         return false;
     g_auto(GStrv) files = tm_manifest_list(manifest);
-    g_string_append(tm_record(lines, "manifest", files), survey->damaged ? "damaged" : "");
+    if (old->version < SAME_RECORDS)
+        tm_record(lines, "manifest", files);
+    g_string_append(lines, survey->damaged ? "damaged" : "");
     return tm_journal_append(&session->stage->journal, lines, error);
 }
 
@@ -187,7 +192,8 @@ bool tm_migrate(TmSession *session, GError **error)
     if (!complete(session, &old, &survey, error) || !tm_start(session, error))
         return false;
     /* Version 1 has no claims, but its stamps have shown that the output is as it left it. */
-    return session->fresh || ((old.version > 1 || tm_output_claim(output, !output->in_place, error)) &&
-                              tm_restate(session->vfs, old.version, old.covered, error) &&
-                              tm_vfs_record_anew(session->vfs, error));
+    return session->fresh ||
+           ((old.version > 1 || tm_output_claim(output, !output->in_place, error)) &&
+            (old.version >= SAME_RECORDS || tm_restate(session->vfs, old.version, old.covered, error)) &&
+            tm_vfs_record_anew(session->vfs, error));
 }

@@ -4,6 +4,15 @@
 #include "stage/rescue.h"
 #include "vfs/restage.h"
 
+/* Gives it a staged file that holds all of it. */
+static bool make_plain(TmVfs *vfs, TmNode *node, uint64_t size, GError **error)
+{
+    const TmBlob *blob = tm_node_content(node).blob;
+    if (!blob)
+        return tm_restage(vfs, node, size, error);
+    return !blob->stub || tm_stub_restore(blob->stub, size, tm_file_path(blob->file), error);
+}
+
 bool tm_vfs_keep_left_out(TmVfs *vfs, const TmPlan *plan, GString *lines, GError **error)
 {
     TM_LOCKED(vfs);
@@ -18,7 +27,7 @@ bool tm_vfs_keep_left_out(TmVfs *vfs, const TmPlan *plan, GString *lines, GError
             continue;
         mode_t readers =
             tm_readers(tm_node_attrs(vfs->tree, node).mode) & tm_checkpoint_tree_readers(vfs->source);
-        if ((!tm_node_content(node).blob && !tm_restage(vfs, node, size, error)) ||
+        if (!make_plain(vfs, node, size, error) ||
             !tm_rescue(output, tm_file_path(node->detail->content.blob->file), entry->path, readers, error))
             return tm_fail_prefix(error, "published, but cannot keep %s: ", entry->path);
         previous = entry->ino;

@@ -9,9 +9,21 @@
 
 enum { NAMED_FILES = 10 };
 
+static bool sum_blob(const TmBlob *blob, int fd, uint64_t size, uint64_t *sum, GError **error)
+{
+    const TmPile *pile = blob->stub ? blob->stub->slot->pile : NULL;
+    if (!pile)
+        return tm_sum_range(fd, 0, size, sum) ||
+               tm_fail_errno(error, "cannot read %s", tm_file_path(blob->file));
+    g_auto(TmFd) payloads = tm_pile_open(pile, error);
+    return payloads >= 0 && (tm_stub_sum(blob->stub, payloads, 0, size, sum) ||
+                             tm_fail_errno(error, "cannot read %s", pile->path));
+}
+
 /* Gives a blob its true size and sum. It is then durable if it is as the journal says, and else unfinished.
- * One that was not durable is read from the disk, as the cache may hold what never got there. */
-static bool verify(TmBlob *blob, struct stat *st, GError **error)
+ * One that was not durable is read from the disk, as the cache may hold what never got there. So is one in
+ * a pile, to which others have written since. */
+static bool verify(TmStage *stage, TmBlob *blob, struct stat *st, GError **error)
 {
     const char *path = tm_file_path(blob->file);
     g_auto(TmFd) fd = open(path, O_RDONLY | O_NOFOLLOW | O_CLOEXEC);
@@ -20,12 +32,13 @@ static bool verify(TmBlob *blob, struct stat *st, GError **error)
         return tm_fail_errno(error, "cannot read %s", path);
     uint64_t size = (uint64_t)st->st_size;
     uint64_t sum = fd < 0 ? 0 : blob->sum;
-    if (fd >= 0 && blob->state != TM_BLOB_DAMAGED &&
-        !(blob->state == TM_BLOB_DURABLE && size == blob->size)) {
+    if (fd >= 0 && !(blob->state == TM_BLOB_DURABLE && size == blob->size))
         (void)posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED);
-        if (!tm_sum_range(fd, 0, size, &sum))
-            return tm_fail_errno(error, "cannot read %s", path);
-    }
+    if (fd >= 0 && !tm_stage_find_payload(stage, blob, fd, &size, error))
+        return false;
+    bool trusted = blob->state == TM_BLOB_DURABLE && size == blob->size && !blob->stub;
+    if (fd >= 0 && blob->state != TM_BLOB_DAMAGED && !trusted && !sum_blob(blob, fd, size, &sum, error))
+        return false;
     bool whole = fd >= 0 && blob->state >= TM_BLOB_WHOLE && size == blob->size && sum == blob->sum;
     if (blob->state != TM_BLOB_DAMAGED)
         blob->state = whole ? TM_BLOB_DURABLE : TM_BLOB_UNFINISHED;
@@ -42,13 +55,13 @@ static bool restore_file(TmVfs *vfs, TmNode *node, GError **error)
     size_t kept = 0;
     for (size_t i = 0; i < TM_MAX_SPARES && content.spares[i]; i++) {
         TmBlob *spare = g_steal_pointer(&content.spares[i]);
-        if (!verify(spare, &st, error))
+        if (!verify(vfs->stage, spare, &st, error))
             return false;
         if (spare->state == TM_BLOB_DURABLE)
             content.spares[kept++] = spare;
     }
     tm_node_set_content(vfs->tree, node, content);
-    if (!content.blob || !verify(content.blob, &st, error))
+    if (!content.blob || !verify(vfs->stage, content.blob, &st, error))
         return !content.blob;
     /* Writes leave no record. */
     TmAttrs *attrs = &node->detail->attrs;
@@ -95,7 +108,8 @@ bool tm_resume(TmVfs *vfs, const TmSurvey *survey, GError **error)
     g_autoptr(GHashTable) named =
         g_hash_table_new_full(g_str_hash, g_str_equal, NULL, (GDestroyNotify)tm_blob_unref);
     if (!tm_replay(vfs, &stage->journal, &stage->blobs, named, error) ||
-        (g_hash_table_find(named, is_unsynced, NULL) && !tm_sync_filesystem(stage->blobs.folder, error)))
+        (g_hash_table_find(named, is_unsynced, NULL) && !tm_sync_filesystem(stage->blobs.folder, error)) ||
+        !tm_piles_reopen(&stage->blobs.piles, error))
         return false;
     if (!vfs->model && tm_node_has_children(vfs->tree->live))
         return tm_fail(error, EINVAL, "they were made for a model folder, so end the output with /");
@@ -110,6 +124,9 @@ bool tm_resume(TmVfs *vfs, const TmSurvey *survey, GError **error)
     name_unfinished(vfs);
     vfs->changes++;
     vfs->changed_at = g_get_monotonic_time();
-    return tm_stage_sweep(stage, named, survey->damaged, vfs->log, error) &&
-           tm_stage_sync(stage, &vfs->lock, error);
+    if (!tm_stage_sweep(stage, named, survey->damaged, vfs->log, error) ||
+        !tm_stage_sync(stage, &vfs->lock, error))
+        return false;
+    tm_piles_tidy(&stage->blobs.piles);
+    return true;
 }
