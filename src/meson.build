@@ -176,6 +176,7 @@ sources = {
     'vfs/live/shown.c',
     'vfs/open.c',
     'vfs/origin.c',
+    'vfs/place.c',
     'vfs/plan.c',
     'vfs/removed.c',
     'vfs/restage.c',

@@ -15,8 +15,9 @@ endforeach
 # The linker sends these calls of our own code through harness/faults.c.
 wrapped = []
 foreach call : [
-  'close', 'copy_file_range', 'fallocate64', 'fstat64', 'fsync', 'ftruncate64', 'ioctl', 'lstat64', 'mkdir',
-  'mmap64', 'open64', 'pread64', 'pwrite64', 'rename', 'rmdir', 'stat64', 'syncfs', 'unlink', 'write',
+  'close', 'copy_file_range', 'fallocate64', 'fstat64', 'fsync', 'ftruncate64', 'ioctl', 'link', 'lstat64',
+  'mkdir', 'mmap64', 'open64', 'pread64', 'pwrite64', 'rename', 'rmdir', 'stat64', 'syncfs',
+  'tm_pile_threshold', 'truncate64', 'unlink', 'write',
 ]
   wrapped += '-Wl,--wrap=' + call
 endforeach

@@ -39,6 +39,11 @@ static bool save(TmAutosave *autosave)
                                  .progress = &(TmProgress){undisturbed, .data = autosave}};
     if (!tm_publish(autosave->session, &publish, &error) && error->code != ECANCELED)
         tm_log(autosave->session->log, "autosave: %s", error->message);
+    if (!error && publish.withheld && publish.plan->pledged)
+        tm_log(autosave->session->log,
+               "autosave: the disk has little room for a copy, so the changes are synced in %s, and a commit "
+               "or the unmount publishes them",
+               autosave->session->output->work.path);
     return !error || error->code != ECANCELED;
 }
 

@@ -5,7 +5,11 @@
 #include "publish/changes.h"
 #include "publish/transaction.h"
 
+#include <sys/statvfs.h>
+
 #define TAKEN_OPEN "%s: taken as it is, though still open for writing"
+
+enum { AUTOSAVE_SHARE = 10 };
 
 TmPlan *tm_published_plan(TmSession *session)
 {
@@ -39,6 +43,17 @@ static bool would_replace(const TmSession *session, const TmPlan *earlier, const
     return session->stage->base.existed && (!session->in_sync || !adds || drops);
 }
 
+/* An autosave copies, as more may come. That copy must not take the space that the rest will need. */
+static bool is_too_costly(const TmSession *session, const TmPlan *plan)
+{
+    double bytes = 0;
+    for (guint i = 0; plan->piled && i < plan->items->len; i++)
+        bytes += (double)g_array_index(plan->items, TmItem, i).from->size;
+    struct statvfs disk;
+    return bytes >= (double)tm_pile_threshold() && statvfs(session->output->work.path, &disk) == 0 &&
+           bytes * AUTOSAVE_SHARE > (double)disk.f_bavail * (double)disk.f_frsize;
+}
+
 /* Leaves the plan unpledged if there is to be no publish. */
 static bool take_plan(TmSession *session, const TmPlan *earlier, TmPublish *publish, GError **error)
 {
@@ -51,6 +66,7 @@ static bool take_plan(TmSession *session, const TmPlan *earlier, TmPublish *publ
         publish->withheld = would_replace(session, earlier, publish->plan, &changed);
     if (ok && (mode != TM_PUBLISH_AUTOSAVE || (changed && !publish->withheld))) {
         session->busy = true;
+        publish->withheld |= mode == TM_PUBLISH_AUTOSAVE && is_too_costly(session, publish->plan);
         ok = tm_vfs_pledge(session->vfs, publish->plan, error);
         if (!publish->withheld)
             tm_vfs_forget_removals(session->vfs, mode == TM_PUBLISH_AUTOSAVE);
@@ -77,6 +93,9 @@ static bool transact(TmSession *session, const TmPlan *earlier, const TmPublish 
         .has_earlier = session->in_sync && (stamp == base->output_stamp || !output->published),
         .last = publish->mode == TM_PUBLISH_UNMOUNT || publish->mode == TM_PUBLISH_SIGNAL,
     };
+    output->sealing = transaction.last                       ? TM_SEAL_ALL
+                      : publish->mode == TM_PUBLISH_AUTOSAVE ? TM_SEAL_NONE
+                                                             : TM_SEAL_GROWN;
     bool ok = tm_transact(&transaction, error);
     if (transaction.installed) {
         base->output_stamp = output->next_stamp;

@@ -96,6 +96,9 @@ static bool build_tree(TmSession *session, bool select, GError **error)
     if (!check_casts(session, names, error) ||
         (!session->resumed && !tm_checkpoint_check_keys(session->source, config->opening, error)))
         return false;
+    uint64_t limit = config->layout.max_shard_size ? config->layout.max_shard_size : UINT64_MAX;
+    if (session->stage)
+        session->stage->blobs.piles.limit = session->stage->base.kind == TM_BASE_NONE ? limit : 0;
     const TmVfsConfig shown = {config->style,  config->tree,    config->casts,
                                config->layout, session->output, names};
     session->vfs = tm_vfs_new(&shown, session->source, session->stage, session->log, error);

@@ -142,6 +142,7 @@ static TmItem make_item(const Planner *planner, const char *name, TmContent cont
             .narrow = npy->mark || !widened ? npy->mark : content.replaces,
             .exactness = &content.blob->exactness,
             .home = origin,
+            .slot = content.blob->stub ? content.blob->stub->slot : NULL,
         };
         g_ptr_array_add(planner->plan->versions, tm_blob_hold(content.blob));
     } else {
@@ -303,6 +304,8 @@ TmPlan *tm_vfs_plan(TmVfs *vfs, bool take_open, GError **error)
     const Planner planner = {vfs, plan, take_open, nodes, places};
     tm_lock(vfs);
     plan->changes = vfs->changes;
+    plan->piled = vfs->stage && vfs->stage->blobs.piles.limit;
+    plan->refusal = plan->piled ? vfs->stage->blobs.piles.refusal : NULL;
     bool ok = walk(&planner, error);
     if (!ok)
         tm_plan_let_go(plan);

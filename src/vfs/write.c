@@ -4,6 +4,7 @@
 #include "stage/bytes.h"
 #include "vfs/content.h"
 #include "vfs/durable/whole.h"
+#include "vfs/place.h"
 #include "vfs/restage.h"
 
 #include <string.h>
@@ -115,18 +116,31 @@ static bool vet_header(TmVfs *vfs, const TmHandle *handle, const Write *write, u
 static bool needs_copy(const TmHandle *handle, const Write *write, uint64_t header_size)
 {
     const TmBlob *blob = handle->node->detail->content.blob;
-    if (!blob || tm_blob_is_version(blob))
+    if (!blob || tm_blob_is_version(blob) ||
+        (blob->stub && !tm_stub_takes(blob->stub, write->data, write->size, write->offset)))
         return true;
     return is_foreign(blob, handle) &&
            ((blob->size <= MAX_CHEAP_COPY && blob->state == TM_BLOB_WHOLE) || !header_size ||
             write->offset + write->size > blob->size || (write->offset < header_size && !write->paged));
 }
 
+static bool move_bytes(TmVfs *vfs, const TmNode *node, const Write *write, GError **error)
+{
+    TmBlob *blob = node->detail->content.blob;
+    uint64_t length = 0;
+    g_autoptr(GBytes) header = tm_place_header(vfs, node, write->data, write->size, write->offset, &length);
+    size_t first = header ? g_bytes_get_size(header) - write->offset : write->size;
+    return tm_blob_write(blob, write->data, first, write->offset, &vfs->lock, error) &&
+           (!header || tm_blob_pile(blob, header, length, &vfs->lock, error)) &&
+           (first == write->size || tm_blob_write(blob, write->data + first, write->size - first,
+                                                  write->offset + first, &vfs->lock, error));
+}
+
 /* Ends the use of the blob. */
 static bool store(TmVfs *vfs, TmHandle *handle, const Write *write, GError **error)
 {
     TmBlob *blob = handle->node->detail->content.blob;
-    bool ok = tm_blob_write(blob, write->data, write->size, write->offset, &vfs->lock, error);
+    bool ok = move_bytes(vfs, handle->node, write, error);
     if (ok)
         tm_whole_note_write(blob, write->data, write->size, write->offset, write->paged);
     else
@@ -185,7 +199,8 @@ static bool resize(TmVfs *vfs, TmNode *node, TmHandle *handle, uint64_t size, GE
                             ? tm_judge(tm_node_content(node), tm_role_of(vfs, node), NULL)
                             : TM_VERDICT_WANTING;
     if ((size == 0 || !blob || tm_blob_is_version(blob) || verdict == TM_VERDICT_GOOD ||
-         verdict == TM_VERDICT_UNKNOWN) &&
+         verdict == TM_VERDICT_UNKNOWN ||
+         (blob->stub && (size < old_size || !tm_stub_takes(blob->stub, "", 0, size)))) &&
         !tm_restage(vfs, node, MIN(size, old_size), error))
         return false;
 

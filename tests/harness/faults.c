@@ -4,6 +4,7 @@
  *   TM_DENY=a,b         these calls always fail as unsupported
  *   TM_CLOSE=NAME       closing a file of this name after writing it fails, once
  *   TM_PAUSE=CALL:FILE  each such call waits while FILE exists; the CALL "output" is a write to one
+ *   TM_THRESHOLD=BYTES  archives from this size on are written once
  *   TM_TRACE=FILE       append a line for each call: its name and its paths
  */
 #include <errno.h>
@@ -12,6 +13,7 @@
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdbool.h>
+#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -109,6 +111,13 @@ void *__wrap_mmap64(void *at, size_t size, int protection, int flags, int fd, of
     return is_denied("mmap64") ? MAP_FAILED : __real_mmap64(at, size, protection, flags, fd, offset);
 }
 
+uint64_t __real_tm_pile_threshold(void);
+uint64_t __wrap_tm_pile_threshold(void)
+{
+    const char *bytes = getenv("TM_THRESHOLD");
+    return bytes ? g_ascii_strtoull(bytes, NULL, 10) : __real_tm_pile_threshold();
+}
+
 // clang-format off
 WRAP(int, open64, (const char *path, int flags, mode_t mode), (path, flags, mode), -1, path, NULL, NULL)
 WRAP(int, stat64, (const char *path, struct stat *st), (path, st), -1, path, NULL, NULL)
@@ -117,6 +126,8 @@ WRAP(int, mkdir, (const char *path, mode_t mode), (path, mode), -1, path, NULL, 
 WRAP(int, rmdir, (const char *path), (path), -1, path, NULL, NULL)
 WRAP(int, unlink, (const char *path), (path), -1, path, NULL, NULL)
 WRAP(int, rename, (const char *from, const char *to), (from, to), -1, from, to, NULL)
+WRAP(int, link, (const char *from, const char *to), (from, to), -1, from, to, NULL)
+WRAP(int, truncate64, (const char *path, off_t size), (path, size), -1, path, NULL, NULL)
 WRAP(int, fstat64, (int fd, struct stat *st), (fd, st), fd, NULL, NULL, NULL)
 WRAP(int, fsync, (int fd), (fd), fd, NULL, NULL, NULL)
 WRAP(int, syncfs, (int fd), (fd), fd, NULL, NULL, NULL)

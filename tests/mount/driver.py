@@ -5,7 +5,7 @@ import os
 import subprocess
 from pathlib import Path
 
-from harness import BUILD, Mount
+from harness import BINARY, BUILD, FAULTY, Mount
 
 
 class Died(Exception):
@@ -82,8 +82,10 @@ class Plain(Folder):
 
 
 class Mounted(Plain):
-    def __init__(self, output, *sources, options=""):
-        self.mount = Mount(*sources, *options.split(), "--output", output, "--no-autosave")
+    def __init__(self, output, *sources, shard_size=0, options=""):
+        words = options.split() + [f"--max-shard-size={shard_size}"] * bool(shard_size)
+        binary = FAULTY if "TM_THRESHOLD" in os.environ else BINARY
+        self.mount = Mount(*sources, *words, "--output", output, "--no-autosave", binary=binary)
         super().__init__(self.mount.path)
 
     def commit(self):

@@ -161,3 +161,10 @@ def within(array, dtype):
         rounded = wide.astype("f4").astype(NUMPY_NAMES[dtype]).astype("f8")
     lost = np.abs(wide) >= 7 if dtype == "F4" else ~np.isfinite(rounded) & ~np.isnan(wide) & (rounded != wide)
     return np.where(lost, np.ones((), array.dtype), array)
+
+
+def is_appended(path):
+    """Whether blanks pad its header to whole blocks, as only those of an archive that was written once do."""
+    with open(path, "rb") as file:
+        length = struct.unpack("<Q", file.read(8))[0]
+        return (length + 8) % 4096 == 0 and file.read(length).endswith(b" " * 8)

@@ -6,7 +6,7 @@ from pathlib import Path
 import huggingface_hub
 import numpy as np
 import pytest
-from harness import Mount, sh
+from harness import Mount, sh, tm
 from judges import load, metadata_of, reference, values
 
 
@@ -33,4 +33,6 @@ def test_a_snapshot_reads_right_and_copies_exactly(model):
     target = Mount("-O", "out", at="b")
     sh("cp a/* b/")
     target.unmount()
-    assert Path("out").read_bytes() == reference(tensors, metadata_of(file))
+    assert load("out") == tensors
+    tm("pack", "out", "-O", "packed")
+    assert Path("packed").read_bytes() == reference(tensors, metadata_of(file))

@@ -17,8 +17,9 @@ def steps():
     log = Path("log").read_text().replace(os.getcwd(), ".")
     os.unlink("log")
     log = re.sub(r"\./\.\w+\.tensormount", "W", log).replace("model", "").replace(".safetensors", "")
-    calls = [line.strip() for line in log.splitlines() if not re.search("W/lock|memfd", line)]
-    return [call for call in calls if call.startswith(("fsync", "syncfs", "rename", "unlink"))]
+    log = re.sub(r"(pile-\d+)-\w+", r"\1", log)
+    calls = [line.strip() for line in log.splitlines() if not re.search(r"W/lock|memfd|\.link", line)]
+    return [call for call in calls if call.startswith(("fsync", "syncfs", "rename", "link", "unlink"))]
 
 
 def start(*arguments):
@@ -38,7 +39,7 @@ def test_from_start_to_finish():
     handle = folder.open("w.npy", os.O_RDONLY)
     folder.fsync(handle)
     folder.close(handle)
-    assert steps() == ["fsync W/staged/1-w.npy", "fsync W/staged", "fsync W/journal"]
+    assert steps() == ["fsync W/staged/1-w.npy", "fsync W/staged/pile-1", "fsync W/staged", "fsync W/journal"]
     folder.save("w.npy", npy(f32(1)))
     folder.save("note", b"x")
     folder.save("v.npy", npy(f32(1)))
@@ -49,6 +50,7 @@ def test_from_start_to_finish():
     folder.finish()
     assert steps() == [
         "fsync W/output.tmp",
+        "fsync W/staged/pile-1",
         "fsync W/journal",
         "rename W/output.tmp ./out",
         "fsync .",
@@ -60,9 +62,29 @@ def test_from_start_to_finish():
         "fsync ./out.left-out",
         "unlink W/journal",
         "fsync W",
+        "unlink W/staged/pile-1",
         "unlink W/staged/2-w.npy",
         "unlink W/staged/4-v.npy",
     ]
+
+
+def test_an_archive_that_is_written_once():
+    folder = Driver("out", TM_TRACE="log", TM_THRESHOLD="1")
+    folder.save("w.npy", npy(f32(9)))
+    steps()
+    folder.commit()
+    assert steps() == [
+        "fsync W/staged/pile-1",
+        "link W/staged/pile-1 W/output.tmp",
+        "fsync W/staged/pile-1",
+        "fsync W/staged/1-w.npy",
+        "fsync W/staged/pile-1",
+        "fsync W/staged",
+        "fsync W/journal",
+        "rename W/output.tmp ./out",
+        "fsync .",
+    ]
+    folder.stop()
 
 
 def test_the_journal_is_synced_before_a_committed_blob_goes():
