@@ -24,7 +24,8 @@ class Model:
     def __init__(self, make, seed, output, options):
         self.rng, self.count = random.Random(seed), 0
         self.half = "--cast" in options
-        self.start = lambda: make(f"disk/{output}/", "disk/m", options=options)
+        sources, shard_size = ([], 30) if output == "new" else (["disk/m"], 0)
+        self.start = lambda: make(f"disk/{output}/", *sources, shard_size=shard_size, options=options)
         self.output = f"disk/{output}"
         arrays = {name: f32(4 + number) for number, name in enumerate(TENSORS[:3])}
         save_sharded("disk/m", [{name: array} for name, array in arrays.items()])
@@ -37,6 +38,11 @@ class Model:
             Path("disk/m", path).write_bytes(self.good[path])
         self.source = read_folder("disk/m")
         self.ours = self.start()
+        self.linked = 0
+        if not sources:
+            self.ours.mkdir(".model/sub")
+            for path, value in self.good.items():
+                self.ours.save(*((path, npy(value)) if path.endswith(".npy") else (f".model/{path}", value)))
 
     def fresh(self, path, size=3):
         self.count += 1
@@ -156,6 +162,7 @@ class Model:
         shown = self.shown()
         assert call() == (3 if self.spoiled else 0)
         assert read_folder(self.output) == shown
+        self.linked += any(path.stat().st_nlink > 1 for path in Path(self.output).glob("*.safetensors"))
         assert self.output == "disk/m" or read_folder("disk/m") == self.source
 
     def op_commit(self, _):
@@ -186,3 +193,17 @@ def test_random_lives(output, options, commits, make):
     for life in range(int(os.environ.get("TM_LIVES", 1 if SANITIZED else 3))):
         sh("find disk -mindepth 1 -delete")
         Model(make, f"{output} {options} {commits} {make.__name__} {life}", output, options).run(100, commits)
+
+
+@needs_root
+@pytest.mark.parametrize("make", [Driver, Mounted])
+@pytest.mark.parametrize("commits", ["always", "at times"])
+def test_random_lives_of_a_model_that_is_written_once(commits, make, monkeypatch):
+    monkeypatch.setenv("TM_THRESHOLD", "13")
+    sh("mkdir disk; mount -t tmpfs -o size=2m tmpfs disk")
+    for life in range(int(os.environ.get("TM_LIVES", 1 if SANITIZED else 3))):
+        sh("find disk -mindepth 1 -delete")
+        model = Model(make, f"{commits} {make.__name__} {life}", "new", "")
+        model.op_commit(None)
+        model.run(100, commits)
+        assert model.linked
