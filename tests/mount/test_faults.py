@@ -11,7 +11,7 @@ import pytest
 from driver import Died, Driver, Plain
 from forge import gguf_of, tensor, torch_zip, zipped
 from harness import SANITIZED, read_folder, sh
-from judges import BF16, f32, load, metadata_of, npy, save, save_sharded
+from judges import BF16, f32, load, metadata_of, npy, save, save_sharded, values
 
 SOURCE = [{"a": f32(2100), "b": f32(9)}, {"c": f32(4).astype(BF16), "d": f32(5), "e": f32(6)}]
 ARRAYS = SOURCE[0] | SOURCE[1]
@@ -47,6 +47,8 @@ SETUPS = {
 
 
 class Scenario:
+    steps = STEPS
+
     def __init__(self, output, source, shard_size, options=""):
         self.options = options
         self.output, self.source, self.shard_size = output, source, shard_size
@@ -93,25 +95,28 @@ class Scenario:
         for name, data in folder.snapshot().items():
             plain.save(name, data)
         self.folders, self.archives = [plain.snapshot()], [self.archive()]
-        for call, *arguments in STEPS:
+        for call, *arguments in self.steps:
             getattr(folder, call)(*arguments)
             if arguments:
                 getattr(plain, call)(*arguments)
             self.folders.append(plain.snapshot())
             self.archives.append(self.archive())
-        assert set(self.archives[-1]) == {"b", "c", "e", "new"}
-        dtype = "F16" if "--cast" in self.options else "F32" if "--raw" in self.options else "BF16"
-        assert self.archives[-1]["c"].dtype == dtype
-        assert ("dir.a" if "--tree" in self.options else "dir/a") in self.archives[6]
+        self.check_lesson()
         self.reset()
         self.play(self.start(TM_TRACE="../log"), 0)
         self.calls = Path("../log").read_text().splitlines()
 
+    def check_lesson(self):
+        assert set(self.archives[-1]) == {"b", "c", "e", "new"}
+        dtype = "F16" if "--cast" in self.options else "F32" if "--raw" in self.options else "BF16"
+        assert self.archives[-1]["c"].dtype == dtype
+        assert ("dir.a" if "--tree" in self.options else "dir/a") in self.archives[6]
+
     def play(self, folder, first):
         """Returns the step that failed, or None."""
-        for step in range(first, len(STEPS)):
+        for step in range(first, len(self.steps)):
             try:
-                getattr(folder, STEPS[step][0])(*STEPS[step][1:])
+                getattr(folder, self.steps[step][0])(*self.steps[step][1:])
             except (OSError, Died):
                 return step
         return None
@@ -130,24 +135,24 @@ class Scenario:
 
     def resume(self, step):
         """Resumes after a crash in this step, and returns the folder and the step to go on with."""
-        if step == len(STEPS) - 1 and not list(Path().glob(".*/journal")):
+        if step == len(self.steps) - 1 and not list(Path().glob(".*/journal")):
             return None, step + 1
         folder = self.start()
         found, before, after = folder.snapshot(), self.folders[step], self.folders[step + 1]
-        if STEPS[step][0] == "save":
-            path = STEPS[step][1]
+        if self.steps[step][0] == "save":
+            path = self.steps[step][1]
             if path in found and after[path].startswith(found[path]):
                 found[path] = after[path]
-        elif STEPS[step][0] == "finish" and os.path.exists(self.output.rstrip("/") + ".left-out/d.bak"):
+        elif self.steps[step][0] == "finish" and os.path.exists(self.output.rstrip("/") + ".left-out/d.bak"):
             found["d.bak"] = before["d.bak"]
-        elif STEPS[step][0] == "patch" and found["b.npy"][136:] == before["b.npy"][136:]:
+        elif self.steps[step][0] == "patch" and found["b.npy"][136:] == before["b.npy"][136:]:
             found["b.npy"] = found["b.npy"][:132] + after["b.npy"][132:]
         assert found in (before, after)
-        return folder, step + (found == after and STEPS[step][0] in ("mkdir", "rename", "unlink"))
+        return folder, step + (found == after and self.steps[step][0] in ("mkdir", "rename", "unlink"))
 
     def replace_damaged(self, folder, step, call):
         """A staged file whose fsync has failed counts for nothing, until it is written again."""
-        staged = re.fullmatch(r"fsync .*/staged/\d+-(\w+\.npy) ", call)
+        staged = re.fullmatch(r"fsync .*/staged/\d+-(\w+\.npy)(\.tmp)? ", call)
         if staged:
             folder.save(staged[1], self.folders[step][staged[1]])
 
@@ -160,17 +165,62 @@ class Scenario:
         if step is not None:
             self.check_output(step)
             # After ENOSPC the user tries again. After the others the daemon dies too.
-            if folder is None or kind in ("EIO", "kill") or STEPS[step][0] == "finish":
+            if folder is None or kind in ("EIO", "kill") or self.steps[step][0] == "finish":
                 if folder:
                     folder.kill()
                 folder, step = self.resume(step)
-            if kind != "kill" and step < len(STEPS):
+            if kind != "kill" and step < len(self.steps):
                 self.replace_damaged(folder, step, self.calls[number - 1])
-            if step < len(STEPS) and STEPS[step][0] == "patch":
+            if step < len(self.steps) and self.steps[step][0] == "patch":
                 folder.save("b.npy", self.folders[step]["b.npy"])
             assert self.play(folder, step) is None
         assert self.archive() == self.archives[-1]
-        assert self.folders[-1]["d.bak"] in read_folder(self.output.rstrip("/") + ".left-out").values()
+        if "d.bak" in self.folders[-1]:
+            assert self.folders[-1]["d.bak"] in read_folder(self.output.rstrip("/") + ".left-out").values()
+
+
+class Appending(Scenario):
+    """With no source, and a threshold that these tensors pass."""
+
+    def __init__(self, output, shard_size, *later):
+        data = npy(f32(2100))
+        self.steps = [
+            ("save", "a.npy", data[:60], data[60:200], data[200:]),
+            ("save", "z.npy.tmp", npy(f32(9))),
+            ("rename", "z.npy.tmp", "z.npy"),
+            ("save", "gone.npy", npy(f32(2))),
+            ("unlink", "gone.npy"),
+            ("save", "c.npy", npy(f32(20))),
+            *later,
+            ("finish",),
+        ]
+        super().__init__(output, "", shard_size)
+
+    def start(self, **environment):
+        return Driver(self.output, shard_size=self.shard_size, TM_THRESHOLD="64", **environment)
+
+    def check_lesson(self):
+        wanted = {name[:-4]: data for name, data in self.folders[-1].items() if name.endswith(".npy")}
+        assert {name: npy(values(tensor)) for name, tensor in self.archives[-1].items()} == wanted
+
+    def learn(self):
+        super().learn()
+        assert any(re.match("link .*(output.tmp|folder.next)", call) for call in self.calls)
+
+
+LATER = [("commit",), ("save", "e.npy", npy(f32(30))), ("save", "d.bak", npy(f32(40)))]
+APPENDING = {"file": ("out", 0), "file, and more": ("out", 0, *LATER), "shards": ("out/", 200, *LATER)}
+
+
+def sweep(scenario, kind, turn, stride):
+    calls = list(enumerate(scenario.calls, 1))
+    if kind == "short":
+        calls = [pair for pair in calls if pair[1].startswith(("write", "pwrite", "copy_file_range"))]
+    for number, call in calls[turn % min(stride, len(calls)) :: stride]:
+        try:
+            scenario.run(kind, number)
+        except (AssertionError, OSError) as error:
+            raise AssertionError(f"{kind} at call {number}: {call}") from error
 
 
 def stride(setup):
@@ -187,15 +237,13 @@ def stride(setup):
 def test_a_fault_at_every_call(setup, kind, in_memory):
     scenario = Scenario(*SETUPS[setup])
     assert len(scenario.calls) > 150
-    calls = list(enumerate(scenario.calls, 1))
-    if kind == "short":
-        calls = [pair for pair in calls if pair[1].startswith(("write", "pwrite", "copy_file_range"))]
-    turn = KINDS.index(kind) + len(KINDS) * list(SETUPS).index(setup)
-    for number, call in calls[turn % min(stride(setup), len(calls)) :: stride(setup)]:
-        try:
-            scenario.run(kind, number)
-        except (AssertionError, OSError) as error:
-            raise AssertionError(f"{kind} at call {number}: {call}") from error
+    sweep(scenario, kind, KINDS.index(kind) + len(KINDS) * list(SETUPS).index(setup), stride(setup))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("setup", APPENDING)
+def test_a_fault_at_every_call_of_writing_once(setup, kind, in_memory):
+    sweep(Appending(*APPENDING[setup]), kind, KINDS.index(kind), 8 if SANITIZED else 1)
 
 
 @pytest.mark.parametrize("kind", ["EIO", "kill"])

@@ -30,6 +30,8 @@ SETUPS = {
     "dequantized": ("fp8", "out", "--dequantize"),
     "torch": ("pt", "out", "--metadata=*"),
     "gguf": ("gguf", "out"),
+    "written once": ("", "out"),
+    "shards written once": ("", "out/", "--max-shard-size=300000"),
     "chosen": ("more", "out", "--exclude=junk", "--rename=^x.=", "--cast=*=F32"),
 }
 NAMES = "abcd"
@@ -64,17 +66,23 @@ class Life:
         Path("disk/run/pt").write_bytes(state_dict(self.now))
         Path("disk/run/gguf").write_bytes(gguf_of(self.now))
         self.configs = ["0"]
+        self.appends = not source
         self.durable = True  # nothing has been written since all was
         run("sync", "-f", "disk")
         self.output = f"disk/run/{output}"
-        self.command = [f"disk/run/{source}", "-O", self.output, "--no-autosave", *options]
+        self.command = [*[f"disk/run/{source}"] * bool(source), "-O", self.output, "--no-autosave", *options]
         self.allowed = defaultdict(lambda: {None})
+        if not source:
+            self.now, self.configs = {}, [None]
         self.settle(*NAMES)
         self.archives = [all_stored(self.now) if output.rstrip("/") == source else None]
         # The daemon may die first, at any of its calls.
-        call = self.rng.randrange(400) + (130 if source == "one" else 260)
+        call = self.rng.randrange(400) + {"": 40, "one": 130}.get(source, 260)
         fault = {"TM_FAULT": f"kill:{call}"} if self.rng.random() < 0.6 else {}
-        self.mount = Mount(*self.command, binary=FAULTY, env=os.environ | fault)
+        self.mount = self.start(**fault)
+
+    def start(self, **fault):
+        return Mount(*self.command, binary=FAULTY, env=os.environ | fault | {"TM_THRESHOLD": "10000"})
 
     def array(self):
         self.count += 1
@@ -137,7 +145,7 @@ class Life:
     def op_config(self, *_):
         if self.output.endswith("/"):
             path = self.mount / self.rng.choice(["config.json", ".model/config.json"])
-            text = str(int(self.configs[-1]) + 1)
+            text = str(int(self.configs[-1] or 0) + 1)
             self.configs.append(text)
             written = self.rng.choice([path, path.with_name("draft")])
             written.write_text(text)
@@ -185,7 +193,8 @@ class Life:
             config=3,
         )
         for op in self.rng.choices(list(weights), list(weights.values()), k=self.rng.randrange(2, 16)):
-            name = self.rng.choice(NAMES)
+            unused = [name for name in NAMES if name not in self.now and self.appends]
+            name = self.rng.choice(unused if unused and op in ("overwrite", "rename_over") else NAMES)
             settles = op in ("commit", "fsync_folder", "busy_unmount")
             self.durable &= settles or op in ("remove", "move", "fsync")
             getattr(self, f"op_{op}")(name, self.mount / f"{name}.npy")
@@ -220,7 +229,7 @@ class Life:
         exchanging = self.output.endswith("/") and not list(Path(self.output).glob("*.index.json"))
         if not (exchanging and len(self.archives) > 1):
             assert (load(self.output) if os.path.exists(self.output) else None) in self.archives
-        mount = Mount(*self.command)
+        mount = self.start()
         files = read_folder(mount.path)
         if self.output.endswith("/"):
             files |= {
@@ -228,7 +237,10 @@ class Life:
             }
         done = mount.unmount(code=None)
         self.check_status(done, files)
-        assert not self.output.endswith("/") or Path(self.output, "config.json").read_text() in self.configs
+        config = Path(self.output, "config.json")
+        assert (
+            not self.output.endswith("/") or (config.read_text() if config.exists() else None) in self.configs
+        )
         assert (
             "--companion=extra.dat" not in self.command
             or Path(self.output, "extra.dat").read_text() == "extra"
