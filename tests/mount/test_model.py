@@ -14,7 +14,7 @@ import pytest
 from driver import Driver, Mounted, Plain
 from forge import gguf_of, state_dict, zipped
 from harness import SANITIZED
-from judges import BF16, all_stored, f32, load, npy, reference, save, stored, values
+from judges import BF16, all_stored, f32, is_appended, load, npy, parse, reference, save, stored, values
 
 FOLDERS = ["d", "e", "d/e"]
 FILES = [
@@ -57,12 +57,15 @@ def refused(data):
 
 
 class Model:
+    kills = 0.6  # the share of remounts that follow one
+
     def __init__(self, make, seed, source, options):
         self.options = options
         self.rng, self.make, self.source = random.Random(seed), make, source
         self.versions = set()  # every tensor that was ever complete
         self.kept = {}  # path -> the tensor that a failed overwrite must leave
         self.handles = []
+        self.appended = 0
         self.gaps = {}  # inode in the plain folder -> the offsets that nobody wrote; -1 once a kill has come
         os.mkdir("plain")
         self.plain = Plain("plain")
@@ -215,7 +218,9 @@ class Model:
         files = {path: data for path, data in self.plain.snapshot().items() if data is not None}
         archive = load("out")
         with open("out", "rb") as file:
-            assert "--reflink" in self.options or file.read() == reference(archive)
+            appended = "TM_THRESHOLD" in os.environ and is_appended("out")
+            assert "--reflink" in self.options or appended or file.read() == reference(archive)
+        self.appended += appended
         tensors = {self.name_of(p): self.as_stored(self.tensor_at(p)) for p in files if p.endswith(".npy")}
         complete = {name: tensor for name, tensor in tensors.items() if tensor}
         assert status == (0 if len(complete) == len(files) else 3)
@@ -229,13 +234,19 @@ class Model:
     def op_commit(self, _):
         assert self.ours.snapshot() == self.plain.snapshot()
         live = self.ours.snapshot(".model/")
-        self.check_publish(self.ours.commit())
-        assert live == {".model/model.safetensors": Path("out").read_bytes()}
+        before = Path("out").read_bytes() if os.path.exists("out") else None
+        archive = self.check_publish(self.ours.commit())
+        assert list(live) == [".model/model.safetensors"]
+        # An archive in which nothing has changed keeps the layout that it has.
+        if "TM_THRESHOLD" in os.environ and before == Path("out").read_bytes():
+            assert parse(*live.values()) == archive
+        else:
+            assert list(live.values()) == [Path("out").read_bytes()]
 
     def op_remount(self, _):
         while self.handles:
             self.close_handle()
-        if self.rng.random() < 0.6:
+        if self.rng.random() < self.kills:
             self.ours.kill()
             for gaps in filter(None, self.gaps.values()):
                 gaps.add(-1)
@@ -247,7 +258,7 @@ class Model:
         self.ours = self.make("out", *self.source, options=self.options)
         assert self.ours.snapshot() == self.plain.snapshot()
 
-    def run(self, count):
+    def run(self, count, **emphasis):
         weights = dict(
             save=60,
             patch=15,
@@ -260,6 +271,7 @@ class Model:
             commit=5,
             remount=1,
         )
+        weights |= emphasis
         for name in self.rng.choices(list(weights), list(weights.values()), k=count):
             getattr(self, f"op_{name}")(self.rng.choice(FILES))
         self.op_remount(None)
@@ -293,3 +305,20 @@ def test_short_lives_on_other_formats(source, in_memory):
             if source == "torch":
                 model.ours.unlink("__metadata__.json")
             model.run(60)
+
+
+@pytest.mark.parametrize(("make", "lives"), [(Driver, 300), (Mounted, 40)])
+def test_short_lives_of_an_archive_that_is_written_once(make, lives, request, monkeypatch):
+    """Short, as a removal or an odd size soon has it copied."""
+    if make is Driver:
+        request.getfixturevalue("in_memory")
+    monkeypatch.setenv("TM_THRESHOLD", "1")
+    appended = 0
+    for seed in range(lives // 4 if SANITIZED else lives):
+        os.mkdir(f"life{seed}")
+        with contextlib.chdir(f"life{seed}"):
+            model = Model(make, seed, [], "")
+            model.kills = 1  # After an unmount it would have a source.
+            model.run(6 + seed % 30, commit=25, remount=10)
+            appended += model.appended > 0
+    assert appended > lives // 40
