@@ -68,6 +68,10 @@ def print_row(*cells: str) -> None:
     print("| " + " | ".join(cells) + " |", flush=True)
 
 
+def judged(ratio: float, target: float) -> tuple[str, str]:
+    return f"{ratio:.2f}" if ratio <= target else f"{ratio:.2f}, missed", f"{target:g}"
+
+
 def report(rows: list[Row], rounds: int) -> list[tuple[str, float, float]]:
     print_row("Work", "Ours, ms", "Baseline, ms", "Ratio", "Target", "Our MiB", "Its MiB", "Others, ms; MiB")
     print_row(*["---"] * 8)
@@ -76,14 +80,24 @@ def report(rows: list[Row], rounds: int) -> list[tuple[str, float, float]]:
     for row in rows:
         ours, baseline, *others = measure(row, rounds, baselines)
         ratio = ours.median / baseline.median
-        verdict = f"{ratio:.2f}" if ratio <= row.target else f"{ratio:.2f}, missed"
         rest = "<br>".join(f"{other.name} {other.time()}; {other.memory()}" for other in others)
         against = (
             f"{baseline.name} {baseline.time()}" if not row.growth else f"{baseline.name}: {baseline.time()}"
         )
         print_row(
-            row.work, ours.time(), against, verdict, f"{row.target:g}", ours.memory(), baseline.memory(), rest
+            row.work, ours.time(), against, *judged(ratio, row.target), ours.memory(), baseline.memory(), rest
         )
+        if row.disk:
+            size, target = row.disk
+            taken = [f"{each.warm_up.disk_peak / MIB:,.0f} MiB" for each in (ours, baseline)]
+            print_row(
+                "Peak disk for it, over its size",
+                *taken,
+                *judged(ours.warm_up.disk_peak / size, target),
+                "",
+                "",
+                "",
+            )
         if not row.growth:
             bars.append((f"{row.work}\nagainst {baseline.name}", ratio, row.target))
     return bars

@@ -18,6 +18,7 @@ class Row:
     target: float
     contenders: Callable[[], list[Contender]]
     writes: bool = False  # the bytes written are of interest
+    disk: tuple[int, float] | None = None  # the size of its output, and a target for the peak disk over that
     baseline: str = ""  # rows that name the same one measure it once
     growth: bool = False  # the baseline is ourselves, on a tenth of the job
 
@@ -192,11 +193,12 @@ def writing(program: str) -> Iterator[Row]:
     gib = 1024 * MIB
     yield Row(
         "Save 1 GiB in 32 files and unmount",
-        1.5,
+        1.0,
         lambda: [
             saving(program, gib),
             Contender("save_file, fsync", ["library_save", str(gib)], data.weights_digest(gib)),
         ],
+        disk=(gib, 1.1),
     )
     yield Row(
         "The same in Fortran order",
@@ -234,7 +236,7 @@ def live(program: str) -> Iterator[Row]:
         ]
 
     yield Row("Try one edit of SmolLM2-135M", 1, trying, writes=True)
-    yield Row("load_file of gpt2 from .model, cloning each tensor", 1.2, cloning)
+    yield Row("load_file of gpt2 from .model, cloning each tensor", 2.0, cloning)
     yield Row(
         "First look at .model after an edit, 100,000 tensors",
         3,

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import threading
@@ -35,6 +36,7 @@ class Sample:
     stolen: float
     client_peak: int
     daemon_peak: int
+    disk_peak: int
     written: int
     value: float
 
@@ -51,12 +53,13 @@ def daemons() -> list[Path]:
 
 
 @contextmanager
-def watching(peaks: list[int]) -> Iterator[None]:
-    """Samples the daemons' anonymous memory, which costs time, so only the warm-up round does it."""
-    done = threading.Event()
+def watching(peaks: list[int], disk: list[int]) -> Iterator[None]:
+    """Samples the daemons' anonymous memory and the disk space taken, which costs time: only the warm-up does it."""
+    done, free = threading.Event(), shutil.disk_usage(".").free
 
     def watch() -> None:
         while not done.wait(0.002):
+            disk.append(free - shutil.disk_usage(".").free)
             for process in daemons():
                 with suppress(OSError, IndexError):
                     peaks.append(int((process / "status").read_text().split("RssAnon:")[1].split()[0]) * 1024)
@@ -104,10 +107,10 @@ def run_client(contender: Contender) -> dict[str, float]:
 def run(contender: Contender, watch_memory: bool) -> Sample:
     if contender.disk:
         subprocess.run(["mount", "-o", "loop", contender.disk, "disk"], check=True)
-    peaks = [0]
+    peaks, disk = [0], [0]
     try:
         prepare_cache(contender)
-        with watching(peaks) if watch_memory else nullcontext():
+        with watching(peaks, disk) if watch_memory else nullcontext():
             result = run_client(contender)
     finally:
         if os.path.ismount("mnt"):
@@ -123,6 +126,7 @@ def run(contender: Contender, watch_memory: bool) -> Sample:
         result["stolen"],
         int(result["peak"]),
         max(peaks),
+        max(disk),
         int(result["written"]),
         result["value"],
     )
