@@ -16,6 +16,8 @@ from judges import BF16, f32, npy, save, save_sharded
 
 SHARDS = [{"a": f32(3), "b": f32(4).astype(BF16)}, {"c": f32(5), "gone": f32(1)}, {"still": f32(6)}]
 MORE_COMPANIONS = ["--companion=*.dat", "--companion=extra"]
+PILING = ["-O", "out", "--max-shard-size=100"]
+PILED = {"z": f32(12), "a": f32(10, start=3), "m": f32(20, start=7), "late": f32(2, 3)}
 
 
 def edit(mount):
@@ -68,6 +70,17 @@ def with_companions(output):
     return mount
 
 
+def with_piles():
+    """Two are sealed and in the output, and a third is open and ends in half a tensor."""
+    mount = Mount(*PILING, binary=FAULTY, env=os.environ | {"TM_THRESHOLD": "1"})
+    for name, array in PILED.items():
+        np.save(mount / f"{name}.npy", array)
+        if name == "m":
+            mount.commit()
+    (mount / "half.npy").write_bytes(npy(f32(9))[:140])
+    return mount
+
+
 def freeze(target, crash):
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
         crash().kill()
@@ -85,3 +98,4 @@ if __name__ == "__main__":
     freeze(root / "mid-exchange", mid_exchange)
     freeze(root / "companions-new", lambda: with_companions("out/"))
     freeze(root / "companions-in-place", lambda: with_companions("m/"))
+    freeze(root / "piles", with_piles)

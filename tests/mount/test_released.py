@@ -6,7 +6,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from freeze import MORE_COMPANIONS
+from freeze import MORE_COMPANIONS, PILED, PILING
 from harness import ROOT, Mount, read_folder
 from judges import BF16, all_stored, f32, load, metadata_of, npy
 
@@ -72,6 +72,18 @@ def test_companions_resume(version, name, output, crashes):
         "same.dat": b"source\n",
         "extra/table.csv": b"late\n",
     }
+
+
+@versions("piles")
+@pytest.mark.parametrize("crashes", [0, 1])
+def test_piles_resume(version, crashes):
+    thaw(version, "piles")
+    assert len(list(Path(".out.tensormount/staged").glob("pile-*"))) == 3
+    for _ in range(crashes):
+        Mount(*PILING).kill()
+    assert "half.npy: incomplete: 140 of 164 bytes" in Mount(*PILING).unmount(code=3).stderr
+    assert load("out") == all_stored(PILED)
+    assert read_folder("out.left-out") == {"half.npy": npy(f32(9))[:140]}
 
 
 @versions("odd-tensors")
