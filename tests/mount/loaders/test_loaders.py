@@ -2,9 +2,11 @@
 
 import gc
 import json
+import logging.handlers
 import os
 import re
 import shutil
+import warnings
 from pathlib import Path
 
 import diffusers
@@ -16,6 +18,7 @@ import safetensors.torch
 import torch
 import transformers
 from harness import ROOT, Mount, read_folder, sh, tm
+from judges import is_appended
 from sentence_transformers import SentenceTransformer
 from transformers import AutoModel
 
@@ -100,6 +103,27 @@ def test_a_reshard(model, variant):
     tm("pack", "in", "-O", "out/", "--max-shard-size", size)
     assert len(list(Path("out").glob("*.safetensors"))) > 2
     check("out", model, variant=variant)
+
+
+@pytest.mark.parametrize("options", [[], ["--max-shard-size=30MB"]])
+def test_a_model_that_is_written_once_loads_without_a_warning(options):
+    torch.manual_seed(0)
+    sizes = dict(hidden_size=512, intermediate_size=2048, num_hidden_layers=6, num_attention_heads=2)
+    model = transformers.BertModel(transformers.BertConfig(vocab_size=200, **sizes))
+    mount = Mount("-O", "out/", *options)
+    for name, tensor in model.state_dict().items():
+        np.save(mount / f"{name}.npy", tensor.numpy())
+    model.config.to_json_file(mount / "config.json")
+    assert "copied" not in mount.unmount().stdout
+    shards = list(Path("out").glob("*.safetensors"))
+    assert len(shards) == (3 if options else 1) and all(map(is_appended, shards))
+    assert not tm("check", "out").stderr
+    log = logging.handlers.BufferingHandler(100)
+    transformers.logging.add_handler(log)
+    with warnings.catch_warnings(action="error"):
+        check("out", model)
+    transformers.logging.remove_handler(log)
+    assert not log.buffer
 
 
 def test_a_pruned_layer(model):
