@@ -23,6 +23,7 @@ foreach call : [
 endforeach
 executable('driver', 'harness/driver.c', 'harness/faults.c', dependencies: writing, link_args: wrapped)
 executable('tensormount-faulty', sources['cli'], 'harness/faults.c', dependencies: serving, link_args: wrapped)
+executable('probe', 'bench/probe.c', dependencies: fuse)
 
 if get_option('fuzz')
   foreach name : ['header', 'index', 'journal', 'names', 'npy']

@@ -106,6 +106,7 @@ def report(rows: list[Row], rounds: int) -> list[tuple[str, float, float]]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--program", required=True, type=os.path.abspath)
+    parser.add_argument("--probe", required=True, type=os.path.abspath, help="built from probe.c")
     parser.add_argument("--new-program", type=os.path.abspath, help="one built with libfuse 3.18")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--only", default="", help="a regular expression for the rows to run")
@@ -113,9 +114,8 @@ def main() -> None:
     parser.add_argument("--chart", type=Path, help="draw the ratios into this image")
     options = parser.parse_args()
 
-    rows = [
-        row for row in all_rows(options.program, options.new_program) if re.search(options.only, row.work)
-    ]
+    rows = all_rows(options.program, options.probe, options.new_program)
+    rows = [row for row in rows if re.search(options.only, row.work)]
     with tempfile.TemporaryDirectory(dir=options.folder) as folder, chdir(folder):
         os.mkdir("mnt")
         bars = report(rows, options.rounds)

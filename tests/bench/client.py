@@ -70,6 +70,18 @@ def numpy_save(program: str, size: str, order: str) -> int:
     return archive_digest("out")
 
 
+def probe_save(size: str) -> int:
+    """The probe's output is the .npy files, one after the other."""
+    arrays = weights(int(size))
+    with timed():
+        for key, array in arrays.items():
+            np.save(f"mnt/{key}.npy", array)
+        call("sync", "out")
+    with open("out", "rb") as file:
+        saved = {key: np.load(file) for key in arrays}
+    return digest(saved[key] for key in sorted(saved))
+
+
 def library_save(size: str) -> int:
     arrays = weights(int(size))
     with timed():

@@ -189,7 +189,7 @@ def commands(program: str) -> Iterator[Row]:
     )
 
 
-def writing(program: str) -> Iterator[Row]:
+def writing(program: str, probe: str) -> Iterator[Row]:
     gib = 1024 * MIB
     yield Row(
         "Save 1 GiB in 32 files and unmount",
@@ -197,6 +197,7 @@ def writing(program: str) -> Iterator[Row]:
         lambda: [
             saving(program, gib),
             Contender("save_file, fsync", ["library_save", str(gib)], data.weights_digest(gib)),
+            Contender("probe", ["probe_save", str(gib)], data.weights_digest(gib), [probe, "append", "out"]),
         ],
         disk=(gib, 1.1),
     )
@@ -217,7 +218,7 @@ def writing(program: str) -> Iterator[Row]:
     yield Row("Rename one tensor of 2 GiB and unmount", 1.2, renaming)
 
 
-def live(program: str) -> Iterator[Row]:
+def live(program: str, probe: str) -> Iterator[Row]:
     def trying() -> list[Contender]:
         folder = data.from_hub(SMOL)
         cached = [f"{folder}/model.safetensors"]
@@ -228,15 +229,19 @@ def live(program: str) -> Iterator[Row]:
             Contender("load, edit, save, load", ["models.edit_and_save", folder], None, cached=cached),
         ]
 
-    def cloning() -> list[Contender]:
-        path, action = f"{data.from_hub(GPT2)}/model.safetensors", "torch_work.load_and_clone"
+    def cloning(action: str) -> list[Contender]:
+        path = f"{data.from_hub(GPT2)}/model.safetensors"
         return [
             Contender("tensormount", [action, "mnt/.model/model.safetensors"], None, [program, path], [path]),
             Contender("the real file", [action, path], None, cached=[path]),
+            Contender("probe", [action, "mnt/model.safetensors"], None, [probe, "serve", path], [path]),
         ]
 
     yield Row("Try one edit of SmolLM2-135M", 1, trying, writes=True)
-    yield Row("load_file of gpt2 from .model, cloning each tensor", 2.0, cloning)
+    yield Row(
+        "load_file of gpt2 from .model, cloning each tensor", 2.0, partial(cloning, "torch_work.clone_all")
+    )
+    yield Row("The same, dropping each clone", 2.0, partial(cloning, "torch_work.clone_each"))
     yield Row(
         "First look at .model after an edit, 100,000 tensors",
         3,
@@ -307,10 +312,14 @@ def growth(program: str) -> Iterator[Row]:
     yield Row("Save 1,280 MiB and unmount", 12, lambda: [saved(1280), saved(128)], growth=True)
 
 
-def all_rows(program: str, new_program: str | None) -> list[Row]:
-    groups = (commands, writing, live, reflink, other_formats, growth)
+def all_rows(program: str, probe: str, new_program: str | None) -> list[Row]:
     return [
         *whole_models(program),
         *reading(program, new_program),
-        *(row for group in groups for row in group(program)),
+        *commands(program),
+        *writing(program, probe),
+        *live(program, probe),
+        *reflink(program),
+        *other_formats(program),
+        *growth(program),
     ]

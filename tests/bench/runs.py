@@ -46,7 +46,7 @@ def daemons() -> list[Path]:
     marker, found = f"TM_BENCH={os.getpid()}".encode(), []
     for process in Path("/proc").glob("[0-9]*"):
         with suppress(OSError):
-            named = (process / "comm").read_text().strip() in ("tensormount", "squashfuse_ll")
+            named = (process / "comm").read_text().strip() in ("tensormount", "squashfuse_ll", "probe")
             if named and marker in (process / "environ").read_bytes().split(b"\0"):
                 found.append(process)
     return found
@@ -54,7 +54,7 @@ def daemons() -> list[Path]:
 
 @contextmanager
 def watching(peaks: list[int], disk: list[int]) -> Iterator[None]:
-    """Samples the daemons' anonymous memory and the disk space taken, which costs time: only the warm-up does it."""
+    """Samples the daemons' anonymous memory and the disk taken. That costs time, so only the warm-up does."""
     done, free = threading.Event(), shutil.disk_usage(".").free
 
     def watch() -> None:

@@ -10,9 +10,18 @@ from safetensors.torch import load_file, save_file
 from timing import IN_MEMORY, call, timed
 
 
-def load_and_clone(path: str) -> int:
+def clone_all(path: str) -> int:
     with timed():
         tensors = {name: tensor.clone() for name, tensor in load_file(path).items()}
+    return digest(tensors[name].float().numpy() for name in sorted(tensors))
+
+
+def clone_each(path: str) -> int:
+    """One clone lives at a time, so most of them get memory that is mapped already."""
+    with timed():
+        tensors = load_file(path)
+        for tensor in tensors.values():
+            tensor.clone()
     return digest(tensors[name].float().numpy() for name in sorted(tensors))
 
 
