@@ -5,8 +5,9 @@
 #include "tensor/payload.h"
 
 #include <fcntl.h>
+#include <linux/magic.h>
 #include <stdatomic.h>
-#include <sys/statvfs.h>
+#include <sys/vfs.h>
 
 enum {
     COPY_CHUNK = 8 << 20,
@@ -123,13 +124,14 @@ static bool clone_extent(const Writer *writer, const TmExtent *extent, uint64_t 
 /* Clones what it can, and reserves space for the rest. */
 static bool claim_blocks(const Writer *writer, const TmImage *image, Shared *shared, GError **error)
 {
-    struct statvfs disk;
-    if (fstatvfs(writer->fd, &disk) != 0)
+    struct statfs disk;
+    if (fstatfs(writer->fd, &disk) != 0)
         return tm_fail_errno(error, "cannot write");
+    uint64_t block = MAX((uint64_t)disk.f_bsize, TM_BLOCK);
     uint64_t claimed = 0;
     for (guint i = 0; i < image->extents->len; i++) {
         const TmExtent *extent = &g_array_index(image->extents, TmExtent, i);
-        if (!clone_extent(writer, extent, MAX(disk.f_bsize, TM_BLOCK), &shared[i], error))
+        if (!clone_extent(writer, extent, block, &shared[i], error))
             return false;
         if (shared[i].size == 0)
             continue;
@@ -138,6 +140,9 @@ static bool claim_blocks(const Writer *writer, const TmImage *image, Shared *sha
             return tm_fail_errno(error, "cannot write");
         claimed = start + shared[i].size;
     }
+    /* tmpfs reserves page by page on one core, which adds a quarter to a cast. Its free space is enough. */
+    if (disk.f_type == TMPFS_MAGIC && image->size / block < disk.f_bavail)
+        return true;
     return tm_reserve(writer->fd, claimed, image->size - claimed) || tm_fail_errno(error, "cannot write");
 }
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from harness import BINARY, FAULTY, MIB, Mount, run, wait_until
+from harness import BINARY, FAULTY, MIB, Mount, needs_root, run, sh, wait_until
 from judges import all_stored, f32, load, save, save_sharded
 
 
@@ -87,6 +87,16 @@ def test_an_output_without_fallocate_or_copy_file_range():
     np.save(mount / "b.npy", f32(5, MIB))
     mount.unmount()
     assert load("m") == tensors | {"b": tensors["a"]}
+
+
+@needs_root
+def test_a_tmpfs_that_is_too_small_is_noticed_before_the_work():
+    save("m", {"a": f32(4, MIB) * 1e9})
+    sh("mkdir disk; mount -t tmpfs -o size=7m tmpfs disk")
+    command = [BINARY, "pack", "m", "--cast=F16", "-O", "disk/out"]
+    assert "No space left" in run(*command, code=1).stderr and os.listdir("disk") == []
+    sh("mount -o remount,size=9m disk")
+    assert "overflows F16" in run(*command, code=1).stderr and os.listdir("disk") == []
 
 
 def test_an_output_that_cannot_rename_is_refused():
