@@ -171,3 +171,10 @@ def large_bfloat() -> Model:
 @cache
 def one_gib() -> Model:
     return Model("gib", weights(1024 * MIB), plain=False)
+
+
+@cache
+def half_gib() -> Model:
+    """The same values in BF16."""
+    tensors = {name: array.astype(ml_dtypes.bfloat16) for name, array in weights(1024 * MIB).items()}
+    return Model("half", tensors, plain=False)

@@ -169,19 +169,16 @@ def other_formats(program: str) -> Iterator[Row]:
 def commands(program: str) -> Iterator[Row]:
     def casting(model: Callable[[], Model], dtype: str) -> list[Contender]:
         path = model().file
-        return duel(
-            ["pack", program, "tmpfs", f"--cast={dtype}", path],
-            "torch",
-            ["torch_work.cast", path, dtype],
-            path,
-        )
+        mine, peer = ["pack", program, "tmpfs", f"--cast={dtype}", path], ["torch_work.cast", path, dtype]
+        first = Contender("its first run", [*peer, "1"], None, cached=[path])
+        return [*duel(mine, "torch, third run", [*peer, "3"], path), first]
 
     def reading(action: str, *models: Callable[[], Model]) -> list[Contender]:
         paths = [model().file for model in models]
         return duel([action, program, *paths], "torch", [f"torch_work.{action}", *paths], *paths)
 
     yield Row("pack --cast BF16 of 1 GiB F32, tmpfs", 0.9, partial(casting, data.one_gib, "bfloat16"))
-    yield Row("pack --cast F16 of 512 MiB BF16, tmpfs", 0.9, partial(casting, data.large_bfloat, "float16"))
+    yield Row("pack --cast F16 of 512 MiB BF16, tmpfs", 0.9, partial(casting, data.half_gib, "float16"))
     yield Row("check of 512 MiB BF16", 0.33, partial(reading, "check", data.large_bfloat))
     yield Row("ls --stats of it", 0.33, partial(reading, "stats", data.large_bfloat))
     yield Row(

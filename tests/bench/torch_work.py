@@ -1,6 +1,7 @@
 """The client's actions that use torch."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -39,9 +40,12 @@ def convert(path: str) -> int:
     return archive_digest("out")
 
 
-def cast(path: str, dtype: str) -> int:
-    with timed():
-        save_file({name: t.to(getattr(torch, dtype)) for name, t in load_file(path).items()}, IN_MEMORY)
+def cast(path: str, dtype: str, runs: str) -> int:
+    """The last run counts. From the second on, the results get memory that is mapped already."""
+    for _ in range(int(runs)):
+        Path(IN_MEMORY).unlink(missing_ok=True)
+        with timed():
+            save_file({name: t.to(getattr(torch, dtype)) for name, t in load_file(path).items()}, IN_MEMORY)
     return archive_digest(IN_MEMORY)
 
 
