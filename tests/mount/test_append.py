@@ -200,6 +200,13 @@ def test_a_cast_and_a_filesystem_without_links_lead_to_the_copy(options, denied,
     assert load("out") == all_stored({n: t.astype("f2" if options else "f4") for n, t in TENSORS.items()})
 
 
+def test_a_tensor_in_fortran_order_does_not_have_its_neighbours_copied():
+    mount = start("-O", "out", "--max-shard-size=2000000")
+    write(mount, TENSORS | {"a": np.asfortranarray(TENSORS["a"])})
+    assert re.search(r"copied 600.\d\skB, as a had to be converted", mount.unmount().stdout)
+    assert load("out") == all_stored(TENSORS)
+
+
 def test_only_the_shard_that_lost_a_tensor_is_copied():
     mount = start("-O", "out", "--max-shard-size=1300000")
     write(mount)
@@ -306,6 +313,21 @@ def test_the_room_grows_for_a_large_header(kind):
         mount = start("-O", "disk/out")
         finish_without_a_copy(mount, "disk/out")
     assert load("disk/out") == all_stored(TENSORS) and metadata_of("disk/out") == metadata
+
+
+@pytest.mark.parametrize("promise", ["fsync", "resume"])
+def test_payloads_that_are_safe_on_the_disk_are_not_moved_for_a_header(promise):
+    mount = start()
+    write(mount)
+    if promise == "fsync":
+        fsync(mount / "a.npy")
+    else:
+        mount.kill()
+        mount = start()
+    metadata = {"long": "x" * 100_000}
+    (mount / "__metadata__.json").write_text(json.dumps(metadata))
+    assert "has outgrown its room since a sync or a resume" in mount.unmount().stdout
+    assert load("out") == all_stored(TENSORS) and metadata_of("out") == metadata
 
 
 def test_a_header_past_the_limit_of_the_format_is_refused_and_nothing_is_lost():
