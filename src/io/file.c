@@ -196,7 +196,7 @@ static bool fail_changed(TmFile *file, GError **error)
 bool tm_file_borrow(TmFile *file, TmLoan *loan, GError **error)
 {
     *loan = (TmLoan){.file = file, .fd = file->fd};
-    if (loan->fd >= 0 || file->reader)
+    if (loan->fd >= 0 || (file->reader && !file->watched))
         return true;
     struct stat st;
     loan->fd = open_regular(file->path, &st, error);
