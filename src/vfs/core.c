@@ -14,6 +14,15 @@ void tm_unlock_and_reap(TmVfs *vfs)
         tm_blobs_reap(&vfs->stage->blobs, doomed);
 }
 
+void tm_free_places(TmVfs *vfs)
+{
+    if (!vfs->stage->blobs.piles.limit || !vfs->stage->blobs.waiting)
+        return;
+    (void)tm_stage_sync(vfs->stage, &vfs->lock, NULL);
+    tm_unlock_and_reap(vfs);
+    tm_lock(vfs);
+}
+
 void tm_pause(TmVfs *vfs, bool still)
 {
     vfs->pauses++;

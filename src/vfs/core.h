@@ -61,6 +61,10 @@ void tm_unlock_and_reap(TmVfs *vfs);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(TmLocked, tm_unlock_and_reap)
 #define TM_LOCKED(vfs) G_GNUC_UNUSED g_autoptr(TmLocked) locked = (tm_lock(vfs), (vfs))
 
+/* A file that was removed keeps its place in a pile until the journal is synced. This frees such places now,
+ * if it can. It may release the lock. */
+void tm_free_places(TmVfs *vfs);
+
 /* As tm_vfs_pause and tm_vfs_proceed. */
 void tm_pause(TmVfs *vfs, bool still);
 void tm_proceed(TmVfs *vfs);

@@ -330,6 +330,7 @@ void tm_vfs_forget_removals(TmVfs *vfs, bool keep_types)
 {
     TM_LOCKED(vfs);
     tm_removed_forget(&vfs->removed, keep_types);
+    tm_free_places(vfs);
 }
 
 void tm_vfs_release_plan(TmVfs *vfs, TmPlan *plan)

@@ -129,6 +129,8 @@ static bool move_bytes(TmVfs *vfs, const TmNode *node, const Write *write, GErro
     TmBlob *blob = node->detail->content.blob;
     uint64_t length = 0;
     g_autoptr(GBytes) header = tm_place_header(vfs, node, write->data, write->size, write->offset, &length);
+    if (header)
+        tm_free_places(vfs);
     size_t first = header ? g_bytes_get_size(header) - write->offset : write->size;
     return tm_blob_write(blob, write->data, first, write->offset, &vfs->lock, error) &&
            (!header || tm_blob_pile(blob, header, length, &vfs->lock, error)) &&

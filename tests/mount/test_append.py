@@ -384,6 +384,7 @@ def test_a_resume_goes_on_in_the_same_place():
     mount = start()
     write(mount)
     (mount / "half.npy").write_bytes(npy(f32(9000))[:5000])
+    tm("status", mount.path, code=None)  # It waits for the close to arrive.
     mount.kill()
     mount = start()
     assert (mount / "half.npy").stat().st_size == 5000
@@ -414,3 +415,11 @@ def test_the_recipe_for_recovery_by_hand(sealed):
     run(sys.executable, "-c", recipe.replace("NAME", "out"))
     recovered = {path.name.split("-")[1]: path.read_bytes() for path in Path().glob("*.npy")}
     assert recovered == {f"{name}.npy": npy(array) for name, array in TENSORS.items()}
+
+
+def test_a_last_tensor_that_was_synced_and_removed_gives_up_its_place():
+    mount = start()
+    write(mount, TENSORS | {"last": f32(9)})
+    fsync(mount / "last.npy")
+    os.unlink(mount / "last.npy")
+    assert finish_without_a_copy(mount) == all_stored(TENSORS)
