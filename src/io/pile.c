@@ -255,6 +255,17 @@ bool tm_slot_reserve(const TmSlot *slot, int fd, uint64_t offset, uint64_t size)
     return pile->sealed || size == 0 || tm_reserve(fd, pile->room + slot->offset + offset, size);
 }
 
+bool tm_slot_next_data(const TmSlot *slot, int fd, uint64_t *start, uint64_t *end)
+{
+    TM_HOLDING(&slot->pile->lock);
+    uint64_t base = slot->pile->room + slot->offset;
+    off_t data = lseek(fd, (off_t)(base + *end), SEEK_DATA);
+    off_t hole = data < 0 ? -1 : lseek(fd, data, SEEK_HOLE);
+    *start = hole < 0 ? slot->size : MIN((uint64_t)data - base, slot->size);
+    *end = hole < 0 ? slot->size : MIN((uint64_t)hole - base, slot->size);
+    return hole >= 0 || errno == ENXIO;
+}
+
 /* After an error the cache holds what the disk does not, so that is dropped. */
 static bool hear_disk(TmPile *pile, int fd, bool sync, GError **error)
 {

@@ -5,6 +5,7 @@
 
 #include <inttypes.h>
 #include <string.h>
+#include <unistd.h>
 
 #define MAGIC "tensormount-stub"
 
@@ -116,21 +117,33 @@ bool tm_stub_confirm(TmStub *stub, uint64_t size, uint64_t sum, GError **error)
     return !stub->lost || tm_fail(error, EIO, "the disk has lost a part of %s", pile->path);
 }
 
+/* Holes stay holes. Sets errno on failure. */
+static bool copy_out(const TmStub *stub, int pile, uint64_t size, int fd)
+{
+    size_t header = g_bytes_get_size(stub->header);
+    g_autofree char *buffer = g_malloc(BUFFER);
+    for (uint64_t start = 0, end = 0; header + end < size;) {
+        if (!tm_slot_next_data(stub->slot, pile, &start, &end))
+            return false;
+        for (; start < end; start += BUFFER) {
+            size_t count = MIN(end - start, BUFFER);
+            if (!tm_slot_read(stub->slot, pile, buffer, count, start) ||
+                !tm_pwrite(fd, buffer, count, header + start))
+                return false;
+        }
+    }
+    return tm_pwrite(fd, g_bytes_get_data(stub->header, NULL), header, 0) && ftruncate(fd, (off_t)size) == 0;
+}
+
 bool tm_stub_restore(const TmStub *stub, uint64_t size, const char *path, GError **error)
 {
-    const char *from = stub->slot->pile->path;
     g_auto(TmFd) pile = tm_pile_open(stub->slot->pile, error);
-    if (pile < 0)
-        return false;
     g_autofree char *whole = g_strconcat(path, "+", NULL);
-    g_auto(TmFd) fd = tm_create(whole, DEFFILEMODE, error);
-    g_autofree char *buffer = g_malloc(BUFFER);
-    for (uint64_t done = 0; fd >= 0 && done < size; done += BUFFER) {
-        size_t count = MIN(size - done, BUFFER);
-        if (!tm_stub_read(stub, pile, buffer, count, done))
-            return tm_fail_errno(error, "cannot read %s", from);
-        if (!tm_pwrite(fd, buffer, count, done))
-            return tm_fail_errno(error, "cannot write %s", whole);
-    }
-    return fd >= 0 && tm_sync_and_close(&fd, whole, error) && tm_rename(whole, path, error);
+    g_auto(TmFd) fd = pile < 0 ? -1 : tm_create(whole, DEFFILEMODE, error);
+    bool ok = fd >= 0 &&
+              (copy_out(stub, pile, size, fd) || tm_fail_errno(error, "cannot copy it to %s", whole)) &&
+              tm_sync_and_close(&fd, whole, error) && tm_rename(whole, path, error);
+    if (!ok)
+        (void)unlink(whole);
+    return ok;
 }

@@ -423,3 +423,30 @@ def test_a_last_tensor_that_was_synced_and_removed_gives_up_its_place():
     fsync(mount / "last.npy")
     os.unlink(mount / "last.npy")
     assert finish_without_a_copy(mount) == all_stored(TENSORS)
+
+
+@needs_root
+def test_a_sparse_file_that_is_left_out_takes_no_more_space_than_it_had():
+    sh("mkdir disk; mount -t tmpfs -o size=8m tmpfs disk")
+    mount = start("-O", "disk/out")
+    write(mount)
+    array = np.lib.format.open_memmap(mount / "vast.part", "w+", "f4", (1 << 38,))
+    array[[5, 1 << 37]] = 7
+    del array
+    mount.unmount(code=3)
+    kept = np.load("disk/out.left-out/vast.part", mmap_mode="r")
+    assert kept.shape == (1 << 38,) and list(kept[[4, 5, 1 << 37, -1]]) == [0, 7, 7, 0]
+    del kept
+
+
+@needs_root
+def test_a_left_out_file_that_cannot_be_kept_gives_the_space_back():
+    sh("mkdir disk; mount -t tmpfs -o size=8m tmpfs disk")
+    mount = start("-O", "disk/out")
+    write(mount, {"a": f32(9)})
+    (mount / "b.part").write_bytes(npy(f32(5 * MIB // 4)))
+    assert "cannot keep b.part" in mount.unmount(code=1).stderr
+    assert os.statvfs("disk").f_bavail * 4096 > 2 * MIB
+    mount = start("-O", "disk/out")
+    os.rename(mount / "b.part", mount / "b.npy")
+    assert finish_without_a_copy(mount, "disk/out") == all_stored({"a": f32(9), "b": f32(5 * MIB // 4)})
