@@ -53,7 +53,8 @@ struct TmBlob {
     TmFile *file;
     TmStub *stub; /* if its payload lies in a pile; it then does for good */
     uint64_t size;
-    uint64_t sum; /* tm_sum of what it should hold */
+    uint64_t sum;      /* tm_sum of what it should hold */
+    uint64_t reserved; /* the end of the space that its writer has reserved */
     TmBlobState state;
 
     /* Each of these references is also one of the kind above it. */

@@ -92,6 +92,14 @@ bool tm_blob_resize(TmBlob *blob, uint64_t size, pthread_mutex_t *lock, GError *
     return true;
 }
 
+static bool reserve_slot(const TmStub *stub, int pile, uint64_t offset, uint64_t size)
+{
+    size_t header = g_bytes_get_size(stub->header);
+    uint64_t start = MAX(offset, header);
+    uint64_t end = MIN(offset + size, tm_stub_end(stub));
+    return start >= end || tm_slot_reserve(stub->slot, pile, start - header, end - start);
+}
+
 bool tm_blob_pile(TmBlob *blob, GBytes *header, uint64_t length, pthread_mutex_t *lock, GError **error)
 {
     TmPiles *piles = &blob->home->piles;
@@ -106,18 +114,11 @@ bool tm_blob_pile(TmBlob *blob, GBytes *header, uint64_t length, pthread_mutex_t
         tm_piles_release(piles, slot);
         return true;
     }
-    /* The cut also gives back any space that the writer has reserved. */
+    /* The cut gives back any space that the writer has reserved, which the slot then takes. */
     g_autoptr(GString) text = tm_stub_text(stub, blob->size);
-    return (write_stub(blob, blob->size) && ftruncate(blob->fd, (off_t)text->len) == 0) ||
+    return (write_stub(blob, blob->size) && ftruncate(blob->fd, (off_t)text->len) == 0 &&
+            reserve_slot(stub, pile_fd(blob), 0, blob->reserved)) ||
            tm_fail_errno(error, "a write failed");
-}
-
-static bool reserve_slot(const TmStub *stub, int pile, uint64_t offset, uint64_t size)
-{
-    size_t header = g_bytes_get_size(stub->header);
-    uint64_t start = MAX(offset, header);
-    uint64_t end = MIN(offset + size, tm_stub_end(stub));
-    return start >= end || tm_slot_reserve(stub->slot, pile, start - header, end - start);
 }
 
 bool tm_blob_reserve(TmBlob *blob, uint64_t offset, uint64_t size, pthread_mutex_t *lock, GError **error)
@@ -128,6 +129,8 @@ bool tm_blob_reserve(TmBlob *blob, uint64_t offset, uint64_t size, pthread_mutex
     bool ok = (stub ? reserve_slot(stub, fd, offset, size) : tm_reserve(fd, offset, size)) ||
               tm_fail_errno(error, "cannot reserve space");
     pthread_mutex_lock(lock);
+    if (ok)
+        blob->reserved = MAX(blob->reserved, offset + size);
     return ok;
 }
 

@@ -450,3 +450,16 @@ def test_a_left_out_file_that_cannot_be_kept_gives_the_space_back():
     mount = start("-O", "disk/out")
     os.rename(mount / "b.part", mount / "b.npy")
     assert finish_without_a_copy(mount, "disk/out") == all_stored({"a": f32(9), "b": f32(5 * MIB // 4)})
+
+
+@needs_root
+def test_space_that_was_reserved_before_the_header_stays_reserved():
+    sh("mkdir disk; mount -t tmpfs -o size=8m tmpfs disk")
+    mount, data = start("-O", "disk/out"), npy(f32(MIB))
+    with open(mount / "a.npy", "wb", buffering=0) as file:
+        os.posix_fallocate(file.fileno(), 0, len(data))
+        file.write(data[:128])
+        sh("cat /dev/zero > disk/filler", code=1)
+        assert file.write(data[128:]) == len(data) - 128
+        os.unlink("disk/filler")
+    assert finish_without_a_copy(mount, "disk/out") == all_stored({"a": f32(MIB)})
