@@ -41,6 +41,8 @@ typedef struct {
 
 enum { TM_ROOM_STEP = 4096 };
 
+#define TM_NO_LINKS "this filesystem has no hard links"
+
 /* Archives with fewer bytes of payload are copied, which gives them the canonical layout. */
 uint64_t tm_pile_threshold(void);
 

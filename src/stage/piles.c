@@ -74,7 +74,7 @@ static bool can_link(TmPiles *piles, const char *path)
     if (link(path, second) == 0)
         return unlink(second) == 0;
     if (errno != ENOSPC && errno != EDQUOT)
-        piles->refusal = "this filesystem has no hard links";
+        piles->refusal = TM_NO_LINKS;
     return false;
 }
 

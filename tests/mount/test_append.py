@@ -463,3 +463,11 @@ def test_space_that_was_reserved_before_the_header_stays_reserved():
         assert file.write(data[128:]) == len(data) - 128
         os.unlink("disk/filler")
     assert finish_without_a_copy(mount, "disk/out") == all_stored({"a": f32(MIB)})
+
+
+def test_a_work_folder_that_is_resumed_where_links_fail_is_copied():
+    mount = start()
+    write(mount)
+    mount.kill()
+    assert "as this filesystem has no hard links" in start(TM_DENY="link").unmount().stdout
+    assert load("out") == all_stored(TENSORS)
