@@ -102,7 +102,10 @@ TmPileRuns tm_runs_find(const TmPlan *plan, const GPtrArray *items, uint64_t lim
         give_up(&runs, plan, why_unpiled(plan, runs.rest->pdata[0]));
     uint64_t intact = gather(&runs, plan, piled, limit);
     if (!limit && runs.runs->len > 1)
-        give_up(&runs, plan, g_strdup("more was written after a commit, and a published file never changes"));
+        give_up(&runs, plan,
+                g_strdup(g_array_index(runs.runs, TmPileRun, 0).appending.pile->sealed
+                             ? "more was written after a commit or sync, and a published file never changes"
+                             : "it was begun as several shards"));
     if (intact < tm_pile_threshold() || (!limit && runs.obstacle))
         g_array_set_size(runs.runs, 0);
     return runs;

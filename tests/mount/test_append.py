@@ -471,3 +471,10 @@ def test_a_work_folder_that_is_resumed_where_links_fail_is_copied():
     mount.kill()
     assert "as this filesystem has no hard links" in start(TM_DENY="link").unmount().stdout
     assert load("out") == all_stored(TENSORS)
+
+
+def test_shards_that_become_one_file_are_not_blamed_on_a_commit():
+    mount = start("-O", "out", "--max-shard-size=1900000")
+    write(mount, {name: TENSORS[name] for name in "zaq"} | {"big": f32(30_000)})
+    os.unlink(mount / "q.npy")
+    assert "as it was begun as several shards" in mount.unmount().stdout
