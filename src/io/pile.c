@@ -222,6 +222,12 @@ static bool notice_changes(TmPile *pile, int fd)
     return true;
 }
 
+void tm_pile_suspect(TmPile *pile)
+{
+    if (pile->sealed)
+        pile->doubts++;
+}
+
 bool tm_slot_read(const TmSlot *slot, int fd, void *data, size_t size, uint64_t offset)
 {
     TmPile *pile = slot->pile;

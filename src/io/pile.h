@@ -89,6 +89,9 @@ bool tm_slot_reserve(const TmSlot *slot, int fd, uint64_t offset, uint64_t size)
 /* The first stretch from *end on that is no hole. If there is none, both are the size of the slot. */
 bool tm_slot_next_data(const TmSlot *slot, int fd, uint64_t *start, uint64_t *end);
 
+/* For one who is about to copy from it. If it is sealed, somebody may have changed it and left the time. */
+void tm_pile_suspect(TmPile *pile);
+
 /* Fails if writeback has failed. With `sync` it first puts all on the disk. Brings `doubts` up to date. */
 bool tm_pile_ask(TmPile *pile, bool sync, GError **error);
 

@@ -98,6 +98,11 @@ static int copy_image(TmOutput *output, const TmNewFile *file, const char *path,
 {
     output->recopied += obstacle ? file->image->size : 0;
     output->obstacle = output->obstacle ? output->obstacle : obstacle;
+    for (guint i = 0; file->items && i < file->items->len; i++) {
+        const TmSlot *slot = ((const TmItem *)file->items->pdata[i])->slot;
+        if (slot)
+            tm_pile_suspect(slot->pile);
+    }
     g_auto(TmFd) fd = tm_create(path, DEFFILEMODE & file->readers, error);
     if (fd >= 0 && tm_image_write(file->image, fd, output->sums ? sum : NULL, progress, error))
         return g_steal_fd(&fd);

@@ -44,6 +44,8 @@ static bool copy_content(const TmVfs *vfs, TmContent from, const TmImage *shown,
 {
     const TmBlob *old = from.blob;
     bool ok = false;
+    if (old && old->stub)
+        tm_pile_suspect(old->stub->slot->pile);
     if (shown)
         ok = tm_image_write(shown, blob->fd, NULL, &(TmProgress){0}, error) &&
              (ftruncate(blob->fd, (off_t)blob->size) == 0 || tm_fail_errno(error, "a truncate failed"));

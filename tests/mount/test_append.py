@@ -478,3 +478,22 @@ def test_shards_that_become_one_file_are_not_blamed_on_a_commit():
     write(mount, {name: TENSORS[name] for name in "zaq"} | {"big": f32(30_000)})
     os.unlink(mount / "q.npy")
     assert "as it was begun as several shards" in mount.unmount().stdout
+
+
+@pytest.mark.parametrize("edited", [False, True])
+def test_a_change_that_keeps_the_time_of_the_published_file_is_not_copied(edited):
+    mount = start()
+    write(mount)
+    mount.commit()
+    before = os.stat("out")
+    with open("out", "r+b") as file:
+        file.seek(-4, os.SEEK_END)
+        file.write(b"oops")
+    os.utime("out", ns=(before.st_atime_ns, before.st_mtime_ns))
+    os.rename("out", "theirs")
+    if edited:
+        sh("printf 1234 | dd of=mnt/b.npy bs=4 seek=32 conv=notrunc", code=1)
+    else:
+        assert "the published output, which has been changed since" in mount.commit(code=1).stderr
+    assert "left out b.npy" in mount.unmount(code=3).stderr
+    assert load("out") == all_stored({name: TENSORS[name] for name in "zaq"})
