@@ -247,7 +247,7 @@ bool tm_slot_write(const TmSlot *slot, int fd, const void *data, size_t size, ui
     bool ok = tm_pwrite(fd, data, size, start);
     pthread_rwlock_unlock(&pile->shift);
     /* So the disk works while the writer does. It is only a hint: a sync reports any error. */
-    if (ok && (pile->unflushed += size) >= WRITEBACK_STEP) {
+    if (ok && atomic_fetch_add(&pile->unflushed, size) + size >= WRITEBACK_STEP) {
         pile->unflushed = 0;
         (void)sync_file_range(fd, 0, 0, SYNC_FILE_RANGE_WRITE);
     }
