@@ -160,7 +160,7 @@ class Scenario:
         self.reset()
         folder, step = None, 0
         with contextlib.suppress(OSError, Died):
-            folder = self.start(TM_FAULT=f"{kind}:{number}")
+            folder = self.start(TM_FAULT=f"{kind}:{number}", TM_TRACE="calls")
             step = self.play(folder, 0)
         if step is not None:
             self.check_output(step)
@@ -170,7 +170,9 @@ class Scenario:
                     folder.kill()
                 folder, step = self.resume(step)
             if kind != "kill" and step < len(self.steps):
-                self.replace_damaged(folder, step, self.calls[number - 1])
+                # The thread that sums ahead makes the numbers differ from run to run.
+                for call in Path("calls").read_text().splitlines()[number - 1 : number]:
+                    self.replace_damaged(folder, step, call)
             if step < len(self.steps) and self.steps[step][0] == "patch":
                 folder.save("b.npy", self.folders[step]["b.npy"])
             assert self.play(folder, step) is None
