@@ -313,12 +313,12 @@ def test_short_lives_of_an_archive_that_is_written_once(make, lives, request, mo
     if make is Driver:
         request.getfixturevalue("in_memory")
     monkeypatch.setenv("TM_THRESHOLD", "1")
-    appended = 0
-    for seed in range(lives // 4 if SANITIZED else lives):
+    appended, seeds = 0, range(lives // 4 if SANITIZED else lives)
+    for seed in seeds:
         os.mkdir(f"life{seed}")
         with contextlib.chdir(f"life{seed}"):
             model = Model(make, seed, [], "")
             model.kills = 1  # After an unmount it would have a source.
             model.run(6 + seed % 30, commit=25, remount=10)
             appended += model.appended > 0
-    assert appended > lives // 40
+    assert appended > len(seeds) // 40
