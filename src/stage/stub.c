@@ -55,12 +55,12 @@ bool tm_stub_load(TmPiles *piles, int fd, const char *path, uint64_t number, TmS
     if (count < 0)
         return tm_fail_errno(error, "cannot read %s", path);
     const char *end = memchr(text, '\n', (size_t)count);
-    if (!end || end == text)
+    if (!end)
         return true;
     g_autofree char *line = g_strndup(text, (size_t)(end - text));
     g_auto(GStrv) fields = g_strsplit(line, " ", 0);
     uint64_t n[NUMBERS];
-    TmPile *pile = tm_line_is(fields, MAGIC, 1 + NUMBERS) ? tm_piles_find(piles, fields[1]) : NULL;
+    TmPile *pile = *line && tm_line_is(fields, MAGIC, 1 + NUMBERS) ? tm_piles_find(piles, fields[1]) : NULL;
     if (!pile || !tm_line_read_numbers(fields + 2, n, NUMBERS) || n[NUMBER] != number ||
         n[HEADER] > (uint64_t)(text + count - end - 1) || n[SIZE] < n[HEADER] ||
         n[SIZE] - n[HEADER] > n[LENGTH])

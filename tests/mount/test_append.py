@@ -497,3 +497,12 @@ def test_a_change_that_keeps_the_time_of_the_published_file_is_not_copied(edited
         assert "the published output, which has been changed since" in mount.commit(code=1).stderr
     assert "left out b.npy" in mount.unmount(code=3).stderr
     assert load("out") == all_stored({name: TENSORS[name] for name in "zaq"})
+
+
+@pytest.mark.parametrize("data", [b"\n", b"\0\n", b"tensormount-stub\n"])
+def test_a_staged_file_with_an_odd_first_line_is_no_stub(data):
+    mount = start()
+    write(mount)
+    (mount / "notes").write_bytes(data)
+    mount.kill()
+    assert (start() / "notes").read_bytes() == data
