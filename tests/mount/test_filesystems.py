@@ -74,7 +74,12 @@ def test_an_output_on_rclone(output, rclone):
     for name in "bc":
         np.save(mount / f"{name}.npy", f32(9, 9).T)
         tensors |= all_stored({name: f32(9, 9).T})
-        mount.commit()
+        done = mount.commit(code=None)
+        if done.returncode:
+            # A new lookup gives the file another inode number, so that only its content can vouch for it.
+            assert ' out/: Lookup: name="model.safetensors"' in Path("mount.log").read_text()
+            assert "out/model.safetensors: Input/output error" in done.stderr
+            wait_until(lambda: mount.commit(code=None).returncode == 0)
     mount.unmount()
     # In a folder that was renamed, rclone cannot open a file until it has uploaded it.
     wait_until(lambda: run(BINARY, "check", output, code=None).returncode == 0)
