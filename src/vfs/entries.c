@@ -132,6 +132,7 @@ int tm_vfs_make(TmVfs *vfs, TmIno parent, const char *name, mode_t mode, uid_t u
         TmNode *node = tm_node_add(vfs->tree, folder, name, S_ISDIR(mode));
         tm_node_set_content(vfs->tree, node, content);
         node->detail->attrs = attrs;
+        node->detail->first_name = true;
         tm_node_ref(node);
         touch(vfs->tree, folder);
         tm_node_stat(vfs->tree, node, st);
@@ -255,6 +256,7 @@ static bool move_node(TmVfs *vfs, const Move *move, const char *name, GError **e
         tm_removed_remember(&vfs->removed, from, left_behind);
     tm_content_unref(&left_behind);
     node->detail->attrs = attrs;
+    node->detail->first_name = false;
 
     touch(vfs->tree, node->parent);
     touch(vfs->tree, move->folder);

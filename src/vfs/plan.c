@@ -226,11 +226,25 @@ static void let_readers_in(TmVfs *vfs)
     tm_lock(vfs);
 }
 
-/* An array is somebody's work under any name. */
+static bool looks_like_litter(const TmBlob *blob)
+{
+    /* How an AppleDouble file, a .DS_Store and a Thumbs.db begin. */
+    static const char *const magics[] = {"\0\5\x16\7", "\0\0\0\1", "\xd0\xcf\x11\xe0"};
+    char head[4];
+    if (blob->size < sizeof head || !tm_file_read(blob->file, head, sizeof head, 0, NULL))
+        return blob->size == 0;
+    for (size_t i = 0; i < G_N_ELEMENTS(magics); i++)
+        if (memcmp(head, magics[i], sizeof head) == 0)
+            return true;
+    return false;
+}
+
+/* An array is somebody's work under any name, and so may be a file that was moved there. */
 static bool is_litter(const TmNode *node)
 {
     TmBlob *blob = tm_node_content(node).blob;
-    return tm_names_is_litter(node->name) && blob && !tm_blob_is_complete(blob);
+    return tm_names_is_litter(node->name) && blob &&
+           (node->detail->first_name ? !tm_blob_is_complete(blob) : looks_like_litter(blob));
 }
 
 static bool walk(const Planner *planner, GError **error)

@@ -60,6 +60,7 @@ typedef struct {
     bool lost;       /* that write was of a mapping */
     bool name_lasts; /* in the kernel */
     bool written;    /* since it was last opened */
+    bool first_name; /* this mount made it, and it has not been renamed */
 } TmDetail;
 
 struct TmNode {

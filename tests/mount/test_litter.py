@@ -69,7 +69,13 @@ def test_an_edit_in_place_keeps_the_capitals():
     assert read_folder("m") == {"MODEL.SAFETENSORS": reference({"w": f32(5)})}
 
 
-LITTER = dict.fromkeys([".DS_Store", "._w.npy", "._model.safetensors", "Thumbs.db"], b"\0\5\x16\7 junk")
+LITTER = {
+    ".DS_Store": b"\0\0\0\1Bud1 junk",
+    "._w.npy": b"\0\5\x16\7 junk",
+    "._model.safetensors": b"\0\5\x16\7 junk",
+    "._empty": b"",
+    "Thumbs.db": b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1 junk",
+}
 
 
 def strew(folder):
@@ -96,9 +102,42 @@ def test_litter_in_a_mount():
     assert os.listdir("out") == ["model.safetensors"] and sorted(os.listdir()) == ["m", "out"]
 
 
+@pytest.mark.parametrize("folder", ["mnt", "mnt/.model"])
+def test_litter_that_is_renamed_into_place(folder):
+    save("m/model.safetensors", W)
+    os.mkdir("desktop")
+    strew("desktop")
+    mount = Mount("m", "-O", "out/")
+    # .model takes no new file with a checkpoint's extension.
+    sh(f"rsync -r --exclude '*.safetensors' desktop/ {folder}")
+    mount.unmount()
+    assert os.listdir("out") == ["model.safetensors"] and not os.path.exists("out.left-out")
+
+
 def test_an_array_under_the_name_of_litter_is_kept():
     save("m", W)
     mount = Mount("m", "-O", "out")
     sh("mv mnt/w.npy mnt/._w.npy; cp mnt/._w.npy mnt/._x.npy")
     mount.unmount(code=3)
     assert read_folder("out.left-out") == dict.fromkeys(["._w.npy", "._x.npy"], npy(W["w"]))
+
+
+@pytest.mark.parametrize("folder", ["mnt", "mnt/.model"])
+@pytest.mark.parametrize("name", ["Thumbs.db", ".DS_Store", "._README.md"])
+def test_a_companion_under_the_name_of_litter_is_kept(folder, name):
+    save("m/model.safetensors", W)
+    Path("m/README.md").write_text("the only copy")
+    mount = Mount("m", "-O", "m/")
+    sh(f"mv {folder}/README.md {folder}/{name}")
+    mount.unmount(code=3)
+    assert list(read_folder("m.left-out").values()) == [b"the only copy"]
+
+
+def test_a_part_of_an_array_under_the_name_of_litter_is_kept():
+    mount = Mount("-O", "out")
+    np.save(mount / "w.npy", W["w"])
+    part = npy(f32(1 << 20))[: 1 << 21]
+    (mount / "x.npy").write_bytes(part)
+    sh("mv mnt/x.npy mnt/._x.npy")
+    mount.unmount(code=3)
+    assert read_folder("out.left-out") == {"._x.npy": part}
