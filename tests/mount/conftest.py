@@ -1,12 +1,17 @@
 import contextlib
 import os
 import shutil
+import signal
 import tempfile
 import threading
 from pathlib import Path
 
 import pytest
 from harness import BUILD, end_process, mounts_below, run
+
+# Under nohup, daemons would inherit that SIGHUP is ignored. A handler is not inherited.
+if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
+    signal.signal(signal.SIGHUP, lambda *_: None)
 
 
 def end_our_processes(marker):
