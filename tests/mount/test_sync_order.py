@@ -47,6 +47,8 @@ def test_from_start_to_finish():
     folder.kill()
     folder = start("out")
     assert steps() == ["syncfs W/staged", "fsync W/journal"]
+    # The rest goes in the order of the listing, which on ext4 depends on the pile's random name.
+    listed = [re.sub(r"(pile-\d+)-\w+", r"\1", name) for name in os.listdir(".out.tensormount/staged")]
     folder.finish()
     assert steps() == [
         "fsync W/output.tmp",
@@ -62,9 +64,7 @@ def test_from_start_to_finish():
         "fsync ./out.left-out",
         "unlink W/journal",
         "fsync W",
-        "unlink W/staged/pile-1",
-        "unlink W/staged/2-w.npy",
-        "unlink W/staged/4-v.npy",
+        *(f"unlink W/staged/{name}" for name in sorted(["pile-1", "2-w.npy", "4-v.npy"], key=listed.index)),
     ]
 
 
