@@ -65,28 +65,24 @@ static bool sum_file(int fd, uint64_t size, uint64_t *sum, TmProgress *progress,
     return true;
 }
 
-/* Gives the sealed pile a second name, or sets *obstacle, as a work folder can move to another disk. */
-static bool link_pile(const TmNewFile *file, const char *path, const char **obstacle, GError **error)
+/* Gives the sealed pile a second name, and returns a descriptor of it. With -1 it sets either the error or
+ * *obstacle, as a work folder can move to another disk. */
+static int link_pile(const TmOutput *output, const TmNewFile *file, const char *path, const char **obstacle,
+                     uint64_t *sum, TmProgress *progress, GError **error)
 {
     const TmPile *pile = file->appending.pile;
     g_auto(TmFd) fd = tm_pile_open(pile, error);
     if (fd < 0)
-        return false;
-    struct stat st;
-    if (fstat(fd, &st) == 0 && set_mode(fd, &st, st.st_mode & file->readers) && link(pile->path, path) == 0)
-        return true;
-    if (errno == EPERM || errno == EOPNOTSUPP || errno == ENOSYS)
-        *obstacle = TM_NO_LINKS;
-    return *obstacle || tm_fail_errno(error, "cannot make %s", path);
-}
-
-/* Returns a descriptor of the linked pile, or -1. */
-static int open_linked(const TmOutput *output, const TmNewFile *file, uint64_t *sum, TmProgress *progress,
-                       GError **error)
-{
-    g_auto(TmFd) fd = tm_pile_open(file->appending.pile, error);
-    if (fd < 0)
         return -1;
+    struct stat st;
+    if (fstat(fd, &st) != 0 || !set_mode(fd, &st, st.st_mode & file->readers) ||
+        link(pile->path, path) != 0) {
+        if (errno == EPERM || errno == EOPNOTSUPP || errno == ENOSYS)
+            *obstacle = TM_NO_LINKS;
+        else
+            tm_set_errno(error, "cannot make %s", path);
+        return -1;
+    }
     /* After the last publish nobody asks for the sum. */
     bool ok = output->sealing == TM_SEAL_ALL ? tm_progress_add(progress, file->image->size, error)
                                              : sum_file(fd, file->image->size, sum, progress, error);
@@ -122,11 +118,11 @@ bool tm_write_replacement(TmOutput *output, const TmNewFile *file, const char *p
     if (links && !seal(output, file, &appending.obstacle, error))
         return false;
     g_ptr_array_add(output->fresh, g_strdup(file->path));
-    if (links && !appending.obstacle && !link_pile(file, path, &appending.obstacle, error))
-        return false;
-    g_auto(TmFd) fd = links && !appending.obstacle
-                          ? open_linked(output, file, &making.sum, progress, error)
-                          : copy_image(output, file, path, appending.obstacle, &making.sum, progress, error);
+    g_auto(TmFd) fd = -1;
+    if (links && !appending.obstacle)
+        fd = link_pile(output, file, path, &appending.obstacle, &making.sum, progress, error);
+    if (!links || appending.obstacle)
+        fd = copy_image(output, file, path, appending.obstacle, &making.sum, progress, error);
     return fd >= 0 && take_after(fd, replaced, output->force ? file->readers : ALLPERMS, error) &&
            tm_sync_and_close(&fd, path, error) &&
            tm_manifest_expect(output->manifest, file->path, path, making, error);
