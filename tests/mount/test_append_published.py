@@ -72,16 +72,20 @@ def test_an_autosave_leaves_a_tight_disk_to_the_rest():
     assert finish_without_a_copy(mount, "disk/out") == all_stored(TENSORS | {"more": f32(700_000)})
 
 
+def overwrite_and_move_away(times_ns):
+    with open("out", "r+b") as file:
+        file.seek(-4, os.SEEK_END)
+        file.write(b"oops")
+    os.utime("out", ns=times_ns)
+    os.rename("out", "theirs")
+
+
 @pytest.mark.parametrize("crash", [False, True])
 def test_a_change_to_the_published_file_never_passes_for_what_was_written(crash):
     mount = start()
     write(mount)
     mount.commit()
-    with open("out", "r+b") as file:
-        file.seek(-4, os.SEEK_END)
-        file.write(b"oops")
-    os.utime("out", (1, 1))
-    os.rename("out", "theirs")
+    overwrite_and_move_away((10**9, 10**9))
     if crash:
         mount.kill()
         mount = start()
@@ -101,11 +105,7 @@ def test_a_change_that_keeps_the_time_of_the_published_file_is_not_copied(edited
     write(mount)
     mount.commit()
     before = os.stat("out")
-    with open("out", "r+b") as file:
-        file.seek(-4, os.SEEK_END)
-        file.write(b"oops")
-    os.utime("out", ns=(before.st_atime_ns, before.st_mtime_ns))
-    os.rename("out", "theirs")
+    overwrite_and_move_away((before.st_atime_ns, before.st_mtime_ns))
     if edited:
         sh("printf 1234 | dd of=mnt/b.npy bs=4 seek=32 conv=notrunc", code=1)
     else:
