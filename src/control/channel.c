@@ -2,11 +2,11 @@
 
 #include "format/text.h"
 #include "io/io.h"
+#include "io/linux.h"
 
 #include <poll.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/syscall.h>
 #include <sys/un.h>
 #include <unistd.h>
 

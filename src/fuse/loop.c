@@ -70,10 +70,8 @@ static bool begin_listening(Loop *loop, bool expected, bool streaming)
             break;
         expected = false;
         if (reserved && !loop->watched) {
-            const struct timespec until = {loop->reserved / G_USEC_PER_SEC,
-                                           loop->reserved % G_USEC_PER_SEC * 1000};
             loop->watched = true;
-            pthread_cond_clockwait(&loop->changed, &loop->lock, CLOCK_MONOTONIC, &until);
+            tm_cond_wait_until(&loop->changed, &loop->lock, loop->reserved);
             loop->watched = false;
         } else {
             pthread_cond_wait(&loop->changed, &loop->lock);
@@ -159,12 +157,9 @@ int tm_loop_run(TmServer *server)
     /* A request that poll has announced may be withdrawn before it is read. */
     if (fcntl(fuse_session_fd(server->fuse), F_SETFL, O_NONBLOCK) != 0)
         return errno;
-    Loop loop = {server,
-                 server->config->single_thread ? 0 : MAX_WORKERS - 1,
-                 tm_count_cores(),
-                 .own_policy = sched_getscheduler(0) == SCHED_OTHER,
-                 .lock = PTHREAD_MUTEX_INITIALIZER,
-                 .changed = PTHREAD_COND_INITIALIZER};
+    Loop loop = {server, server->config->single_thread ? 0 : MAX_WORKERS - 1, tm_count_cores(),
+                 .own_policy = sched_getscheduler(0) == SCHED_OTHER, .lock = PTHREAD_MUTEX_INITIALIZER};
+    tm_cond_init(&loop.changed);
     work(&loop);
     for (size_t i = 0; i < loop.started; i++)
         pthread_join(loop.threads[i], NULL);

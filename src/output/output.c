@@ -1,6 +1,7 @@
 #include "output/output.h"
 
 #include "format/text.h"
+#include "io/linux.h"
 #include "output/copy.h"
 #include "output/folder/survey.h"
 #include "output/folder/swap.h"

@@ -5,8 +5,8 @@
 #include "format/sniff.h"
 #include "format/text.h"
 #include "io/file.h"
+#include "io/linux.h"
 
-#include <linux/magic.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>

@@ -1,4 +1,5 @@
 /* Making and freeing a vfs, and watching it. */
+#include "io/lock.h"
 #include "output/layout.h"
 #include "vfs/live/names.h"
 
@@ -23,11 +24,11 @@ TmVfs *tm_vfs_new(const TmVfsConfig *config, const TmCheckpoint *source, TmStage
         .stage = stage,
         .handles = g_hash_table_new_full(NULL, NULL, handle_free, NULL),
         .removed = tm_removed_new(),
-        .freed = PTHREAD_COND_INITIALIZER,
         .changed = PTHREAD_COND_INITIALIZER,
         .model = config->output ? config->output->layout->model : NULL,
         .looking = PTHREAD_MUTEX_INITIALIZER,
     };
+    tm_cond_init(&vfs->freed);
     vfs->tree = tm_tree_new(vfs->origins, config->names, config->tree, error);
     if (!vfs->tree)
         g_clear_pointer(&vfs, tm_vfs_free);

@@ -1,5 +1,6 @@
 #include "vfs/plan.h"
 
+#include "io/lock.h"
 #include "source/quantized/codes.h"
 #include "vfs/content.h"
 #include "vfs/durable/whole.h"
@@ -284,12 +285,11 @@ static void await_releases(TmVfs *vfs)
 {
     gint64 end = g_get_monotonic_time() + RELEASE_PATIENCE_US;
     for (const GList *closed; (closed = g_list_find_custom(vfs->writing, NULL, unless_closed));) {
-        const struct timespec until = {end / G_USEC_PER_SEC, end % G_USEC_PER_SEC * 1000};
         if (vfs->pauses) {
             tm_await_turn(vfs, NULL);
             end = g_get_monotonic_time() + RELEASE_PATIENCE_US;
         } else if (g_get_monotonic_time() < end) {
-            pthread_cond_clockwait(&vfs->freed, &vfs->lock, CLOCK_MONOTONIC, &until);
+            tm_cond_wait_until(&vfs->freed, &vfs->lock, end);
         } else {
             ((TmHandle *)closed->data)->closed = false;
         }

@@ -2,6 +2,7 @@
 
 #include "format/config.h"
 #include "format/names.h"
+#include "io/linux.h"
 #include "source/companions/kinds.h"
 #include "source/companions/mentions.h"
 #include "source/names.h"
