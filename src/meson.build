@@ -2,6 +2,7 @@
 sources = {
   'format': files(
     'format/arena.c',
+    'format/cjson.c',
     'format/config.c',
     'format/dtype.c',
     'format/error.c',
@@ -92,8 +93,8 @@ sources = {
     'source/formats/torch.c',
     'source/formats/torch_legacy.c',
     'source/formats/zip.c',
-    'source/load.c',
     'source/inputs.c',
+    'source/load.c',
     'source/model.c',
     'source/names.c',
     'source/open.c',

@@ -1,10 +1,9 @@
 /* What commands print, and how they are interrupted. main checks stdout for errors at the end. */
 #pragma once
 
+#include "format/cjson.h"
 #include "io/progress.h"
 #include "io/say.h"
-
-#include <cJSON.h>
 
 /* Prints one line on stdout with its control characters escaped. */
 void tm_print(const char *format, ...) G_GNUC_PRINTF(1, 2);
@@ -14,11 +13,6 @@ void tm_print_raw(const char *text);
 
 /* Prints a value on stdout without a newline, escaping what could drive a terminal, and frees it. */
 void tm_print_json(cJSON *value);
-
-/* cJSON's own would cut a string at U+0000, pass invalid UTF-8, and round large integers. */
-cJSON *tm_json_text(const char *text);
-cJSON *tm_json_count(uint64_t count);
-cJSON *tm_json_shape(const uint64_t *dims, size_t rank);
 
 /* "1.5 MB" */
 char *tm_size_text(uint64_t bytes);

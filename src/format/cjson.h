@@ -3,5 +3,11 @@
 
 #include <cJSON.h>
 #include <glib.h>
+#include <stdint.h>
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(cJSON, cJSON_Delete)
+
+/* cJSON's own would cut a string at U+0000, pass invalid UTF-8, and round large integers. */
+cJSON *tm_json_text(const char *text);
+cJSON *tm_json_count(uint64_t count);
+cJSON *tm_json_shape(const uint64_t *dims, size_t rank);
