@@ -220,6 +220,7 @@ sources = {
   ),
   'cli': files(
     'cli/check.c',
+    'cli/console.c',
     'cli/diff.c',
     'cli/extract.c',
     'cli/ls.c',

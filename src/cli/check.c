@@ -1,7 +1,6 @@
 /* tensormount check */
 #include "cli/commands.h"
 #include "cli/source.h"
-#include "cli/terminal.h"
 #include "format/config.h"
 #include "format/text.h"
 #include "source/companions/walk.h"
@@ -12,6 +11,7 @@
 #include <inttypes.h>
 
 typedef struct {
+    TmConsole *console;
     bool json;
     cJSON *problems;
     cJSON *nonfinite;
@@ -24,15 +24,15 @@ static void add_problem(Findings *findings, const char *problem)
     if (findings->json)
         cJSON_AddItemToArray(findings->problems, tm_json_text(problem));
     else
-        tm_print("%s", problem);
+        tm_print(findings->console, "%s", problem);
 }
 
 static void add_nonfinite(Findings *findings, const TmTensor *tensor, const TmStats *stats)
 {
     findings->found++;
     if (!findings->json) {
-        tm_print("%s: %" PRIu64 " NaN and %" PRIu64 " Inf among %" PRIu64 " values", tensor->name, stats->nan,
-                 stats->inf, tm_tensor_elements(tensor));
+        tm_print(findings->console, "%s: %" PRIu64 " NaN and %" PRIu64 " Inf among %" PRIu64 " values",
+                 tensor->name, stats->nan, stats->inf, tm_tensor_elements(tensor));
         return;
     }
     cJSON *entry = cJSON_CreateObject();
@@ -89,7 +89,9 @@ static void examine_configs(Findings *findings, const TmCheckpoint *checkpoint)
         examine_config(findings, model, g_array_index(model->missing, TmMissing, i).path);
 }
 
-static void examine(Findings *findings, const TmCheckpoint *checkpoint, const GPtrArray *misfits)
+/* Fails only if it is stopped. */
+static bool examine(Findings *findings, const TmCheckpoint *checkpoint, const GPtrArray *misfits,
+                    GError **error)
 {
     examine_configs(findings, checkpoint);
     for (guint i = 0; i < misfits->len; i++)
@@ -97,24 +99,29 @@ static void examine(Findings *findings, const TmCheckpoint *checkpoint, const GP
     for (guint i = 0; i < checkpoint->warnings->len; i++)
         add_problem(findings, checkpoint->warnings->pdata[i]);
     g_autoptr(GPtrArray) tensors = tm_checkpoint_sorted(checkpoint);
-    TmProgress progress = tm_meter("checking", tm_total_bytes(tensors));
+    TmProgress progress = tm_meter(findings->console, "checking", tm_total_bytes(tensors));
     for (guint i = 0; i < tensors->len; i++) {
         const TmTensor *tensor = tensors->pdata[i];
-        g_autoptr(GError) error = NULL;
+        g_autoptr(GError) damage = NULL;
         TmStats stats = {0};
-        if (!read_through(tensor, &stats, &progress, &error)) {
-            g_prefix_error(&error, "tensor '%s': ", tensor->name);
-            add_problem(findings, error->message);
+        bool read = read_through(tensor, &stats, &progress, &damage);
+        if (!tm_progress_add(&progress, 0, error))
+            return false;
+        if (!read) {
+            g_prefix_error(&damage, "tensor '%s': ", tensor->name);
+            add_problem(findings, damage->message);
         } else if (stats.nan || stats.inf) {
             add_nonfinite(findings, tensor, &stats);
         }
     }
+    return true;
 }
 
-int tm_run_check(TmOptions *options, GError **error)
+int tm_run_check(TmOptions *options, TmConsole *console, GError **error)
 {
     const char *path = options->arguments[0];
-    tm_wait_for_writer(path);
+    if (!tm_wait_for_writer(console, path, error))
+        return TM_EXIT_FAILED;
     g_autoptr(GError) damage = NULL;
     g_autoptr(TmCheckpoint) checkpoint =
         tm_checkpoint_open((const char *[]){path, NULL}, options->config.opening, &damage);
@@ -129,21 +136,21 @@ int tm_run_check(TmOptions *options, GError **error)
         return TM_EXIT_FAILED;
 
     g_autoptr(cJSON) result = cJSON_CreateObject();
-    Findings findings = {options->json, cJSON_AddArrayToObject(result, "problems"),
+    Findings findings = {console, options->json, cJSON_AddArrayToObject(result, "problems"),
                          cJSON_AddArrayToObject(result, "nonfinite"), 0};
-    if (checkpoint)
-        examine(&findings, checkpoint, misfits);
-    else
+    if (!checkpoint)
         add_problem(&findings, damage->message);
+    else if (!examine(&findings, checkpoint, misfits, error))
+        return TM_EXIT_FAILED;
 
     guint tensors = checkpoint ? checkpoint->tensors->len : 0;
     if (options->json) {
         cJSON_AddNumberToObject(result, "tensors", tensors);
         cJSON_AddBoolToObject(result, "ok", findings.found == 0);
-        tm_print_json(g_steal_pointer(&result));
-        tm_print_raw("\n");
+        tm_print_json(console, g_steal_pointer(&result));
+        tm_print_raw(console, "\n");
     } else if (findings.found == 0) {
-        tm_print("%s: %u tensor%s, no problems", path, tensors, tm_plural(tensors));
+        tm_print(console, "%s: %u tensor%s, no problems", path, tensors, tm_plural(tensors));
     }
     return findings.found ? TM_EXIT_FAILED : TM_EXIT_OK;
 }

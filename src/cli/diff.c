@@ -2,7 +2,6 @@
 #include "cli/commands.h"
 #include "cli/renames.h"
 #include "cli/source.h"
-#include "cli/terminal.h"
 #include "format/metadata.h"
 #include "format/text.h"
 #include "tensor/difference.h"
@@ -12,6 +11,7 @@
 #include <string.h>
 
 typedef struct {
+    TmConsole *console;
     bool json;
     uint64_t found;
     uint64_t in_section;
@@ -21,7 +21,7 @@ typedef struct {
 static void begin_section(Report *report, const char *opening)
 {
     report->in_section = 0;
-    tm_print_raw(report->json ? opening : "");
+    tm_print_raw(report->console, report->json ? opening : "");
 }
 
 /* Takes both forms of one finding, and prints one. */
@@ -29,11 +29,11 @@ static void emit(Report *report, cJSON *entry, const char *line)
 {
     report->found++;
     if (report->json) {
-        tm_print_raw(report->in_section++ ? ",\n" : "\n");
-        tm_print_json(entry);
+        tm_print_raw(report->console, report->in_section++ ? ",\n" : "\n");
+        tm_print_json(report->console, entry);
     } else {
         cJSON_Delete(entry);
-        tm_print("%s", line);
+        tm_print(report->console, "%s", line);
     }
 }
 
@@ -106,7 +106,8 @@ static void list_change(Report *report, const Change *change)
         g_strdup_printf("changed  %s: %s", a->name, what->len ? what->str + strlen("; ") : "size");
     emit(report, entry, line);
     if (!report->json && values.relative_l2 > 0 && isfinite(values.cosine))
-        tm_print("         relative L2 error %.3g, cosine %.6f", values.relative_l2, values.cosine);
+        tm_print(report->console, "         relative L2 error %.3g, cosine %.6f", values.relative_l2,
+                 values.cosine);
 }
 
 /* What has no figure, such as a new shape or a NaN, has changed beyond measure. */
@@ -182,10 +183,10 @@ static GPtrArray *missing_from(const TmCheckpoint *other, const GPtrArray *tenso
     return missing;
 }
 
-int tm_run_diff(TmOptions *options, GError **error)
+int tm_run_diff(TmOptions *options, TmConsole *console, GError **error)
 {
-    g_autoptr(TmCheckpoint) a = tm_open_one_source(options, options->arguments[0], error);
-    g_autoptr(TmCheckpoint) b = a ? tm_open_source(options, options->arguments[1], error) : NULL;
+    g_autoptr(TmCheckpoint) a = tm_open_one_source(options, console, options->arguments[0], error);
+    g_autoptr(TmCheckpoint) b = a ? tm_open_source(options, console, options->arguments[1], error) : NULL;
     if (!b)
         return TM_EXIT_USAGE;
     char *const *globs = options->arguments + 2;
@@ -195,13 +196,13 @@ int tm_run_diff(TmOptions *options, GError **error)
     bool metadata = tm_matches(globs, TM_METADATA_FILE, used);
     g_autoptr(GPtrArray) added = missing_from(a, in_b);
     g_autoptr(GPtrArray) removed = missing_from(b, in_a);
-    TmProgress progress = tm_meter("comparing", tm_total_bytes(in_a));
+    TmProgress progress = tm_meter(console, "comparing", tm_total_bytes(in_a));
     g_autoptr(GPtrArray) renames =
         tm_check_used(globs, used, error) ? tm_find_renames(removed, added, &progress, error) : NULL;
     if (!renames)
         return TM_EXIT_USAGE;
 
-    Report report = {.json = options->json};
+    Report report = {console, .json = options->json};
     begin_section(&report, "{\"added\":[");
     list_tensors(&report, added, "added");
     begin_section(&report, "],\"removed\":[");

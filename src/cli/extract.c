@@ -1,7 +1,6 @@
 /* tensormount cat and tensormount extract: the files of a mount, without the mount. */
 #include "cli/commands.h"
 #include "cli/source.h"
-#include "cli/terminal.h"
 #include "format/metadata.h"
 #include "tensor/view.h"
 
@@ -61,11 +60,11 @@ static uint64_t shown_bytes(const Shown *shown, const TmNpyStyle *style)
     return shown->tensor ? tm_view_size(shown->tensor, style) : 0;
 }
 
-int tm_run_cat(TmOptions *options, GError **error)
+int tm_run_cat(TmOptions *options, TmConsole *console, GError **error)
 {
     const char *name = options->arguments[1];
     const TmNpyStyle *style = &options->config.style;
-    g_autoptr(TmCheckpoint) checkpoint = tm_open_source(options, options->arguments[0], error);
+    g_autoptr(TmCheckpoint) checkpoint = tm_open_source(options, console, options->arguments[0], error);
     if (!checkpoint)
         return TM_EXIT_FAILED;
     Shown wanted = {.tensor = tm_checkpoint_find(checkpoint, name)};
@@ -78,7 +77,7 @@ int tm_run_cat(TmOptions *options, GError **error)
                 wanted =
                     (Shown){NULL, g_array_index(all, Shown, i).tensor, g_array_index(all, Shown, i).metadata};
     }
-    TmProgress progress = tm_meter("writing", shown_bytes(&wanted, style));
+    TmProgress progress = tm_meter(console, "writing", shown_bytes(&wanted, style));
     if (!wanted.tensor && !wanted.metadata)
         tm_set_error(error, ENOENT, "%s has no tensor '%s'; 'tensormount ls' lists them",
                      options->arguments[0], name);
@@ -148,8 +147,8 @@ static bool extract_one(int root, const TmCheckpoint *source, const Shown *shown
     return false;
 }
 
-static bool extract_all(const TmOptions *options, const TmCheckpoint *source, const GArray *all,
-                        const char *target, GError **error)
+static bool extract_all(const TmOptions *options, TmConsole *console, const TmCheckpoint *source,
+                        const GArray *all, const char *target, GError **error)
 {
     const TmNpyStyle *style = &options->config.style;
     g_auto(TmFd) root = g_mkdir_with_parents(target, (int)tm_checkpoint_tree_readers(source)) == 0
@@ -157,14 +156,14 @@ static bool extract_all(const TmOptions *options, const TmCheckpoint *source, co
                             : -1;
     if (root < 0)
         return tm_fail_errno(error, "cannot make the folder %s", target);
-    TmProgress progress = tm_meter("extracting", 0);
+    TmProgress progress = tm_meter(console, "extracting", 0);
     for (guint i = 0; i < all->len; i++) {
         const Shown *shown = &g_array_index(all, Shown, i);
         if (!check_free(root, shown->path, options->config.force, error))
             return tm_fail_prefix(error, "%s/%s: ", target, shown->path);
         progress.total += shown_bytes(shown, style);
     }
-    if (!tm_catch_interrupts(error))
+    if (!console->protect(error))
         return false;
     for (guint i = 0; i < all->len; i++) {
         const Shown *shown = &g_array_index(all, Shown, i);
@@ -174,10 +173,10 @@ static bool extract_all(const TmOptions *options, const TmCheckpoint *source, co
     return true;
 }
 
-int tm_run_extract(TmOptions *options, GError **error)
+int tm_run_extract(TmOptions *options, TmConsole *console, GError **error)
 {
     char *const *globs = options->arguments + 2;
-    g_autoptr(TmCheckpoint) checkpoint = tm_open_source(options, options->arguments[0], error);
+    g_autoptr(TmCheckpoint) checkpoint = tm_open_source(options, console, options->arguments[0], error);
     g_autoptr(GPtrArray) tensors = checkpoint ? tm_select(checkpoint, globs, TM_METADATA_FILE, error) : NULL;
     if (!tensors)
         return TM_EXIT_FAILED;
@@ -185,7 +184,8 @@ int tm_run_extract(TmOptions *options, GError **error)
     g_autoptr(GArray) all =
         list_shown(options, checkpoint, tensors, tm_matches(globs, TM_METADATA_FILE, NULL), &shortened);
     if (shortened)
-        tm_say("warning: %u name%s too long for a file and shortened; pack cannot restore that", shortened,
-               shortened == 1 ? " is" : "s are");
-    return extract_all(options, checkpoint, all, options->arguments[1], error) ? TM_EXIT_OK : TM_EXIT_FAILED;
+        tm_tell(console, "warning: %u name%s too long for a file and shortened; pack cannot restore that",
+                shortened, shortened == 1 ? " is" : "s are");
+    return extract_all(options, console, checkpoint, all, options->arguments[1], error) ? TM_EXIT_OK
+                                                                                        : TM_EXIT_FAILED;
 }

@@ -1,7 +1,6 @@
 /* tensormount ls */
 #include "cli/commands.h"
 #include "cli/source.h"
-#include "cli/terminal.h"
 #include "format/metadata.h"
 #include "format/text.h"
 #include "tensor/payload.h"
@@ -127,28 +126,28 @@ static cJSON *total_json(const Total *total)
 }
 
 /* Keys go through tm_json_text too, so the objects are printed piece by piece. */
-static void print_member(const char *key, cJSON *value, bool first)
+static void print_member(TmConsole *console, const char *key, cJSON *value, bool first)
 {
-    tm_print_raw(first ? "" : ",");
-    tm_print_json(tm_json_text(key));
-    tm_print_raw(":");
-    tm_print_json(value);
+    tm_print_raw(console, first ? "" : ",");
+    tm_print_json(console, tm_json_text(key));
+    tm_print_raw(console, ":");
+    tm_print_json(console, value);
 }
 
-static void print_json_end(const TmCheckpoint *checkpoint, const GArray *totals)
+static void print_json_end(TmConsole *console, const TmCheckpoint *checkpoint, const GArray *totals)
 {
-    tm_print_raw("\n],\"types\":{");
+    tm_print_raw(console, "\n],\"types\":{");
     for (guint i = 0; i + 1 < totals->len; i++)
-        print_member(g_array_index(totals, Total, i).dtype, total_json(&g_array_index(totals, Total, i)),
-                     i == 0);
-    tm_print_raw("}");
-    print_member("total", total_json(&g_array_index(totals, Total, totals->len - 1)), false);
-    tm_print_raw(",\"metadata\":{");
+        print_member(console, g_array_index(totals, Total, i).dtype,
+                     total_json(&g_array_index(totals, Total, i)), i == 0);
+    tm_print_raw(console, "}");
+    print_member(console, "total", total_json(&g_array_index(totals, Total, totals->len - 1)), false);
+    tm_print_raw(console, ",\"metadata\":{");
     g_autoptr(GTree) metadata = tm_checkpoint_all_metadata(checkpoint);
     TM_METADATA_FOREACH (entry, metadata)
-        print_member(g_tree_node_key(entry), tm_json_text(g_tree_node_value(entry)),
+        print_member(console, g_tree_node_key(entry), tm_json_text(g_tree_node_value(entry)),
                      !g_tree_node_previous(entry));
-    tm_print_raw("}}\n");
+    tm_print_raw(console, "}}\n");
 }
 
 typedef struct {
@@ -180,7 +179,7 @@ static Widths measure(const GPtrArray *tensors)
     return widths;
 }
 
-static void print_row(const TmTensor *tensor, const Figures *figures, Widths widths)
+static void print_row(TmConsole *console, const TmTensor *tensor, const Figures *figures, Widths widths)
 {
     const TmStats *stats = &figures->stats;
     g_autofree char *name = tm_printable(tensor->name);
@@ -194,49 +193,49 @@ static void print_row(const TmTensor *tensor, const Figures *figures, Widths wid
         g_string_append_printf(more, "  NaN %" PRIu64 "  Inf %" PRIu64, stats->nan, stats->inf);
     if (figures->has_histogram)
         draw_histogram(&figures->histogram, more);
-    tm_print("%s%*s  %-*s  %-*s  %10s%s", name, widths.name - width_of(name), "", widths.dtype,
+    tm_print(console, "%s%*s  %-*s  %-*s  %10s%s", name, widths.name - width_of(name), "", widths.dtype,
              tm_payload_undecoded(tensor).dtype->name, widths.shape, shape, size, more->str);
 }
 
-static void print_totals(const GArray *totals, Widths widths)
+static void print_totals(TmConsole *console, const GArray *totals, Widths widths)
 {
-    tm_print_raw(totals->len > 1 ? "\n" : "");
+    tm_print_raw(console, totals->len > 1 ? "\n" : "");
     for (guint i = 0; i < totals->len; i++) {
         const Total *total = &g_array_index(totals, Total, i);
         g_autofree char *size = tm_size_text(total->bytes);
-        tm_print("%-*s  %" PRIu64 " tensor%s, %" PRIu64 " parameter%s, %s",
+        tm_print(console, "%-*s  %" PRIu64 " tensor%s, %" PRIu64 " parameter%s, %s",
                  MAX(widths.dtype, (int)strlen("total")), total->dtype ? total->dtype : "total",
                  total->tensors, tm_plural(total->tensors), total->parameters, tm_plural(total->parameters),
                  size);
     }
 }
 
-int tm_run_ls(TmOptions *options, GError **error)
+int tm_run_ls(TmOptions *options, TmConsole *console, GError **error)
 {
-    g_autoptr(TmCheckpoint) checkpoint = tm_open_source(options, options->arguments[0], error);
+    g_autoptr(TmCheckpoint) checkpoint = tm_open_source(options, console, options->arguments[0], error);
     g_autoptr(GPtrArray) tensors =
         checkpoint ? tm_select(checkpoint, options->arguments + 1, NULL, error) : NULL;
     if (!tensors)
         return TM_EXIT_FAILED;
     Widths widths = options->json ? (Widths){0} : measure(tensors);
-    TmProgress progress = tm_meter("reading", tm_total_bytes(tensors) * (1U + options->histogram));
-    tm_print_raw(options->json ? "{\"tensors\":[" : "");
+    TmProgress progress = tm_meter(console, "reading", tm_total_bytes(tensors) * (1U + options->histogram));
+    tm_print_raw(console, options->json ? "{\"tensors\":[" : "");
     for (guint i = 0; i < tensors->len; i++) {
         const TmTensor *tensor = tensors->pdata[i];
         Figures figures;
         if (!find_figures(options, tensor, &figures, &progress, error))
             return TM_EXIT_FAILED;
         if (options->json) {
-            tm_print_raw(i ? ",\n" : "\n");
-            tm_print_json(tensor_json(options, tensor, &figures));
+            tm_print_raw(console, i ? ",\n" : "\n");
+            tm_print_json(console, tensor_json(options, tensor, &figures));
         } else {
-            print_row(tensor, &figures, widths);
+            print_row(console, tensor, &figures, widths);
         }
     }
     g_autoptr(GArray) totals = sum_up(tensors);
     if (options->json)
-        print_json_end(checkpoint, totals);
+        print_json_end(console, checkpoint, totals);
     else
-        print_totals(totals, widths);
+        print_totals(console, totals, widths);
     return TM_EXIT_OK;
 }

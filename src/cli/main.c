@@ -1,6 +1,7 @@
 #include "cli/commands.h"
 #include "cli/terminal.h"
 #include "fuse/daemon.h"
+#include "io/say.h"
 #include "io/workers.h"
 
 #include <locale.h>
@@ -26,15 +27,15 @@ static void raise_file_limit(void)
     }
 }
 
-static int run(TmOptions *options, GError **error)
+static int run(TmOptions *options, TmConsole *console, GError **error)
 {
     if (options->help) {
         g_autofree char *help = tm_options_help(options->command);
-        tm_print_raw(help);
+        tm_print_raw(console, help);
         return TM_EXIT_OK;
     }
     if (options->version) {
-        tm_print("tensormount %s (libfuse %s)", TM_VERSION, tm_fuse_version());
+        tm_print(console, "tensormount %s (libfuse %s)", TM_VERSION, tm_fuse_version());
         return TM_EXIT_OK;
     }
     unsigned align = options->config.style.align;
@@ -42,7 +43,7 @@ static int run(TmOptions *options, GError **error)
         tm_say("warning: with --align %u, numpy.load needs max_header_size=%u", align, align);
     raise_file_limit();
     tm_limit_threads(options->threads);
-    return runners[options->command](options, error);
+    return runners[options->command](options, console, error);
 }
 
 int main(int argc, char **argv)
@@ -55,7 +56,8 @@ int main(int argc, char **argv)
         tm_say("%s (see tensormount --help)", error->message);
         return TM_EXIT_USAGE;
     }
-    int status = run(&options, &error);
+    TmConsole terminal = tm_terminal();
+    int status = run(&options, &terminal, &error);
     tm_meter_hide();
     if ((fflush(stdout) != 0 || ferror(stdout)) && !error)
         tm_set_errno(&error, "cannot write to stdout");

@@ -2,7 +2,6 @@
 #include "cli/commands.h"
 #include "cli/source.h"
 #include "fuse/daemon.h"
-#include "io/say.h"
 #include "publish/migrate/exchange.h"
 
 #include <string.h>
@@ -19,7 +18,7 @@ static bool is_hidden(const char *source, const char *mountpoint)
     return is_within(source, mountpoint) || (real && is_within(real, mountpoint));
 }
 
-static bool resolve_output(TmConfig *config, const char *mountpoint, GError **error)
+static bool resolve_output(TmConfig *config, TmConsole *console, const char *mountpoint, GError **error)
 {
     g_autofree char *given = g_steal_pointer(&config->output);
     g_autofree char *lexical = g_canonicalize_filename(given, NULL);
@@ -36,9 +35,8 @@ static bool resolve_output(TmConfig *config, const char *mountpoint, GError **er
         return tm_fail(error, EINVAL,
                        "the mount point is inside the output folder %s; choose a place outside it", given);
     config->output = g_strconcat(path, folder ? "/" : "", NULL);
-    tm_wait_for_writer(path);
     /* The source may be named by a file that only this brings back. */
-    return tm_recover(path, error);
+    return tm_wait_for_writer(console, path, error) && tm_recover(path, error);
 }
 
 static bool has_option(const TmOptions *options, const char *name)
@@ -47,7 +45,7 @@ static bool has_option(const TmOptions *options, const char *name)
 }
 
 /* mount(8) passes on all the options of fstab, and only the kernel's can change. */
-static bool remount(const TmOptions *options, const char *mountpoint, GError **error)
+static bool remount(const TmOptions *options, TmConsole *console, const char *mountpoint, GError **error)
 {
     const TmConfig *config = &options->config;
     TmMountInfo info;
@@ -58,19 +56,19 @@ static bool remount(const TmOptions *options, const char *mountpoint, GError **e
                        mountpoint);
     if (config->output || config->tree || config->style.raw || config->style.align ||
         config->opening.salvage || config->opening.dequantize)
-        tm_say("a remount changes only ro, rw, exec and noexec; any other option stays as it was");
+        tm_tell(console, "a remount changes only ro, rw, exec and noexec; any other option stays as it was");
     return tm_mount_change(mountpoint, !info.writable || has_option(options, "ro"),
                            has_option(options, "noexec"), error);
 }
 
-int tm_run_mount(TmOptions *options, GError **error)
+int tm_run_mount(TmOptions *options, TmConsole *console, GError **error)
 {
     TmConfig *config = &options->config;
     int sources = options->count - 1;
     g_autofree char *mountpoint = tm_mount_path(options->arguments[sources], error);
     if (mountpoint && options->remount)
-        return remount(options, mountpoint, error) ? TM_EXIT_OK : TM_EXIT_FAILED;
-    if (!mountpoint || (config->output && !resolve_output(config, mountpoint, error)))
+        return remount(options, console, mountpoint, error) ? TM_EXIT_OK : TM_EXIT_FAILED;
+    if (!mountpoint || (config->output && !resolve_output(config, console, mountpoint, error)))
         return TM_EXIT_FAILED;
     /* An fstab line cannot leave its source out. */
     if (sources == 1 && config->output && strcmp(options->arguments[0], "none") == 0 &&
@@ -81,15 +79,15 @@ int tm_run_mount(TmOptions *options, GError **error)
     g_autoptr(GPtrArray) covered =
         sources || tm_mount_find(mountpoint, &info, NULL) ? NULL : tm_list_folder(mountpoint, NULL);
     if (covered && covered->len > 0)
-        tm_say(
+        tm_tell(
+            console,
             "warning: %s is the mount point, and its files are hidden; a source goes before the mount point",
             mountpoint);
 
     config->sources = g_new0(char *, (gsize)sources + 1);
     for (int i = 0; i < sources; i++) {
-        tm_wait_for_writer(options->arguments[i]);
-        config->sources[i] = tm_absolute(options->arguments[i], error);
-        if (!config->sources[i])
+        if (!tm_wait_for_writer(console, options->arguments[i], error) ||
+            !(config->sources[i] = tm_absolute(options->arguments[i], error)))
             return TM_EXIT_FAILED;
     }
     /* mount -a knows a mount by the source that fstab gives it. */

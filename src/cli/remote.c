@@ -1,6 +1,5 @@
 /* commit, unmount and status: the commands that talk to a daemon. */
 #include "cli/commands.h"
-#include "cli/terminal.h"
 #include "control/holders.h"
 #include "control/utab.h"
 #include "format/text.h"
@@ -48,18 +47,15 @@ static int number_of(const cJSON *object, const char *key)
 }
 
 /* Prints what the reply has to say, and returns it unless it tells of a failure. */
-static cJSON *ask(Remote *remote, const char *word, GError **error)
+static cJSON *ask(Remote *remote, TmConsole *console, const char *word, GError **error)
 {
-    TmProgress progress = tm_meter("publishing", 0);
+    TmProgress progress = tm_meter(console, "publishing", 0);
     g_autoptr(cJSON) reply = tm_client_ask(&remote->client, word, &progress);
-    tm_meter_hide();
     remote->stays = cJSON_HasObjectItem(reply, "stays");
-    if (text_of(reply, "summary")) {
-        tm_print_raw(text_of(reply, "summary"));
-        (void)fflush(stdout);
-    }
-    tm_say_lines(text_of(reply, "warnings"));
-    tm_say_lines(text_of(reply, "left_out"));
+    if (text_of(reply, "summary"))
+        tm_print_raw(console, text_of(reply, "summary"));
+    tm_tell_lines(console, text_of(reply, "warnings"));
+    tm_tell_lines(console, text_of(reply, "left_out"));
     if (!reply)
         tm_set_error(error, EIO,
                      "%s: the daemon ended without an answer; the same mount command resumes its work",
@@ -71,11 +67,12 @@ static cJSON *ask(Remote *remote, const char *word, GError **error)
     return NULL;
 }
 
-int tm_run_commit(TmOptions *options, GError **error)
+int tm_run_commit(TmOptions *options, TmConsole *console, GError **error)
 {
     g_auto(Remote) remote = {0};
-    g_autoptr(cJSON) reply =
-        find(options, &remote, error) && reach(&remote, error) ? ask(&remote, TM_ASK_COMMIT, error) : NULL;
+    g_autoptr(cJSON) reply = find(options, &remote, error) && reach(&remote, error)
+                                 ? ask(&remote, console, TM_ASK_COMMIT, error)
+                                 : NULL;
     return number_of(reply, "exit");
 }
 
@@ -108,7 +105,7 @@ static char *why_busy(const Remote *remote)
                        holders->len ? "; it is held by " : "", list, NULL);
 }
 
-int tm_run_unmount(TmOptions *options, GError **error)
+int tm_run_unmount(TmOptions *options, TmConsole *console, GError **error)
 {
     g_auto(Remote) remote = {0};
     g_autoptr(GError) cause = NULL;
@@ -128,7 +125,7 @@ int tm_run_unmount(TmOptions *options, GError **error)
 
     g_autofree char *word =
         g_strdup_printf("%s %" PRIu64, options->discard ? TM_ASK_DISCARD : TM_ASK_UNMOUNT, remote.info.id);
-    g_autoptr(cJSON) ready = ask(&remote, word, &cause);
+    g_autoptr(cJSON) ready = ask(&remote, console, word, &cause);
     if (!ready || !detach(&remote, &cause)) {
         bool published = ready && remote.info.writable && !options->discard && !remote.stays;
         g_autofree char *busy = cause->code == EBUSY ? why_busy(&remote) : NULL;
@@ -136,13 +133,13 @@ int tm_run_unmount(TmOptions *options, GError **error)
                      published ? "the output is published, but " : "", remote.path, busy ? busy : "");
         return TM_EXIT_FAILED;
     }
-    g_autoptr(cJSON) result = ask(&remote, TM_SAY_UNMOUNTED, error);
+    g_autoptr(cJSON) result = ask(&remote, console, TM_SAY_UNMOUNTED, error);
     if (!remote.stays)
         tm_client_wait_for_exit(&remote.client);
     return number_of(result, "exit");
 }
 
-static void print_pending(const cJSON *pending)
+static void print_pending(TmConsole *console, const cJSON *pending)
 {
     g_autoptr(GString) line = g_string_new(NULL);
     const cJSON *kind = NULL;
@@ -155,44 +152,45 @@ static void print_pending(const cJSON *pending)
         else if (kind->valueint)
             g_string_append_printf(line, ", %d %s", kind->valueint, kind->string);
     }
-    tm_print("pending:  %s", line->len ? line->str + strlen(", ") : "nothing");
+    tm_print(console, "pending:  %s", line->len ? line->str + strlen(", ") : "nothing");
 }
 
-static void print_status(const cJSON *status)
+static void print_status(TmConsole *console, const cJSON *status)
 {
     const cJSON *each = NULL;
-    tm_print("mount:    %s (pid %d)", text_of(status, "mountpoint"), number_of(status, "pid"));
+    tm_print(console, "mount:    %s (pid %d)", text_of(status, "mountpoint"), number_of(status, "pid"));
     cJSON_ArrayForEach (each, cJSON_GetObjectItem(status, "sources"))
-        tm_print("source:   %s", cJSON_GetStringValue(each));
+        tm_print(console, "source:   %s", cJSON_GetStringValue(each));
     const char *output = text_of(status, "output");
-    tm_print("output:   %s%s", output ? output : "none (read-only)",
+    tm_print(console, "output:   %s%s", output ? output : "none (read-only)",
              cJSON_IsTrue(cJSON_GetObjectItem(status, "publishing")) ? " (publishing)" : "");
-    tm_print("tensors:  %d", number_of(status, "tensors"));
+    tm_print(console, "tensors:  %d", number_of(status, "tensors"));
     if (output)
-        print_pending(cJSON_GetObjectItem(status, "pending"));
+        print_pending(console, cJSON_GetObjectItem(status, "pending"));
     cJSON_ArrayForEach (each, cJSON_GetObjectItem(status, "left_out"))
-        tm_print("left out: %s: %s", text_of(each, "path"), text_of(each, "reason"));
+        tm_print(console, "left out: %s: %s", text_of(each, "path"), text_of(each, "reason"));
     cJSON_ArrayForEach (each, cJSON_GetObjectItem(status, "misfits"))
-        tm_print("misfit:   %s", cJSON_GetStringValue(each));
+        tm_print(console, "misfit:   %s", cJSON_GetStringValue(each));
     cJSON_ArrayForEach (each, cJSON_GetObjectItem(status, "messages"))
-        tm_print("log:      %s", cJSON_GetStringValue(each));
+        tm_print(console, "log:      %s", cJSON_GetStringValue(each));
 }
 
-int tm_run_status(TmOptions *options, GError **error)
+int tm_run_status(TmOptions *options, TmConsole *console, GError **error)
 {
     g_auto(Remote) remote = {0};
-    g_autoptr(cJSON) reply =
-        find(options, &remote, error) && reach(&remote, error) ? ask(&remote, TM_ASK_STATUS, error) : NULL;
+    g_autoptr(cJSON) reply = find(options, &remote, error) && reach(&remote, error)
+                                 ? ask(&remote, console, TM_ASK_STATUS, error)
+                                 : NULL;
     if (!reply)
         return TM_EXIT_FAILED;
     g_autoptr(cJSON) status = cJSON_DetachItemFromObject(reply, "status");
     g_autofree char *path = g_utf8_make_valid(remote.path, -1);
     cJSON_AddStringToObject(status, "mountpoint", path);
     if (options->json) {
-        tm_print_json(g_steal_pointer(&status));
-        tm_print_raw("\n");
+        tm_print_json(console, g_steal_pointer(&status));
+        tm_print_raw(console, "\n");
     } else {
-        print_status(status);
+        print_status(console, status);
     }
     return TM_EXIT_OK;
 }

@@ -2,7 +2,6 @@
 
 #include "control/channel.h"
 #include "format/text.h"
-#include "io/say.h"
 #include "io/workdir.h"
 
 #include <stdlib.h>
@@ -10,60 +9,62 @@
 
 enum { POLL_US = 20 * 1000, POLLS_BEFORE_NOTICE = 50 };
 
-static void wait_for(const char *output)
+static bool wait_for(TmConsole *console, const char *output, GError **error)
 {
+    TmProgress progress = tm_meter(console, "waiting for another tensormount", 0);
     for (unsigned polls = 0;; polls++) {
         g_autofree char *address = tm_workdir_holder(output);
         if (!address)
-            return;
+            return true;
         if (*address) {
             /* A daemon out of our reach is on another machine, and may stay mounted for good. */
             g_auto(TmClient) client = {0};
             if (!tm_client_connect_to(&client, address))
-                return;
-            g_autoptr(cJSON) reply = tm_client_ask(&client, TM_ASK_SETTLE, NULL);
+                return true;
+            g_autoptr(cJSON) reply = tm_client_ask(&client, TM_ASK_SETTLE, &progress);
             if (reply)
-                return;
+                return true;
         } else if (polls == POLLS_BEFORE_NOTICE) {
-            tm_say("waiting for another tensormount to finish with %s", output);
+            tm_tell(console, "waiting for another tensormount to finish with %s", output);
         }
+        if (!tm_progress_add(&progress, 0, error))
+            return false;
         g_usleep(POLL_US);
     }
 }
 
-void tm_wait_for_writer(const char *path)
+bool tm_wait_for_writer(TmConsole *console, const char *path, GError **error)
 {
     g_autofree char *named = tm_absolute(path, NULL);
     g_autofree char *real = realpath(path, NULL);
-    if (!named)
-        return;
-    wait_for(named);
-    if (real && strcmp(real, named) != 0)
-        wait_for(real);
+    return !named || (wait_for(console, named, error) &&
+                      (!real || strcmp(real, named) == 0 || wait_for(console, real, error)));
 }
 
-void tm_say_warnings(const TmCheckpoint *checkpoint)
+void tm_say_warnings(TmConsole *console, const TmCheckpoint *checkpoint)
 {
     g_auto(GStrv) warnings = tm_checkpoint_warnings(checkpoint);
     for (char **warning = warnings; *warning; warning++)
-        tm_say("warning: %s", *warning);
+        tm_tell(console, "warning: %s", *warning);
 }
 
-TmCheckpoint *tm_open_one_source(const TmOptions *options, const char *path, GError **error)
+TmCheckpoint *tm_open_one_source(const TmOptions *options, TmConsole *console, const char *path,
+                                 GError **error)
 {
-    tm_wait_for_writer(path);
+    if (!tm_wait_for_writer(console, path, error))
+        return NULL;
     g_autoptr(TmCheckpoint) checkpoint =
         tm_checkpoint_open((const char *[]){path, NULL}, options->config.opening, error);
     if (checkpoint)
-        tm_say_warnings(checkpoint);
+        tm_say_warnings(console, checkpoint);
     return checkpoint && tm_selection_apply(options->config.selection, checkpoint, error)
                ? g_steal_pointer(&checkpoint)
                : NULL;
 }
 
-TmCheckpoint *tm_open_source(const TmOptions *options, const char *path, GError **error)
+TmCheckpoint *tm_open_source(const TmOptions *options, TmConsole *console, const char *path, GError **error)
 {
-    g_autoptr(TmCheckpoint) checkpoint = tm_open_one_source(options, path, error);
+    g_autoptr(TmCheckpoint) checkpoint = tm_open_one_source(options, console, path, error);
     /* Of two that are compared, one may lack a key. */
     bool ok =
         checkpoint && tm_selection_check(options->config.selection, error) &&

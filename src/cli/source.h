@@ -1,19 +1,21 @@
 /* Opening what a command names. */
 #pragma once
 
+#include "cli/console.h"
 #include "cli/options.h"
 #include "source/open.h"
 
-/* Waits while another tensormount is publishing to `path`, or is about to. */
-void tm_wait_for_writer(const char *path);
+/* Waits while another tensormount is publishing to `path`, or is about to. Fails only if it is stopped. */
+bool tm_wait_for_writer(TmConsole *console, const char *path, GError **error);
 
 /* Waits for any writer, opens the source, prints its warnings, and chooses and renames its tensors. */
-TmCheckpoint *tm_open_source(const TmOptions *options, const char *path, GError **error);
+TmCheckpoint *tm_open_source(const TmOptions *options, TmConsole *console, const char *path, GError **error);
 
 /* The same for one that another follows, in which a pattern may still find its match. */
-TmCheckpoint *tm_open_one_source(const TmOptions *options, const char *path, GError **error);
+TmCheckpoint *tm_open_one_source(const TmOptions *options, TmConsole *console, const char *path,
+                                 GError **error);
 
-void tm_say_warnings(const TmCheckpoint *checkpoint);
+void tm_say_warnings(TmConsole *console, const TmCheckpoint *checkpoint);
 
 /* Whether a name is one of the patterns or matches one. Sets used[i] for each that it does. */
 bool tm_matches(char *const *globs, const char *name, bool *used);

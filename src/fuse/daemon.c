@@ -19,7 +19,7 @@
 
 enum { STACK_SIZE = 1 << 20 };
 
-static void say_message(const char *message)
+static void say_message(const char *message, void *unused)
 {
     tm_say("%s", message);
 }
@@ -192,7 +192,7 @@ int tm_daemon_run(const TmMountConfig *config)
     g_autoptr(GError) error = NULL;
     int status = TM_EXIT_FAILED;
     if (tm_point_check(config->mountpoint, &error) &&
-        (server.session = tm_session_new(config->session, say_message, &error)) &&
+        (server.session = tm_session_new(config->session, say_message, NULL, &error)) &&
         mount_and_serve(&server, &error))
         status = finish(&server);
     else

@@ -6,14 +6,15 @@ enum { KEPT_MESSAGES = 100 };
 
 struct TmLog {
     pthread_mutex_t lock;
-    void (*sink)(const char *message);
+    TmLogSink *sink;
+    void *data;
     GQueue messages;
 };
 
-TmLog *tm_log_new(void (*sink)(const char *message))
+TmLog *tm_log_new(TmLogSink *sink, void *data)
 {
     TmLog *log = g_new(TmLog, 1);
-    *log = (TmLog){.lock = PTHREAD_MUTEX_INITIALIZER, .sink = sink};
+    *log = (TmLog){.lock = PTHREAD_MUTEX_INITIALIZER, .sink = sink, .data = data};
     return log;
 }
 
@@ -32,7 +33,7 @@ void tm_log(TmLog *log, const char *format, ...)
     pthread_mutex_lock(&log->lock);
     if (g_strcmp0(message, g_queue_peek_tail(&log->messages)) != 0) {
         if (log->sink)
-            log->sink(message);
+            log->sink(message, log->data);
         g_queue_push_tail(&log->messages, g_steal_pointer(&message));
     }
     if (log->messages.length > KEPT_MESSAGES)

@@ -5,8 +5,10 @@
 
 typedef struct TmLog TmLog;
 
+typedef void TmLogSink(const char *message, void *data);
+
 /* `sink` gets each message that is not the same as the last. It may be NULL. */
-TmLog *tm_log_new(void (*sink)(const char *message));
+TmLog *tm_log_new(TmLogSink *sink, void *data);
 void tm_log_free(TmLog *log);
 
 void tm_log(TmLog *log, const char *format, ...) G_GNUC_PRINTF(2, 3);

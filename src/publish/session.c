@@ -22,10 +22,10 @@ static bool open_output(TmSession *session, GError **error)
     return tm_migrate(session, error);
 }
 
-TmSession *tm_session_new(const TmConfig *config, void (*say)(const char *message), GError **error)
+TmSession *tm_session_new(const TmConfig *config, TmLogSink *say, void *data, GError **error)
 {
     g_autoptr(TmSession) session = g_new(TmSession, 1);
-    *session = (TmSession){config, tm_log_new(say), .publishing = PTHREAD_MUTEX_INITIALIZER,
+    *session = (TmSession){config, tm_log_new(say, data), .publishing = PTHREAD_MUTEX_INITIALIZER,
                            .lock = PTHREAD_MUTEX_INITIALIZER};
     if ((config->output && !open_output(session, error)) || (!session->vfs && !tm_start(session, error)))
         return NULL;

@@ -6,7 +6,7 @@
 
 /* Opens the sources and the output, and resumes unpublished work. `config` must outlive it. `say` gets
  * what is logged, and may be NULL. */
-TmSession *tm_session_new(const TmConfig *config, void (*say)(const char *message), GError **error);
+TmSession *tm_session_new(const TmConfig *config, TmLogSink *say, void *data, GError **error);
 
 /* Unless tm_session_finish has settled them, any changes stay in the work folder for the next mount. */
 void tm_session_free(TmSession *session);

@@ -43,7 +43,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     if (!sources[0])
         sources[0] = source_path();
     const TmConfig config = {.sources = sources};
-    TmSession *session = tm_session_new(&config, NULL, NULL);
+    TmSession *session = tm_session_new(&config, NULL, NULL, NULL);
     g_assert(session);
     TmVfs *vfs = session->vfs;
     TmBlobs staged = tm_blobs_at(g_strdup("/nonexistent"));

@@ -207,7 +207,7 @@ int main(int argc, char **argv)
     g_auto(GStrv) options = g_strsplit(argv[3], " ", 0);
     TmConfig config = configure(argv, options);
     g_autoptr(GError) error = NULL;
-    g_autoptr(TmSession) session = tm_session_new(&config, NULL, &error);
+    g_autoptr(TmSession) session = tm_session_new(&config, NULL, NULL, &error);
     TmVfs *vfs = session ? session->vfs : NULL;
     answer(error ? error->code : 0, error ? error->message : "");
 
