@@ -11,6 +11,8 @@ MAX_MODULES = 16
 # Order alone would allow these: the layers that a layer must not use, and the files that may all the same.
 BARRED = {
     "control": {"tensor", "source", "output", "stage", "vfs", "publish"},
+    "command": {"vfs"},
+    "fuse": {"command"},
     "api": {"output", "stage", "vfs", "publish", "control", "fuse"},
     "cli": {"vfs", "fuse", "api"},
 }

@@ -205,6 +205,16 @@ sources = {
     'control/mounts.c',
     'control/utab.c',
   ),
+  'command': files(
+    'command/check.c',
+    'command/console.c',
+    'command/diff.c',
+    'command/options.c',
+    'command/pack.c',
+    'command/remote.c',
+    'command/renames.c',
+    'command/source.c',
+  ),
   'fuse': files(
     'fuse/control.c',
     'fuse/daemon.c',
@@ -219,18 +229,10 @@ sources = {
     'api/api.c',
   ),
   'cli': files(
-    'cli/check.c',
-    'cli/console.c',
-    'cli/diff.c',
     'cli/extract.c',
     'cli/ls.c',
     'cli/main.c',
     'cli/mount.c',
-    'cli/options.c',
-    'cli/pack.c',
-    'cli/remote.c',
-    'cli/renames.c',
-    'cli/source.c',
     'cli/terminal.c',
   ),
 }
@@ -260,7 +262,7 @@ writing = declare_dependency(link_with: writing_lib, dependencies: reading)
 # libfuse's operations have fixed signatures, with parameters that we do not need.
 serving_lib = static_library(
   'serving',
-  sources['control'] + sources['fuse'],
+  sources['control'] + sources['command'] + sources['fuse'],
   c_args: strict + ['-Wno-unused-parameter'],
   dependencies: [writing, fuse, libmount],
   gnu_symbol_visibility: 'hidden',

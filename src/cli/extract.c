@@ -1,6 +1,6 @@
 /* tensormount cat and tensormount extract: the files of a mount, without the mount. */
 #include "cli/commands.h"
-#include "cli/source.h"
+#include "command/source.h"
 #include "format/metadata.h"
 #include "tensor/view.h"
 

@@ -1,6 +1,6 @@
 /* tensormount ls */
 #include "cli/commands.h"
-#include "cli/source.h"
+#include "command/source.h"
 #include "format/metadata.h"
 #include "format/text.h"
 #include "tensor/payload.h"

@@ -1,6 +1,6 @@
 /* tensormount [SOURCE...] MOUNTPOINT */
 #include "cli/commands.h"
-#include "cli/source.h"
+#include "command/source.h"
 #include "fuse/daemon.h"
 #include "publish/migrate/exchange.h"
 

@@ -1,7 +1,7 @@
 /* The program's console. main checks stdout for errors at the end. */
 #pragma once
 
-#include "cli/console.h"
+#include "command/console.h"
 
 /* It shows progress on stderr if that is a terminal and the work takes long. */
 TmConsole tm_terminal(void);

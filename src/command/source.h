@@ -1,8 +1,8 @@
 /* Opening what a command names. */
 #pragma once
 
-#include "cli/console.h"
-#include "cli/options.h"
+#include "command/console.h"
+#include "command/options.h"
 #include "source/open.h"
 
 /* Waits while another tensormount is publishing to `path`, or is about to. Fails only if it is stopped. */

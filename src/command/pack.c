@@ -1,8 +1,8 @@
 /* tensormount pack */
 #include "publish/pack.h"
 
-#include "cli/commands.h"
-#include "cli/source.h"
+#include "command/commands.h"
+#include "command/source.h"
 #include "publish/migrate/exchange.h"
 
 int tm_run_pack(TmOptions *options, TmConsole *console, GError **error)

@@ -1,6 +1,6 @@
 /* tensormount check */
-#include "cli/commands.h"
-#include "cli/source.h"
+#include "command/commands.h"
+#include "command/source.h"
 #include "format/config.h"
 #include "format/text.h"
 #include "source/companions/walk.h"

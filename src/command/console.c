@@ -1,4 +1,4 @@
-#include "cli/console.h"
+#include "command/console.h"
 
 #include "format/text.h"
 

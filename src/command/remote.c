@@ -1,5 +1,5 @@
 /* commit, unmount and status: the commands that talk to a daemon. */
-#include "cli/commands.h"
+#include "command/commands.h"
 #include "control/holders.h"
 #include "control/utab.h"
 #include "format/text.h"

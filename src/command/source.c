@@ -1,4 +1,4 @@
-#include "cli/source.h"
+#include "command/source.h"
 
 #include "control/channel.h"
 #include "format/text.h"

@@ -1,7 +1,7 @@
 /* tensormount diff */
-#include "cli/commands.h"
-#include "cli/renames.h"
-#include "cli/source.h"
+#include "command/commands.h"
+#include "command/renames.h"
+#include "command/source.h"
 #include "format/metadata.h"
 #include "format/text.h"
 #include "tensor/difference.h"

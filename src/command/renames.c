@@ -1,4 +1,4 @@
-#include "cli/renames.h"
+#include "command/renames.h"
 
 #include "format/sum.h"
 #include "format/text.h"
