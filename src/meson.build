@@ -229,6 +229,7 @@ sources = {
     'api/api.c',
   ),
   'cli': files(
+    'cli/arguments.c',
     'cli/extract.c',
     'cli/ls.c',
     'cli/main.c',

@@ -2,17 +2,10 @@
 
 #include "output/output.h"
 
-#include <getopt.h>
 #include <limits.h>
 #include <string.h>
 
-static const struct {
-    const char *name;
-    const char *usage;
-    int least;
-    int most;
-    const char *help;
-} commands[TM_COMMAND_COUNT] = {
+const TmUsage tm_commands[TM_COMMAND_COUNT] = {
     [TM_MOUNT] = {"", "[OPTIONS] [SOURCE...] MOUNTPOINT", 1, INT_MAX, "show each tensor as a .npy file"},
     [TM_COMMIT] = {"commit", "MOUNTPOINT", 1, 1, "publish now and wait"},
     [TM_UNMOUNT] = {"unmount", "[--discard] MOUNTPOINT", 1, 1, "publish, unmount and wait"},
@@ -25,11 +18,8 @@ static const struct {
     [TM_DIFF] = {"diff", "[--json] A B [GLOB...]", 2, INT_MAX, "compare two checkpoints"},
 };
 
-typedef struct Option Option;
-typedef bool Setter(TmOptions *options, const char *value, GError **error);
-
-static Setter set_output, set_cast, set_align, set_shard_size, set_list, set_include, set_exclude, set_rename,
-    set_metadata, set_companion, set_threads, set_top, set_atol, set_rtol;
+static TmSetter set_output, set_cast, set_align, set_shard_size, set_list, set_include, set_exclude,
+    set_rename, set_metadata, set_companion, set_threads, set_top, set_atol, set_rtol;
 
 #define IN(command) (1U << TM_##command)
 #define WRITERS (IN(MOUNT) | IN(PACK))
@@ -38,15 +28,7 @@ static Setter set_output, set_cast, set_align, set_shard_size, set_list, set_inc
 #define ANY (~0U)
 #define FLAG(field) NULL, NULL, offsetof(TmOptions, field)
 
-static const struct Option {
-    const char *name;
-    char letter;
-    unsigned commands;
-    const char *argument;
-    Setter *set;
-    size_t flag;
-    const char *help;
-} table[] = {
+const TmOption tm_options[] = {
     {"output", 'O', WRITERS, "PATH", set_output, 0, "publish to PATH; makes the mount writable"},
     {"force", 0, WRITERS | IN(EXTRACT), FLAG(config.force),
      "replace another output; in place, allow --include or no tensors"},
@@ -85,6 +67,8 @@ static const struct Option {
     {"help", 'h', ANY, FLAG(help), "print this help"},
     {"version", 'V', ANY, FLAG(version), "print the version"},
 };
+
+const size_t tm_option_count = G_N_ELEMENTS(tm_options);
 
 static bool set_output(TmOptions *options, const char *value, GError **error)
 {
@@ -202,11 +186,11 @@ static bool set_shard_size(TmOptions *options, const char *value, GError **error
     return true;
 }
 
-static bool apply(TmOptions *options, const Option *option, const char *value, GError **error)
+bool tm_options_apply(TmOptions *options, const TmOption *option, const char *value, GError **error)
 {
     if (!(option->commands & 1U << options->command))
         return tm_fail(error, EINVAL, "--%s does not apply to %s", option->name,
-                       options->command == TM_MOUNT ? "mounting" : commands[options->command].name);
+                       options->command == TM_MOUNT ? "mounting" : tm_commands[options->command].name);
     if ((value != NULL) != (option->argument != NULL))
         return tm_fail(error, EINVAL, "%s %s", option->name, value ? "takes no value" : "needs a value");
     if (value)
@@ -231,9 +215,9 @@ static bool apply_item(TmOptions *options, const char *item, GError **error)
 {
     const char *equals = strchr(item, '=');
     g_autofree char *name = g_strdelimit(g_strndup(item, strcspn(item, "=")), "_", '-');
-    for (const Option *option = table; option < table + G_N_ELEMENTS(table); option++)
+    for (const TmOption *option = tm_options; option < tm_options + tm_option_count; option++)
         if (strcmp(name, option->name) == 0 && option->set != set_list)
-            return apply(options, option, equals ? equals + 1 : NULL, error);
+            return tm_options_apply(options, option, equals ? equals + 1 : NULL, error);
     if (options->command != TM_MOUNT)
         return tm_fail(error, EINVAL, "unknown option '%s'", item);
     if (strcmp(item, "remount") == 0)
@@ -261,49 +245,15 @@ static bool set_list(TmOptions *options, const char *value, GError **error)
     }
 }
 
-typedef struct {
-    const Option *option;
-    const char *value;
-} Given;
-
-/* Options may stand before the command's name, so they are collected first and applied later. */
-static bool collect(int argc, char **argv, GArray *given, GPtrArray *words, GError **error)
-{
-    enum { WORD = 1, FIRST_LONG = 256 };
-    struct option longs[G_N_ELEMENTS(table) + 1] = {0};
-    g_autoptr(GString) letters = g_string_new("-:");
-    for (size_t i = 0; i < G_N_ELEMENTS(table); i++) {
-        longs[i] = (struct option){table[i].name, table[i].argument != NULL, NULL, FIRST_LONG + (int)i};
-        if (table[i].letter)
-            g_string_append(g_string_append_c(letters, table[i].letter), table[i].argument ? ":" : "");
-    }
-    for (int found; (found = getopt_long(argc, argv, letters->str, longs, NULL)) != -1;) {
-        if (found == ':')
-            return tm_fail(error, EINVAL, "%s needs a value", argv[optind - 1]);
-        if (found == '?' && optopt > 0 && optopt < FIRST_LONG)
-            return tm_fail(error, EINVAL, "unknown option '-%c'", optopt);
-        if (found == '?')
-            return tm_fail(error, EINVAL, "unknown option '%s'", argv[optind - 1]);
-        if (found == WORD)
-            g_ptr_array_add(words, g_strdup(optarg));
-        for (size_t i = 0; i < G_N_ELEMENTS(table); i++)
-            if (found == table[i].letter || found == longs[i].val)
-                g_array_append_vals(given, &(Given){&table[i], table[i].argument ? optarg : NULL}, 1);
-    }
-    for (int i = optind; i < argc; i++)
-        g_ptr_array_add(words, g_strdup(argv[i]));
-    return true;
-}
-
-static bool check_together(const TmOptions *options, GError **error)
+bool tm_options_check(const TmOptions *options, GError **error)
 {
     const TmConfig *config = &options->config;
     TmCommand command = options->command;
-    if (options->count < commands[command].least || options->count > commands[command].most ||
+    if (options->count < tm_commands[command].least || options->count > tm_commands[command].most ||
         (command == TM_MOUNT && options->count == 1 && !config->output) ||
         (command == TM_PACK && !config->output))
-        return tm_fail(error, EINVAL, "usage: tensormount %s%s%s", commands[command].name,
-                       command == TM_MOUNT ? "" : " ", commands[command].usage);
+        return tm_fail(error, EINVAL, "usage: tensormount %s%s%s", tm_commands[command].name,
+                       command == TM_MOUNT ? "" : " ", tm_commands[command].usage);
     if (command == TM_MOUNT && !config->output && config->force)
         return tm_fail(error, EINVAL, "--force needs --output");
     if (config->output && !options->remount &&
@@ -317,41 +267,6 @@ static bool check_together(const TmOptions *options, GError **error)
     return true;
 }
 
-/* Takes the command's name off the words. Those of mount(8) count unless a file has that name. */
-static TmCommand take_command(GPtrArray *words)
-{
-    const char *first = words->len > 0 ? words->pdata[0] : "";
-    bool alias = words->len > 1 && (strcmp(first, "mount") == 0 || strcmp(first, "umount") == 0) &&
-                 !g_file_test(first, G_FILE_TEST_EXISTS);
-    TmCommand found = alias && *first == 'u' ? TM_UNMOUNT : TM_MOUNT;
-    for (TmCommand command = TM_COMMIT; command < TM_COMMAND_COUNT; command++)
-        if (strcmp(first, commands[command].name) == 0)
-            found = command;
-    if (alias || found != TM_MOUNT)
-        g_ptr_array_remove_index(words, 0);
-    return found;
-}
-
-bool tm_options_parse(TmOptions *options, int argc, char **argv, GError **error)
-{
-    *options = (TmOptions){.fuse_options = g_ptr_array_new_with_free_func(g_free)};
-    g_autoptr(GArray) given = g_array_new(FALSE, FALSE, sizeof(Given));
-    g_autoptr(GPtrArray) words = g_ptr_array_new_with_free_func(g_free);
-    if (!collect(argc, argv, given, words, error))
-        return false;
-    options->command = take_command(words);
-    options->count = (int)words->len;
-    g_ptr_array_add(words, NULL);
-    options->arguments = (char **)g_ptr_array_steal(words, NULL);
-
-    for (guint i = 0; i < given->len; i++)
-        if (!apply(options, g_array_index(given, Given, i).option, g_array_index(given, Given, i).value,
-                   error))
-            return false;
-    options->foreground |= options->debug;
-    return options->help || options->version || check_together(options, error);
-}
-
 void tm_options_clear(TmOptions *options)
 {
     g_strfreev(options->arguments);
@@ -362,26 +277,4 @@ void tm_options_clear(TmOptions *options)
     g_strfreev(options->config.sources);
     g_free(options->config.output);
     g_clear_pointer(&options->fuse_options, g_ptr_array_unref);
-}
-
-char *tm_options_help(TmCommand command)
-{
-    GString *help = g_string_new("Usage:\n");
-    for (TmCommand each = TM_MOUNT; each < TM_COMMAND_COUNT; each++) {
-        g_autofree char *usage = g_strjoin(" ", commands[each].name, commands[each].usage, NULL);
-        if (command == TM_MOUNT || command == each)
-            g_string_append_printf(help, "  tensormount %-39s %s\n", g_strchug(usage), commands[each].help);
-    }
-    g_string_append(help, "\nOptions:\n");
-    for (const Option *option = table; option < table + G_N_ELEMENTS(table); option++) {
-        if (command != TM_MOUNT && !(option->commands & 1U << command))
-            continue;
-        const char letter[] = {option->letter ? '-' : '\0', option->letter, ',', '\0'};
-        g_autofree char *name = g_strjoin(" ", option->name, option->argument, NULL);
-        g_string_append_printf(help, "  %3s --%-20s %s\n", letter, name, option->help);
-    }
-    g_string_append(
-        help, "\nA SOURCE is a SafeTensors, PyTorch, GGUF or .npz file, an index, or a model folder.\n"
-              "Exit status: 0 done, 1 failed, 2 usage, 3 files left out, or changes left unpublished.\n");
-    return g_string_free(help, FALSE);
 }

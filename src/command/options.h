@@ -1,4 +1,4 @@
-/* The command line. One table drives parsing, -o and --help. */
+/* What a command is asked to do. One table drives the command line, -o and --help. */
 #pragma once
 
 #include "publish/config.h"
@@ -41,11 +41,35 @@ typedef struct {
     bool version;
 } TmOptions;
 
-/* Fails on wrong usage. */
-bool tm_options_parse(TmOptions *options, int argc, char **argv, GError **error);
+typedef struct {
+    const char *name;
+    const char *usage;
+    int least; /* arguments */
+    int most;
+    const char *help;
+} TmUsage;
+
+extern const TmUsage tm_commands[TM_COMMAND_COUNT];
+
+typedef bool TmSetter(TmOptions *options, const char *value, GError **error);
+
+typedef struct {
+    const char *name;
+    char letter;
+    unsigned commands;    /* a bit for each that takes it */
+    const char *argument; /* NULL for a flag */
+    TmSetter *set;
+    size_t flag; /* its offset in TmOptions */
+    const char *help;
+} TmOption;
+
+extern const TmOption tm_options[];
+extern const size_t tm_option_count;
+
+/* These fail on wrong usage. The check comes last, and is of the whole. */
+bool tm_options_apply(TmOptions *options, const TmOption *option, const char *value, GError **error);
+bool tm_options_check(const TmOptions *options, GError **error);
+
 void tm_options_clear(TmOptions *options);
 
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(TmOptions, tm_options_clear)
-
-/* For the mount command, which has no name, it shows everything. */
-char *tm_options_help(TmCommand command);

@@ -19,7 +19,7 @@ def help_options(*command):
 
 def test_the_help_lists_the_whole_table():
     table = re.findall(
-        r'^ {4}\{"([a-z-]+)", (?:0|\'.\'),', (ROOT / "src/cli/options.c").read_text(), re.MULTILINE
+        r'^ {4}\{"([a-z-]+)", (?:0|\'.\'),', (ROOT / "src/command/options.c").read_text(), re.MULTILINE
     )
     assert help_options() == {f"--{name}" for name in table}
     assert re.findall(r"tensormount ([a-z]+) ", tm("-h").stdout) == COMMANDS
