@@ -30,7 +30,7 @@ companions can be edited. A mount point given as a _SOURCE_ means that folder.
 
 # COMMANDS
 
-*tensormount commit* _MOUNTPOINT_
+*tensormount commit* [*--json*] _MOUNTPOINT_
 	Publish now, wait, and print what changed.
 
 *tensormount unmount* [*--discard*] _MOUNTPOINT_

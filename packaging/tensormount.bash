@@ -14,13 +14,13 @@ _tensormount() {
         offers="F32 F16 BF16 keep"
     elif [[ $current == -* ]]; then
         case $command in
-        commit) ;;
-        unmount) offers="--discard" ;;
-        status) offers="--json" ;;
+        unmount) offers="--discard --json" ;;
+        commit | status) offers="--json" ;;
         ls) offers="$reads --json --stats --histogram" ;;
         cat) offers="$reads $shows" ;;
         extract) offers="$reads $shows --force" ;;
-        pack) offers="$reads --output --force --tree --companion --cast --max-shard-size --reflink --dry-run" ;;
+        pack) offers="$reads --output --force --tree --companion --cast --max-shard-size --reflink --dry-run
+            --json" ;;
         check) offers="$reads --json" ;;
         diff) offers="$reads --json --top --atol --rtol" ;;
         *) offers="$reads $shows --output --force --companion --cast --max-shard-size --reflink --no-autosave

@@ -71,9 +71,19 @@ char *tm_meter_text(const TmProgress *progress)
                            100.0 * (double)progress->done / (double)progress->total, done, total);
 }
 
-void tm_tell_lines(TmConsole *console, const char *text)
+static void tell_each(TmConsole *console, const cJSON *report, const char *key)
 {
-    g_auto(GStrv) lines = g_strsplit(text ? text : "", "\n", 0);
-    for (char **line = lines; *line && **line; line++)
-        tm_tell(console, "%s", *line);
+    const cJSON *line = NULL;
+    cJSON_ArrayForEach (line, cJSON_GetObjectItem(report, key))
+        tm_tell(console, "%s", cJSON_GetStringValue(line));
+}
+
+void tm_give_report(TmConsole *console, const cJSON *report, bool json)
+{
+    if (json)
+        tm_print_json(console, cJSON_Duplicate(report, true));
+    tm_print_raw(console, json ? "\n" : cJSON_GetStringValue(cJSON_GetObjectItem(report, "summary")));
+    tell_each(console, report, "warnings");
+    if (!json)
+        tell_each(console, report, "problems");
 }

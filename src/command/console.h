@@ -33,11 +33,11 @@ void tm_print_json(TmConsole *console, cJSON *value);
 /* Gives the user a message beside the result. */
 void tm_tell(TmConsole *console, const char *format, ...) G_GNUC_PRINTF(2, 3);
 
-/* Each line of a text, which may be NULL. */
-void tm_tell_lines(TmConsole *console, const char *text);
-
 /* As tm_tell, for the sink of a TmLog. */
 void tm_tell_logged(const char *message, void *console);
+
+/* Prints what tm_report_json has made, as it is or for people. */
+void tm_give_report(TmConsole *console, const cJSON *report, bool json);
 
 /* Begins work that may take long, and that the user may stop. */
 TmProgress tm_meter(TmConsole *console, const char *verb, uint64_t total);

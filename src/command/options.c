@@ -7,7 +7,7 @@
 
 const TmUsage tm_commands[TM_COMMAND_COUNT] = {
     [TM_MOUNT] = {"", "[OPTIONS] [SOURCE...] MOUNTPOINT", 1, INT_MAX, "show each tensor as a .npy file"},
-    [TM_COMMIT] = {"commit", "MOUNTPOINT", 1, 1, "publish now and wait"},
+    [TM_COMMIT] = {"commit", "[--json] MOUNTPOINT", 1, 1, "publish now and wait"},
     [TM_UNMOUNT] = {"unmount", "[--discard] MOUNTPOINT", 1, 1, "publish, unmount and wait"},
     [TM_STATUS] = {"status", "[--json] MOUNTPOINT", 1, 1, "pending changes, refused files"},
     [TM_LS] = {"ls", "[--json] [--stats] SOURCE [GLOB...]", 1, INT_MAX, "list tensors"},
@@ -53,7 +53,8 @@ const TmOption tm_options[] = {
      "show quantized weights as the float32 they stand for"},
     {"no-autosave", 0, IN(MOUNT), FLAG(no_autosave), "publish only when asked, or at unmount"},
     {"discard", 0, IN(UNMOUNT), FLAG(discard), "drop what is unpublished"},
-    {"json", 0, IN(STATUS) | IN(LS) | IN(CHECK) | IN(DIFF), FLAG(json), "print JSON"},
+    {"json", 0, IN(COMMIT) | IN(UNMOUNT) | IN(STATUS) | IN(LS) | IN(PACK) | IN(CHECK) | IN(DIFF), FLAG(json),
+     "print JSON"},
     {"stats", 0, IN(LS), FLAG(stats), "add min, max, mean, deviation, NaN and Inf counts"},
     {"histogram", 0, IN(LS), FLAG(histogram), "draw the distribution of each tensor"},
     {"top", 0, IN(DIFF), "N", set_top, 0, "of the changed tensors, print the N that changed most"},

@@ -21,16 +21,12 @@ int tm_run_pack(TmOptions *options, TmConsole *console, GError **error)
 
     TmLog *log = tm_log_new(tm_tell_logged, console);
     TmProgress progress = tm_meter(console, options->dry_run ? "reading" : "packing", 0);
-    g_autoptr(GString) listing = options->dry_run ? g_string_new(NULL) : NULL;
     g_auto(TmReport) report = {0};
-    ok = tm_pack_write(&pack, log, &progress, listing, &report, error);
+    ok = tm_pack_write(&pack, log, &progress, options->dry_run, &report, error);
     tm_log_free(log);
     if (!ok)
         return TM_EXIT_FAILED;
-    tm_print_raw(console, report.summary->str);
-    tm_tell_lines(console, report.warnings->str);
-    tm_tell_lines(console, report.left_out->str);
-    if (listing)
-        tm_print_raw(console, listing->str);
+    g_autoptr(cJSON) json = tm_report_json(&report);
+    tm_give_report(console, json, options->json);
     return report.left_out->len ? TM_EXIT_LEFT_OUT : TM_EXIT_OK;
 }

@@ -3,6 +3,7 @@
 #include "control/holders.h"
 #include "control/utab.h"
 #include "format/text.h"
+#include "publish/report.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -12,6 +13,7 @@ typedef struct {
     char *path;
     TmMountInfo info;
     TmClient client;
+    bool json;
     bool stays; /* the last reply was for a copy of the mount */
 } Remote;
 
@@ -25,6 +27,7 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Remote, remote_clear)
 
 static bool find(const TmOptions *options, Remote *remote, GError **error)
 {
+    remote->json = options->json;
     remote->path = tm_mount_path(options->arguments[0], error);
     return remote->path && tm_mount_find(remote->path, &remote->info, error);
 }
@@ -52,10 +55,8 @@ static cJSON *ask(Remote *remote, TmConsole *console, const char *word, GError *
     TmProgress progress = tm_meter(console, "publishing", 0);
     g_autoptr(cJSON) reply = tm_client_ask(&remote->client, word, &progress);
     remote->stays = cJSON_HasObjectItem(reply, "stays");
-    if (text_of(reply, "summary"))
-        tm_print_raw(console, text_of(reply, "summary"));
-    tm_tell_lines(console, text_of(reply, "warnings"));
-    tm_tell_lines(console, text_of(reply, "left_out"));
+    if (cJSON_HasObjectItem(reply, "report"))
+        tm_give_report(console, cJSON_GetObjectItem(reply, "report"), remote->json);
     if (!reply)
         tm_set_error(error, EIO,
                      "%s: the daemon ended without an answer; the same mount command resumes its work",
@@ -74,6 +75,13 @@ int tm_run_commit(TmOptions *options, TmConsole *console, GError **error)
                                  ? ask(&remote, console, TM_ASK_COMMIT, error)
                                  : NULL;
     return number_of(reply, "exit");
+}
+
+static int report_nothing(const Remote *remote, TmConsole *console)
+{
+    g_autoptr(cJSON) report = tm_report_json(&(TmReport){0});
+    tm_give_report(console, report, remote->json);
+    return TM_EXIT_OK;
 }
 
 static bool clear_dead(const Remote *remote, bool discard, GError **error)
@@ -118,7 +126,8 @@ int tm_run_unmount(TmOptions *options, TmConsole *console, GError **error)
     }
     if (!reach(&remote, &cause)) {
         if (tm_mount_is_dead(remote.path))
-            return clear_dead(&remote, options->discard, error) ? TM_EXIT_OK : TM_EXIT_FAILED;
+            return clear_dead(&remote, options->discard, error) ? report_nothing(&remote, console)
+                                                                : TM_EXIT_FAILED;
         g_propagate_error(error, g_steal_pointer(&cause));
         return TM_EXIT_FAILED;
     }
@@ -134,6 +143,8 @@ int tm_run_unmount(TmOptions *options, TmConsole *console, GError **error)
         return TM_EXIT_FAILED;
     }
     g_autoptr(cJSON) result = ask(&remote, console, TM_SAY_UNMOUNTED, error);
+    if (result && remote.stays)
+        return report_nothing(&remote, console);
     if (!remote.stays)
         tm_client_wait_for_exit(&remote.client);
     return number_of(result, "exit");

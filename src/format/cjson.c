@@ -29,3 +29,11 @@ cJSON *tm_json_shape(const uint64_t *dims, size_t rank)
         cJSON_AddItemToArray(shape, tm_json_count(dims[i]));
     return shape;
 }
+
+cJSON *tm_json_valid(const char *value)
+{
+    if (!value)
+        return cJSON_CreateNull();
+    g_autofree char *valid = g_utf8_make_valid(value, -1);
+    return cJSON_CreateString(valid);
+}

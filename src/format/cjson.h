@@ -11,3 +11,6 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(cJSON, cJSON_Delete)
 cJSON *tm_json_text(const char *text);
 cJSON *tm_json_count(uint64_t count);
 cJSON *tm_json_shape(const uint64_t *dims, size_t rank);
+
+/* A string that cJSON can read back, with U+FFFD for what is not UTF-8. NULL gives null. */
+cJSON *tm_json_valid(const char *value);

@@ -29,11 +29,8 @@ static void send_result(int fd, const TmReport *report, const GError *error)
 {
     g_autoptr(cJSON) reply = cJSON_CreateObject();
     cJSON_AddNumberToObject(reply, "exit", tm_result_status(report, error));
-    if (report && report->summary) {
-        cJSON_AddStringToObject(reply, "summary", report->summary->str);
-        cJSON_AddStringToObject(reply, "warnings", report->warnings->str);
-        cJSON_AddStringToObject(reply, "left_out", report->left_out->str);
-    }
+    if (report && (report->summary || !error))
+        cJSON_AddItemToObject(reply, "report", tm_report_json(report));
     if (error)
         cJSON_AddStringToObject(reply, "error", error->message);
     send_json(fd, reply);
@@ -91,7 +88,7 @@ static bool publish(TmServer *server, int fd, bool last)
                              .report = last ? NULL : &report};
     if (!tm_publish(server->session, &job, &error))
         tm_log(server->session->log, "%s", error->message);
-    send_result(fd, &report, error);
+    send_result(fd, job.report, error);
     return !error;
 }
 

@@ -169,7 +169,7 @@ bool tm_output_prepare(TmOutput *output, const TmPlan *plan, TmProgress *progres
     return ok;
 }
 
-bool tm_output_rehearse(const TmOutput *output, const TmPlan *plan, GString *listing, TmProgress *progress,
+bool tm_output_rehearse(const TmOutput *output, const TmPlan *plan, GArray *listing, TmProgress *progress,
                         GError **error)
 {
     g_autoptr(GPtrArray) files = tm_layout_files(output->layout, plan, error);
@@ -179,8 +179,11 @@ bool tm_output_rehearse(const TmOutput *output, const TmPlan *plan, GString *lis
         if (!tm_image_measure(file->image, progress, error))
             return false;
         if (file->kind != TM_NEW_UNTOUCHED || !file->in_output || file->recipe)
-            tm_append_line(listing, "%15" G_GUINT64_FORMAT "  %s", file->image->size,
-                           *file->path ? file->path : name);
+            g_array_append_vals(
+                listing,
+                &(TmListed){g_string_chunk_insert(plan->names, *file->path ? file->path : name),
+                            file->image->size},
+                1);
     }
     return files != NULL;
 }

@@ -41,8 +41,13 @@ void tm_output_misfits(const TmOutput *output, const TmPlan *plan, TmMessages me
 
 bool tm_output_prepare(TmOutput *output, const TmPlan *plan, TmProgress *progress, GError **error);
 
-/* Writes nothing, but sets the loss of the items. Appends a line for each file, with its size. */
-bool tm_output_rehearse(const TmOutput *output, const TmPlan *plan, GString *listing, TmProgress *progress,
+typedef struct {
+    const char *path; /* the plan owns it */
+    uint64_t size;
+} TmListed;
+
+/* Writes nothing, but sets the loss of the items. Appends a TmListed for each file. */
+bool tm_output_rehearse(const TmOutput *output, const TmPlan *plan, GArray *listing, TmProgress *progress,
                         GError **error);
 
 /* Sets *installed once there is no way back, which can be so even when it fails. */

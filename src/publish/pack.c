@@ -80,6 +80,7 @@ static bool make_plan(TmPack *pack, GError **error)
     pack->source->folder_readers &= pack->inputs.folder_readers;
     /* Where both have a key, the metadata file's value stands. */
     for (guint i = 0; i < source->components->len; i++) {
+        tm_plan_set_metadata(pack->unselected, i, pack->plan->metadata->pdata[i]);
         tm_metadata_merge(pack->plan->metadata->pdata[i], pack->inputs.metadata);
         tm_metadata_merge(pack->plan->metadata->pdata[i], tm_checkpoint_component(source, i)->metadata);
     }
@@ -113,26 +114,28 @@ bool tm_pack_gather(TmPack *pack, char *const *paths, GError **error)
            make_plan(pack, error);
 }
 
-static void summarise(const TmPack *pack, const TmOutput *output, const char *verb, TmReport *report)
+static void summarise(const TmPack *pack, const TmOutput *output, const GArray *listing, TmReport *report)
 {
     const TmPlan *plan = pack->plan;
-    *report = tm_report_begin(verb, pack->config->output, plan);
+    *report = tm_report_begin(listing ? "would pack" : "packed", pack->config->output, plan);
     g_auto(TmChanges) changes = {0};
     if (pack->config->selection)
         tm_changes_find(pack->unselected, plan, false, &changes);
-    tm_changes_line(&changes, TM_RENAMED, report->summary);
-    tm_changes_line(&changes, TM_REMOVED, report->summary);
+    tm_report_changes(report, &changes, !listing);
     g_autoptr(GPtrArray) all = g_ptr_array_sized_new(plan->items->len);
     for (guint i = 0; i < plan->items->len; i++)
         g_ptr_array_add(all, &g_array_index(plan->items, TmItem, i));
     tm_report_notes(report, plan, all, plan->notes);
     tm_report_faults(report, output, plan);
+    if (listing)
+        tm_report_files(report, listing);
 }
 
-bool tm_pack_write(TmPack *pack, TmLog *log, TmProgress *progress, GString *listing, TmReport *report,
+bool tm_pack_write(TmPack *pack, TmLog *log, TmProgress *progress, bool rehearsal, TmReport *report,
                    GError **error)
 {
     const TmConfig *config = pack->config;
+    g_autoptr(GArray) listing = rehearsal ? g_array_new(FALSE, FALSE, sizeof(TmListed)) : NULL;
     g_autoptr(TmOutput) output =
         (listing ? tm_output_look : tm_output_open)(config->output, config->layout, config->force, error);
     if (output && !listing && tm_stage_exists(&output->work))
@@ -145,6 +148,6 @@ bool tm_pack_write(TmPack *pack, TmLog *log, TmProgress *progress, GString *list
     TmTransaction transaction = {config, output, pack->plan, .progress = progress};
     if (!(listing ? tm_rehearse(&transaction, listing, error) : tm_transact(&transaction, error)))
         return tm_fail_prefix(error, "%s: ", output->path);
-    summarise(pack, output, listing ? "would pack" : "packed", report);
+    summarise(pack, output, listing, report);
     return true;
 }

@@ -17,8 +17,8 @@ typedef struct {
 /* Takes `config`, opens the inputs, and makes the plan. The caller clears it even after a failure. */
 bool tm_pack_gather(TmPack *pack, char *const *paths, GError **error);
 
-/* With a `listing` it only rehearses. The report comes once the output has been let go. */
-bool tm_pack_write(TmPack *pack, TmLog *log, TmProgress *progress, GString *listing, TmReport *report,
+/* A `rehearsal` writes nothing. The report comes once the output has been let go. */
+bool tm_pack_write(TmPack *pack, TmLog *log, TmProgress *progress, bool rehearsal, TmReport *report,
                    GError **error);
 
 void tm_pack_clear(TmPack *pack);

@@ -116,10 +116,7 @@ static void summarise(TmSession *session, const TmPlan *plan, TmReport *report)
     g_auto(TmChanges) changes = {0};
     tm_changes_find(reported, session->reported, true, &changes);
     *report = tm_report_begin(written ? "published" : "nothing changed in", session->output->path, plan);
-    for (TmChangeKind kind = TM_ADDED; kind < TM_CHANGE_KINDS; kind++)
-        tm_changes_line(&changes, kind, report->summary);
-    if (changes.metadata)
-        tm_append_line(report->summary, "  metadata changed");
+    tm_report_changes(report, &changes, written);
     if (written)
         tm_report_notes(report, plan, changes.written, session->reported->notes);
     for (guint i = 0; i < plan->open->len; i++)

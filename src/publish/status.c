@@ -4,14 +4,6 @@
 #include "publish/publisher.h"
 #include "vfs/plan.h"
 
-static cJSON *text(const char *value)
-{
-    if (!value)
-        return cJSON_CreateNull();
-    g_autofree char *valid = g_utf8_make_valid(value, -1);
-    return cJSON_CreateString(valid);
-}
-
 static void add_pending(const TmPlan *published, const TmPlan *plan, cJSON *status)
 {
     g_auto(TmChanges) changes = {0};
@@ -26,15 +18,7 @@ static void add_pending(const TmPlan *published, const TmPlan *plan, cJSON *stat
     unsigned companions = changes.counts[TM_FILE_WRITTEN] + changes.counts[TM_FILE_REMOVED];
     if (companions)
         cJSON_AddNumberToObject(pending, "companions", companions);
-
-    cJSON *left_out = cJSON_AddArrayToObject(status, "left_out");
-    for (guint i = 0; plan && i < plan->left_out->len; i++) {
-        const TmLeftOut *entry = &g_array_index(plan->left_out, TmLeftOut, i);
-        cJSON *file = cJSON_CreateObject();
-        cJSON_AddItemToObject(file, "path", text(entry->path));
-        cJSON_AddItemToObject(file, "reason", text(entry->reason));
-        cJSON_AddItemToArray(left_out, file);
-    }
+    cJSON_AddItemToObject(status, "left_out", tm_left_out_json(plan));
 }
 
 static TmPlan *judge_tree(const TmSession *session, TmMessages misfits)
@@ -63,9 +47,10 @@ cJSON *tm_session_status(TmSession *session)
     cJSON *status = cJSON_CreateObject();
     cJSON *sources = cJSON_AddArrayToObject(status, "sources");
     for (char **source = session->config->sources; *source; source++)
-        cJSON_AddItemToArray(sources, text(*source));
-    cJSON_AddItemToObject(status, "output", text(session->output ? session->output->path : NULL));
-    cJSON_AddItemToObject(status, "work_folder", text(session->output ? session->output->work.path : NULL));
+        cJSON_AddItemToArray(sources, tm_json_valid(*source));
+    cJSON_AddItemToObject(status, "output", tm_json_valid(session->output ? session->output->path : NULL));
+    cJSON_AddItemToObject(status, "work_folder",
+                          tm_json_valid(session->output ? session->output->work.path : NULL));
     cJSON_AddNumberToObject(status, "tensors", plan ? plan->items->len : session->source->tensors->len);
     cJSON_AddNumberToObject(status, "open_for_writing", tm_vfs_activity(session->vfs).writers);
     cJSON_AddBoolToObject(status, "publishing", session->busy);
@@ -73,10 +58,10 @@ cJSON *tm_session_status(TmSession *session)
     add_pending(published, plan, status);
     cJSON *list = cJSON_AddArrayToObject(status, "misfits");
     for (guint i = 0; i < misfits.made->len; i++)
-        cJSON_AddItemToArray(list, text(misfits.made->pdata[i]));
+        cJSON_AddItemToArray(list, tm_json_valid(misfits.made->pdata[i]));
     cJSON *messages = cJSON_AddArrayToObject(status, "messages");
     g_auto(GStrv) recent = tm_log_recent(session->log);
     for (char **message = recent; *message; message++)
-        cJSON_AddItemToArray(messages, text(*message));
+        cJSON_AddItemToArray(messages, tm_json_valid(*message));
     return status;
 }

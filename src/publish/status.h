@@ -1,8 +1,7 @@
 /* What `status` shows. docs/commands.md lists the fields. */
 #pragma once
 
+#include "format/cjson.h"
 #include "publish/state.h"
-
-#include <cJSON.h>
 
 cJSON *tm_session_status(TmSession *session);

@@ -58,7 +58,7 @@ bool tm_transact(TmTransaction *transaction, GError **error)
     return false;
 }
 
-bool tm_rehearse(const TmTransaction *transaction, GString *listing, GError **error)
+bool tm_rehearse(const TmTransaction *transaction, GArray *listing, GError **error)
 {
     return choose_types(transaction, error) &&
            tm_output_rehearse(transaction->output, transaction->plan, listing, transaction->progress, error);

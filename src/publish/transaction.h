@@ -23,4 +23,4 @@ typedef struct {
 bool tm_transact(TmTransaction *transaction, GError **error);
 
 /* As tm_output_rehearse. */
-bool tm_rehearse(const TmTransaction *transaction, GString *listing, GError **error);
+bool tm_rehearse(const TmTransaction *transaction, GArray *listing, GError **error);

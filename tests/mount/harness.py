@@ -92,8 +92,8 @@ class Mount:
     def status(self):
         return json.loads(tm("status", "--json", self.path).stdout)
 
-    def commit(self, **options):
-        return tm("commit", self.path, **options)
+    def commit(self, *arguments, **options):
+        return tm("commit", *arguments, self.path, **options)
 
     def unmount(self, *arguments, **options):
         return tm("unmount", *arguments, self.path, **options)
