@@ -112,6 +112,9 @@ Options may stand anywhere. *tensormount* _COMMAND_ *-h* lists those of a comman
 	Give up the canonical layout, so that the output shares unchanged blocks with
 	the source on XFS and btrfs.
 
+*--replace*
+	Let a later input of *pack* replace the tensors of an earlier one.
+
 *--dry-run*
 	For *pack*: print the summary, the files and their sizes, and write nothing.
 

@@ -20,7 +20,7 @@ _tensormount() {
         cat) offers="$reads $shows" ;;
         extract) offers="$reads $shows --force" ;;
         pack) offers="$reads --output --force --tree --companion --cast --max-shard-size --reflink --dry-run
-            --json" ;;
+            --replace --json" ;;
         check) offers="$reads --json" ;;
         diff) offers="$reads --json --top --atol --rtol" ;;
         *) offers="$reads $shows --output --force --companion --cast --max-shard-size --reflink --no-autosave

@@ -188,6 +188,7 @@ sources = {
     'publish/admit.c',
     'publish/autosave.c',
     'publish/changes.c',
+    'publish/gather.c',
     'publish/migrate/exchange.c',
     'publish/migrate/migrate.c',
     'publish/migrate/restate.c',

@@ -47,6 +47,7 @@ const TmOption tm_options[] = {
      "write a folder of shards, as in 5GB or 512MiB"},
     {"reflink", 0, WRITERS, FLAG(config.layout.reflink),
      "share unchanged blocks with the source (XFS, btrfs)"},
+    {"replace", 0, IN(PACK), FLAG(config.replace), "let a later input replace the tensors of an earlier one"},
     {"dry-run", 0, IN(PACK), FLAG(dry_run), "print the summary and the files, and write nothing"},
     {"salvage", 0, READERS, FLAG(config.opening.salvage), "use the intact tensors of a truncated source"},
     {"dequantize", 0, READERS, FLAG(config.opening.dequantize),
@@ -263,8 +264,8 @@ bool tm_options_check(const TmOptions *options, GError **error)
     if (command == TM_PACK && config->layout.companions &&
         !tm_output_means_folder(config->output, config->layout))
         return tm_fail(error, EINVAL, "--companion needs a model folder; end the output with /");
-    if (command == TM_PACK && tm_casts_keep(config->casts, false))
-        return tm_fail(error, EINVAL, "--cast keep does not apply to pack, which replaces no tensor");
+    if (command == TM_PACK && !config->replace && tm_casts_keep(config->casts, false))
+        return tm_fail(error, EINVAL, "--cast keep does not apply to pack without --replace");
     return true;
 }
 

@@ -16,4 +16,5 @@ typedef struct {
     TmLayoutOptions layout;
     bool tree;
     bool force;
+    bool replace;
 } TmConfig;

@@ -34,6 +34,7 @@ static bool add_array(TmInputs *inputs, const char *path, const char *relative, 
         return false;
     inputs->readers &= tm_file_readers(file);
     TmNpyInput *array = g_new0(TmNpyInput, 1);
+    array->input = inputs->at;
     g_ptr_array_add(inputs->arrays, array);
     g_autoptr(GError) problem = NULL;
     TmNpyResult result = TM_NPY_BAD;
@@ -46,6 +47,12 @@ static bool add_array(TmInputs *inputs, const char *path, const char *relative, 
         tm_npy_check_size(&array->npy, tm_file_size(file), &problem))
         array->name = tm_names_from_path(&inputs->names, relative, &problem);
     return array->name || tm_fail(error, EINVAL, "%s: %s", path, problem->message);
+}
+
+static void add_checkpoint(TmInputs *inputs, const char *path)
+{
+    g_ptr_array_add(inputs->checkpoints, g_strdup(path));
+    g_array_append_val(inputs->given_as, inputs->at);
 }
 
 static bool add_metadata(TmInputs *inputs, const char *path, GError **error)
@@ -106,7 +113,7 @@ static bool add_folder(TmInputs *inputs, const char *folder, GError **error)
         return tm_fail(error, EINVAL, "%s holds both %s and %s; name the inputs that you mean", folder, array,
                        archive);
     if (!array)
-        g_ptr_array_add(inputs->checkpoints, g_strdup(folder));
+        add_checkpoint(inputs, folder);
 
     for (guint i = 0; array && i < files->len; i++) {
         const char *file = files->pdata[i];
@@ -140,7 +147,7 @@ static bool add_input(TmInputs *inputs, const char *path, GError **error)
         return limit_readers(&inputs->folder_readers, path, error) && add_array(inputs, path, name, error);
     if (strcmp(name, TM_METADATA_FILE) == 0)
         return add_metadata(inputs, path, error);
-    g_ptr_array_add(inputs->checkpoints, g_strdup(path));
+    add_checkpoint(inputs, path);
     return true;
 }
 
@@ -150,6 +157,7 @@ bool tm_inputs_gather(TmInputs *inputs, char *const *paths, const char *output, 
     *inputs = (TmInputs){
         .arrays = g_ptr_array_new_with_free_func(array_free),
         .checkpoints = g_ptr_array_new_with_free_func(g_free),
+        .given_as = g_array_new(FALSE, FALSE, sizeof(guint)),
         .left_out = g_ptr_array_new_with_free_func(g_free),
         .metadata = tm_metadata_new(),
         .readers = ACCESSPERMS,
@@ -158,8 +166,8 @@ bool tm_inputs_gather(TmInputs *inputs, char *const *paths, const char *output, 
         .to_folder = to_folder,
     };
     tm_names_init(&inputs->names, tree);
-    for (; *paths; paths++)
-        if (!add_input(inputs, *paths, error))
+    for (; paths[inputs->at]; inputs->at++)
+        if (!add_input(inputs, paths[inputs->at], error))
             return false;
     g_ptr_array_add(inputs->checkpoints, NULL);
     return true;
@@ -169,6 +177,7 @@ void tm_inputs_clear(TmInputs *inputs)
 {
     g_clear_pointer(&inputs->arrays, g_ptr_array_unref);
     g_clear_pointer(&inputs->checkpoints, g_ptr_array_unref);
+    g_clear_pointer(&inputs->given_as, g_array_unref);
     g_clear_pointer(&inputs->left_out, g_ptr_array_unref);
     g_clear_pointer(&inputs->metadata, g_tree_unref);
     tm_names_clear(&inputs->names);

@@ -8,15 +8,18 @@
 typedef struct {
     TmNpy npy;
     char *name;
+    guint input; /* the index of the path that gave it */
 } TmNpyInput;
 
 typedef struct {
     GPtrArray *arrays;      /* of TmNpyInput */
     GPtrArray *checkpoints; /* their paths */
+    GArray *given_as;       /* of guint: the index of each among the paths */
     GPtrArray *left_out;    /* paths of files in those folders that are no tensors */
     GTree *metadata;
     mode_t readers;        /* of the arrays and the metadata files */
     mode_t folder_readers; /* of their folders, or else of themselves */
+    guint at;              /* the index of the path that is being added */
     TmNames names;
     const char *output;
     bool to_folder;
