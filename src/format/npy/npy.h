@@ -11,6 +11,7 @@ enum {
     TM_NPY_MIN_ALIGN = 64,
     TM_NPY_MAX_ALIGN = 65536,
     TM_NPY_MAX_RANK = 64,
+    TM_NPY_MAX_DESCR = 2047,
     TM_NPY_MAX_TEXT = 65536,
     TM_NPY_MAX_HEADER = 12 + TM_NPY_MAX_TEXT,
 };
@@ -27,6 +28,19 @@ static inline bool tm_npy_widens(const TmDtype *type, const TmNpyStyle *style)
 }
 
 GString *tm_npy_header(const TmTensor *tensor, const TmNpyStyle *style);
+
+typedef struct {
+    const uint64_t *leading; /* all dimensions but the last */
+    size_t rank;
+    uint64_t last;
+} TmNpyShape;
+
+/* The type and the shape of a tensor that is not widened. The type is a code such as <f4, or a list. */
+char *tm_npy_descr(const TmTensor *tensor);
+TmNpyShape tm_npy_shape(const TmTensor *tensor);
+
+/* A header for any such type of at most TM_NPY_MAX_DESCR bytes, and a rank within the limit. */
+GString *tm_npy_header_of(const char *descr, const uint64_t *shape, size_t rank);
 
 typedef enum {
     TM_NPY_TYPED,
