@@ -50,6 +50,7 @@ sources = {
   ),
   'tensor': files(
     'tensor/ahead.c',
+    'tensor/array.c',
     'tensor/difference.c',
     'tensor/encoding.c',
     'tensor/encodings/blocks.c',
