@@ -42,6 +42,7 @@ sources = {
     'io/inflate.c',
     'io/io.c',
     'io/log.c',
+    'io/mapping.c',
     'io/pile.c',
     'io/sample.c',
     'io/say.c',

@@ -232,7 +232,7 @@ bool tm_loan_check(const TmLoan *loan, GError **error)
     return !file->changed || fail_changed(file, error);
 }
 
-static bool note_read(const TmLoan *loan, const void *data, uint64_t size, uint64_t offset, GError **error)
+bool tm_loan_note_bytes(const TmLoan *loan, const void *data, uint64_t size, uint64_t offset, GError **error)
 {
     g_autoptr(GError) why = NULL;
     TmFile *file = loan->file;
@@ -243,7 +243,7 @@ static bool note_read(const TmLoan *loan, const void *data, uint64_t size, uint6
 
 bool tm_loan_note_read(const TmLoan *loan, uint64_t size, uint64_t offset, GError **error)
 {
-    return note_read(loan, NULL, size, offset, error);
+    return tm_loan_note_bytes(loan, NULL, size, offset, error);
 }
 
 bool tm_loan_read(const TmLoan *loan, void *data, size_t size, uint64_t offset, GError **error)
@@ -253,7 +253,7 @@ bool tm_loan_read(const TmLoan *loan, void *data, size_t size, uint64_t offset, 
     ssize_t count = tm_pread(loan->fd, data, size, offset);
     if (count < 0)
         return tm_fail_errno(error, "cannot read %s", loan->file->path);
-    return (size_t)count == size ? note_read(loan, data, size, offset, error)
+    return (size_t)count == size ? tm_loan_note_bytes(loan, data, size, offset, error)
                                  : fail_changed(loan->file, error);
 }
 

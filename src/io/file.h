@@ -85,6 +85,9 @@ bool tm_loan_read(const TmLoan *loan, void *data, size_t size, uint64_t offset, 
 /* For bytes that reach their reader in another way, as by a mapping: compares the checksum if that is due. */
 bool tm_loan_note_read(const TmLoan *loan, uint64_t size, uint64_t offset, GError **error);
 
+/* The same for bytes that are at hand. */
+bool tm_loan_note_bytes(const TmLoan *loan, const void *data, uint64_t size, uint64_t offset, GError **error);
+
 bool tm_file_check(TmFile *file, GError **error);
 
 /* Reads exactly `size` bytes, and checks. */
