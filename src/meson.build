@@ -53,6 +53,7 @@ sources = {
     'tensor/ahead.c',
     'tensor/array.c',
     'tensor/difference.c',
+    'tensor/dlpack.c',
     'tensor/encoding.c',
     'tensor/encodings/blocks.c',
     'tensor/encodings/held.c',
