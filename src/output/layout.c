@@ -315,7 +315,8 @@ static GHashTable *find_renamed(const TmPlan *plan)
         const TmItem *item = &g_array_index(plan->items, TmItem, i);
         bool untouched = tm_item_is_from_source(item);
         const TmTensor *old = untouched ? item->from : item->home;
-        if (old && old->name != item->name && (untouched || !tm_plan_find(plan, old->name)))
+        const TmItem *successor = old && old->name != item->name ? tm_plan_find(plan, old->name) : item;
+        if (!successor || (untouched && successor->id != item->id))
             g_hash_table_insert(renamed, (gpointer)old, (gpointer)item->name);
     }
     return renamed;

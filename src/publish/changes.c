@@ -80,6 +80,10 @@ void tm_changes_find(const TmPlan *old, const TmPlan *new, bool typed, TmChanges
         const TmItem *namesake = tm_plan_find(old, item->name);
         const TmItem *before =
             namesake && namesake->id == item->id ? namesake : g_hash_table_lookup(old_ids, &item->id);
+        /* A second name for what stays is no rename. */
+        const TmItem *twin = before && before != namesake ? tm_plan_find(new, before->name) : NULL;
+        if (twin && twin->id == item->id)
+            before = NULL;
         if (before && before != namesake) {
             GString *example = count(changes, TM_RENAMED);
             if (example)
