@@ -178,6 +178,8 @@ sources = {
     'vfs/live/names.c',
     'vfs/live/refresh.c',
     'vfs/live/shown.c',
+    'vfs/named/files.c',
+    'vfs/named/tensors.c',
     'vfs/open.c',
     'vfs/origin.c',
     'vfs/place.c',

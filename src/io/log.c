@@ -1,6 +1,6 @@
 #include "io/log.h"
 
-#include <pthread.h>
+#include "io/lock.h"
 
 enum { KEPT_MESSAGES = 100 };
 
@@ -9,6 +9,7 @@ struct TmLog {
     TmLogSink *sink;
     void *data;
     GQueue messages;
+    char *cause;
 };
 
 TmLog *tm_log_new(TmLogSink *sink, void *data)
@@ -21,6 +22,7 @@ TmLog *tm_log_new(TmLogSink *sink, void *data)
 void tm_log_free(TmLog *log)
 {
     g_queue_clear_full(&log->messages, g_free);
+    g_free(log->cause);
     g_free(log);
 }
 
@@ -44,8 +46,17 @@ void tm_log(TmLog *log, const char *format, ...)
 int tm_log_failure(TmLog *log, const char *path, const GError *error)
 {
     tm_log(log, "%s%s%s", path ? path : "", path ? ": " : "", error->message);
+    TM_HOLDING(&log->lock);
+    g_free(log->cause);
+    log->cause = g_strdup(error->message);
     /* The caller would take these to be about its own file, and the kernel ENOSYS about the mount. */
     return error->code == ENOENT || error->code == ENOSYS || error->code <= 0 ? EIO : error->code;
+}
+
+char *tm_log_take_cause(TmLog *log)
+{
+    TM_HOLDING(&log->lock);
+    return g_steal_pointer(&log->cause);
 }
 
 GStrv tm_log_recent(TmLog *log)

@@ -16,5 +16,8 @@ void tm_log(TmLog *log, const char *format, ...) G_GNUC_PRINTF(2, 3);
 /* Logs the error under the path (or NULL), and returns the errno for a file operation. */
 int tm_log_failure(TmLog *log, const char *path, const GError *error);
 
+/* The cause that was last given to that, once; or NULL. */
+char *tm_log_take_cause(TmLog *log);
+
 /* A copy of what it remembers, the oldest first. */
 GStrv tm_log_recent(TmLog *log);

@@ -50,6 +50,7 @@ struct TmBlob {
     TmBlobs *home;
     uint64_t number;
     uint64_t edition; /* another for each content that any blob has had */
+    uint32_t node;    /* that last had it as its content */
     TmFile *file;
     TmStub *stub; /* if its payload lies in a pile; it then does for good */
     uint64_t size;

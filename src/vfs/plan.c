@@ -11,7 +11,7 @@ enum { NODES_AT_A_TIME = 2048, RELEASE_PATIENCE_US = 200 * 1000 };
 
 typedef struct {
     TmVfs *vfs;
-    TmPlan *plan;
+    TmPlan *plan; /* NULL: values over codes pass, as their scale may follow */
     bool take_open;
     GPtrArray *nodes;   /* that gave each item */
     GHashTable *places; /* name -> the index of its item, plus one */
@@ -42,7 +42,7 @@ static TmVerdict judge(const Planner *planner, const TmNode *node, TmContent con
                        GError **why)
 {
     TmVerdict verdict = tm_judge(content, role, why);
-    if (verdict != TM_VERDICT_GOOD || role != TM_ROLE_TENSOR || !content.blob ||
+    if (verdict != TM_VERDICT_GOOD || role != TM_ROLE_TENSOR || !content.blob || !planner->plan ||
         !planner->vfs->source->has_codes)
         return verdict;
     /* The codes whose scale would apply to what this file holds. */
@@ -124,6 +124,17 @@ static bool choose_content(const Planner *planner, const TmNode *node, TmRole ro
             !problem);
     }
     return true;
+}
+
+bool tm_node_value(TmVfs *vfs, const TmNode *node, TmContent *chosen, GError **error)
+{
+    g_autoptr(GError) problem = NULL;
+    *chosen = tm_node_content(node);
+    TmVerdict verdict = tm_judge(*chosen, TM_ROLE_TENSOR, &problem);
+    if (verdict == TM_VERDICT_UNKNOWN)
+        return tm_fail(error, EIO, "%s", problem->message);
+    return verdict == TM_VERDICT_GOOD ||
+           fall_back(&(Planner){.vfs = vfs}, node, TM_ROLE_TENSOR, chosen, error) != TM_VERDICT_UNKNOWN;
 }
 
 static TmItem make_item(const Planner *planner, const char *name, TmContent content)

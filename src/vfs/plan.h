@@ -1,4 +1,4 @@
-/* The plans that the tree hands out. These take the lock themselves. */
+/* The plans that the tree hands out. Those named tm_vfs_* take the lock themselves. */
 #pragma once
 
 #include "output/plan.h"
@@ -20,3 +20,6 @@ bool tm_vfs_pledge(TmVfs *vfs, TmPlan *plan, GError **error);
 void tm_vfs_forget_removals(TmVfs *vfs, bool keep_types);
 
 void tm_vfs_release_plan(TmVfs *vfs, TmPlan *plan);
+
+/* The tensor that counts for a file that nobody is writing: its own, what it was replacing, or none. */
+bool tm_node_value(TmVfs *vfs, const TmNode *node, TmContent *chosen, GError **error);

@@ -294,6 +294,8 @@ void tm_node_set_content(TmTree *tree, TmNode *node, TmContent content)
     tm_content_ref(&content);
     tm_content_unref(&detail->content);
     detail->content = content;
+    if (content.blob)
+        content.blob->node = node->ino;
 }
 
 uint64_t tm_node_size(const TmTree *tree, const TmNode *node)
