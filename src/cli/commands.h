@@ -3,4 +3,4 @@
 
 #include "command/commands.h"
 
-TmRun tm_run_mount, tm_run_ls, tm_run_cat, tm_run_extract;
+TmRun tm_run_mount, tm_run_unmount, tm_run_ls, tm_run_cat, tm_run_extract;

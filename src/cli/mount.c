@@ -1,10 +1,11 @@
-/* tensormount [SOURCE...] MOUNTPOINT */
+/* tensormount [SOURCE...] MOUNTPOINT, and its end. */
 #include "cli/commands.h"
 #include "command/source.h"
 #include "fuse/daemon.h"
 #include "publish/migrate/exchange.h"
 
 #include <string.h>
+#include <unistd.h>
 
 static bool is_within(const char *path, const char *folder)
 {
@@ -96,4 +97,14 @@ int tm_run_mount(TmOptions *options, TmConsole *console, GError **error)
                                           options->fuse_options, options->foreground, options->debug,
                                           options->single_thread, options->no_autosave,
                                           config->sources[0] && is_hidden(config->sources[0], mountpoint)});
+}
+
+/* Our own working folder may be in the mount. */
+int tm_run_unmount(TmOptions *options, TmConsole *console, GError **error)
+{
+    g_autofree char *given = options->arguments[0];
+    options->arguments[0] = tm_mount_path(given, error);
+    bool left =
+        options->arguments[0] && (chdir("/") == 0 || tm_fail_errno(error, "cannot leave the working folder"));
+    return left ? tm_unmount(options, console, error) : TM_EXIT_FAILED;
 }

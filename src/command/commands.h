@@ -9,4 +9,7 @@
 typedef int TmRun(TmOptions *options, TmConsole *console, GError **error);
 
 TmRun tm_run_pack, tm_run_check, tm_run_diff;
-TmRun tm_run_commit, tm_run_unmount, tm_run_status;
+TmRun tm_run_commit, tm_run_status;
+
+/* The working folder stays as it is, and so may keep the mount busy. */
+TmRun tm_unmount;

@@ -5,7 +5,7 @@
 #include <limits.h>
 #include <string.h>
 
-const TmUsage tm_commands[TM_COMMAND_COUNT] = {
+const TmUsage tm_commands[] = {
     [TM_MOUNT] = {"", "[OPTIONS] [SOURCE...] MOUNTPOINT", 1, INT_MAX, "show each tensor as a .npy file"},
     [TM_COMMIT] = {"commit", "[--json] MOUNTPOINT", 1, 1, "publish now and wait"},
     [TM_UNMOUNT] = {"unmount", "[--discard] MOUNTPOINT", 1, 1, "publish, unmount and wait"},
@@ -16,14 +16,16 @@ const TmUsage tm_commands[TM_COMMAND_COUNT] = {
     [TM_PACK] = {"pack", "--output OUT INPUT...", 1, INT_MAX, "merge .npy files and checkpoints"},
     [TM_CHECK] = {"check", "[--json] SOURCE", 1, 1, "find damage, NaN and Inf"},
     [TM_DIFF] = {"diff", "[--json] A B [GLOB...]", 2, INT_MAX, "compare two checkpoints"},
+    [TM_OPEN] = {"open", "SOURCE...", 1, INT_MAX, NULL},
+    [TM_EDIT] = {"edit", "--output OUT [SOURCE...]", 0, INT_MAX, NULL},
 };
 
 static TmSetter set_output, set_cast, set_align, set_shard_size, set_list, set_include, set_exclude,
     set_rename, set_metadata, set_companion, set_threads, set_top, set_atol, set_rtol;
 
 #define IN(command) (1U << TM_##command)
-#define WRITERS (IN(MOUNT) | IN(PACK))
-#define VIEWERS (IN(MOUNT) | IN(CAT) | IN(EXTRACT))
+#define WRITERS (IN(MOUNT) | IN(PACK) | IN(EDIT))
+#define VIEWERS (IN(MOUNT) | IN(CAT) | IN(EXTRACT) | IN(OPEN) | IN(EDIT))
 #define READERS (VIEWERS | IN(LS) | IN(PACK) | IN(CHECK) | IN(DIFF))
 #define ANY (~0U)
 #define FLAG(field) NULL, NULL, offsetof(TmOptions, field)
@@ -213,7 +215,7 @@ static bool is_for_mount_itself(const char *item)
            g_str_has_prefix(item, "user=") || g_str_has_prefix(item, "comment=");
 }
 
-static bool apply_item(TmOptions *options, const char *item, GError **error)
+bool tm_options_add(TmOptions *options, const char *item, GError **error)
 {
     const char *equals = strchr(item, '=');
     g_autofree char *name = g_strdelimit(g_strndup(item, strcspn(item, "=")), "_", '-');
@@ -239,7 +241,7 @@ static bool set_list(TmOptions *options, const char *value, GError **error)
             g_string_append_c(item, *value);
             continue;
         }
-        if (!apply_item(options, item->str, error))
+        if (!tm_options_add(options, item->str, error))
             return false;
         if (!*value)
             return true;
@@ -251,6 +253,8 @@ bool tm_options_check(const TmOptions *options, GError **error)
 {
     const TmConfig *config = &options->config;
     TmCommand command = options->command;
+    if (command == TM_EDIT && !config->output)
+        return tm_fail(error, EINVAL, "an edit needs an output, which may be the source itself");
     if (options->count < tm_commands[command].least || options->count > tm_commands[command].most ||
         (command == TM_MOUNT && options->count == 1 && !config->output) ||
         (command == TM_PACK && !config->output))

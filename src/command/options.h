@@ -16,6 +16,9 @@ typedef enum {
     TM_CHECK,
     TM_DIFF,
     TM_COMMAND_COUNT,
+    /* Only the library has these. */
+    TM_OPEN = TM_COMMAND_COUNT,
+    TM_EDIT,
 } TmCommand;
 
 typedef struct {
@@ -37,6 +40,8 @@ typedef struct {
     bool histogram;
     bool dry_run;
     bool discard;
+    bool abandon; /* as TM_PUBLISH_ABANDON */
+    bool lazy;    /* a read-only mount is detached even if it is busy */
     bool help;
     bool version;
 } TmOptions;
@@ -49,7 +54,7 @@ typedef struct {
     const char *help;
 } TmUsage;
 
-extern const TmUsage tm_commands[TM_COMMAND_COUNT];
+extern const TmUsage tm_commands[];
 
 typedef bool TmSetter(TmOptions *options, const char *value, GError **error);
 
@@ -68,6 +73,7 @@ extern const size_t tm_option_count;
 
 /* These fail on wrong usage. The check comes last, and is of the whole. */
 bool tm_options_apply(TmOptions *options, const TmOption *option, const char *value, GError **error);
+bool tm_options_add(TmOptions *options, const char *item, GError **error); /* name[=value] */
 bool tm_options_check(const TmOptions *options, GError **error);
 
 void tm_options_clear(TmOptions *options);

@@ -7,7 +7,6 @@
 
 #include <inttypes.h>
 #include <string.h>
-#include <unistd.h>
 
 typedef struct {
     char *path;
@@ -57,6 +56,8 @@ static cJSON *ask(Remote *remote, TmConsole *console, const char *word, GError *
     remote->stays = cJSON_HasObjectItem(reply, "stays");
     if (cJSON_HasObjectItem(reply, "report"))
         tm_give_report(console, cJSON_GetObjectItem(reply, "report"), remote->json);
+    if (!reply && !tm_progress_add(&progress, 0, error))
+        return NULL;
     if (!reply)
         tm_set_error(error, EIO,
                      "%s: the daemon ended without an answer; the same mount command resumes its work",
@@ -113,30 +114,31 @@ static char *why_busy(const Remote *remote)
                        holders->len ? "; it is held by " : "", list, NULL);
 }
 
-int tm_run_unmount(TmOptions *options, TmConsole *console, GError **error)
+int tm_unmount(TmOptions *options, TmConsole *console, GError **error)
 {
+    const char *asking = options->abandon   ? TM_ASK_ABANDON
+                         : options->discard ? TM_ASK_DISCARD
+                                            : TM_ASK_UNMOUNT;
+    bool discard = options->abandon || options->discard;
     g_auto(Remote) remote = {0};
     g_autoptr(GError) cause = NULL;
     if (!find(options, &remote, error))
         return TM_EXIT_FAILED;
-    /* Our own working folder may be in the mount. */
-    if (chdir("/") != 0) {
-        tm_set_errno(error, "cannot leave the working folder");
-        return TM_EXIT_FAILED;
-    }
     if (!reach(&remote, &cause)) {
         if (tm_mount_is_dead(remote.path))
-            return clear_dead(&remote, options->discard, error) ? report_nothing(&remote, console)
-                                                                : TM_EXIT_FAILED;
+            return clear_dead(&remote, discard, error) ? report_nothing(&remote, console) : TM_EXIT_FAILED;
         g_propagate_error(error, g_steal_pointer(&cause));
         return TM_EXIT_FAILED;
     }
 
-    g_autofree char *word =
-        g_strdup_printf("%s %" PRIu64, options->discard ? TM_ASK_DISCARD : TM_ASK_UNMOUNT, remote.info.id);
+    g_autofree char *word = g_strdup_printf("%s %" PRIu64, asking, remote.info.id);
     g_autoptr(cJSON) ready = ask(&remote, console, word, &cause);
     if (!ready || !detach(&remote, &cause)) {
-        bool published = ready && remote.info.writable && !options->discard && !remote.stays;
+        /* Its daemon serves those who still use it, and ends after the last. */
+        if (ready && options->lazy && !remote.info.writable && cause->code == EBUSY)
+            return tm_mount_detach(remote.path, true, error) ? report_nothing(&remote, console)
+                                                             : TM_EXIT_FAILED;
+        bool published = ready && remote.info.writable && !discard && !remote.stays;
         g_autofree char *busy = cause->code == EBUSY ? why_busy(&remote) : NULL;
         tm_set_error(error, cause->code, "%s; %s%s stays mounted%s", cause->message,
                      published ? "the output is published, but " : "", remote.path, busy ? busy : "");

@@ -100,22 +100,38 @@ bool tm_client_connect(TmClient *client, const TmMountInfo *mount, GError **erro
     return tm_fail(error, ENOTCONN, "its daemon has ended, or runs in another network namespace");
 }
 
+/* In a program that uses the library, a signal can cut a read short. */
+static bool read_line(TmClient *client, GString *line, TmProgress *progress)
+{
+    g_string_truncate(line, 0);
+    for (int c; (c = fgetc(client->stream)) != '\n';) {
+        if (c != EOF) {
+            g_string_append_c(line, (char)c);
+            continue;
+        }
+        if (feof(client->stream) || errno != EINTR || !tm_progress_add(progress, 0, NULL))
+            return false;
+        clearerr(client->stream);
+    }
+    return true;
+}
+
 cJSON *tm_client_ask(TmClient *client, const char *word, TmProgress *progress)
 {
     /* A daemon that refuses us has already replied and closed, so the reply is read in any case. */
     (void)tm_channel_send(fileno(client->stream), word);
-    g_autofree char *line = NULL;
-    size_t room = 0;
-    while (getline(&line, &room, client->stream) > 0) {
-        g_autoptr(cJSON) reply = cJSON_Parse(line);
+    g_autoptr(GString) line = g_string_new(NULL);
+    while (read_line(client, line, progress)) {
+        g_autoptr(cJSON) reply = cJSON_Parse(line->str);
         const cJSON *total = cJSON_GetObjectItem(reply, "total");
         if (!total)
             return g_steal_pointer(&reply);
         if (progress) {
             progress->done = (uint64_t)cJSON_GetNumberValue(cJSON_GetObjectItem(reply, "done"));
             progress->total = (uint64_t)cJSON_GetNumberValue(total);
-            tm_progress_add(progress, 0, NULL);
         }
+        if (!tm_progress_add(progress, 0, NULL))
+            break;
     }
     return NULL;
 }

@@ -17,6 +17,7 @@
  * of the daemon's mount it does not publish, and replies have "stays" while the daemon goes on. */
 #define TM_ASK_UNMOUNT "unmount"
 #define TM_ASK_DISCARD "discard" /* the same, without publishing */
+#define TM_ASK_ABANDON "abandon" /* likewise, but work that was resumed is kept */
 #define TM_SAY_UNMOUNTED "unmounted"
 
 enum { TM_EXIT_OK, TM_EXIT_FAILED, TM_EXIT_USAGE, TM_EXIT_LEFT_OUT };
@@ -43,7 +44,8 @@ bool tm_client_connect(TmClient *client, const TmMountInfo *mount, GError **erro
 /* For an address from a work folder. */
 bool tm_client_connect_to(TmClient *client, const char *address);
 
-/* Sends a word and returns the reply, or NULL if the daemon ended. `progress` may be NULL. */
+/* Sends a word and returns the reply, or NULL if the daemon ended or `progress` stopped the wait. That may be
+ * NULL. */
 cJSON *tm_client_ask(TmClient *client, const char *word, TmProgress *progress);
 
 void tm_client_wait_for_exit(TmClient *client);

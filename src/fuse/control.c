@@ -104,8 +104,9 @@ static void send_staying(int fd, bool discard)
 }
 
 /* `id` is the mount that the command is about to unmount. */
-static void serve_unmount(TmServer *server, int *fd, bool discard, uint64_t id)
+static void serve_unmount(TmServer *server, int *fd, TmPublishMode ending, uint64_t id)
 {
+    bool discard = ending != TM_PUBLISH_UNMOUNT;
     bool copy = id != server->mount.id;
     bool had_own = copy && tm_mount_exists(&server->mount);
     if (discard)
@@ -121,7 +122,7 @@ static void serve_unmount(TmServer *server, int *fd, bool discard, uint64_t id)
     /* Unmounting a copy can propagate to our own. */
     if ((unmounted && (!copy || (had_own && !tm_mount_exists(&server->mount)))) ||
         tm_server_is_ending(server)) {
-        park(server, fd, discard ? TM_PUBLISH_NOTHING : TM_PUBLISH_UNMOUNT);
+        park(server, fd, ending);
         /* Any other copy would keep the loop alive. */
         tm_server_stop(server);
         return;
@@ -159,7 +160,9 @@ static void serve_request(TmServer *server, int *fd)
     char *argument = strchrnul(word, ' ');
     uint64_t id = *argument ? g_ascii_strtoull(argument, NULL, 10) : server->mount.id;
     *argument = '\0';
-    bool discard = strcmp(word, TM_ASK_DISCARD) == 0;
+    TmPublishMode ending = strcmp(word, TM_ASK_DISCARD) == 0   ? TM_PUBLISH_NOTHING
+                           : strcmp(word, TM_ASK_ABANDON) == 0 ? TM_PUBLISH_ABANDON
+                                                               : TM_PUBLISH_UNMOUNT;
     if (strcmp(word, TM_ASK_SETTLE) == 0) {
         tm_session_wait(server->session);
         if (tm_server_is_ending(server))
@@ -172,8 +175,9 @@ static void serve_request(TmServer *server, int *fd)
         serve_status(server, *fd);
     } else if (strcmp(word, TM_ASK_COMMIT) == 0 && tm_server_admits(server, peer.uid, S_IWOTH)) {
         publish(server, *fd, false);
-    } else if ((discard || strcmp(word, TM_ASK_UNMOUNT) == 0) && tm_server_admits(server, peer.uid, 0)) {
-        serve_unmount(server, fd, discard, id);
+    } else if ((ending != TM_PUBLISH_UNMOUNT || strcmp(word, TM_ASK_UNMOUNT) == 0) &&
+               tm_server_admits(server, peer.uid, 0)) {
+        serve_unmount(server, fd, ending, id);
     } else {
         refuse(*fd);
     }

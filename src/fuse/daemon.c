@@ -144,7 +144,7 @@ static int finish(TmServer *server)
 {
     g_auto(TmReport) report = {0};
     g_autoptr(GError) error = NULL;
-    tm_session_finish(server->session, server->ending, &report, &error);
+    tm_session_finish(server->session, server->ending, NULL, &report, &error);
     g_clear_pointer(&server->session, tm_session_free);
     if (report.summary) {
         tm_say_lines(report.summary->str);

@@ -6,10 +6,11 @@
 
 /* Only a commit and an unmount may replace what existed before the mount. If another would have to, its plan
  * is *withheld*: the changes become durable in the work folder, and the output stays as it is. So is that of
- * an autosave that would fill the disk. The first three end a mount, and the later of them wins. */
+ * an autosave that would fill the disk. The first four end a mount, and the later of them wins. */
 typedef enum {
     TM_PUBLISH_SIGNAL,  /* or a broken connection */
     TM_PUBLISH_UNMOUNT, /* in both, the work folder is about to go, so the blobs need no sync */
+    TM_PUBLISH_ABANDON, /* as the next, but if it has resumed earlier work, all stays in the work folder */
     TM_PUBLISH_NOTHING, /* an unmount that discards */
     TM_PUBLISH_COMMIT,
     TM_PUBLISH_FSYNC,    /* both take edits that are still open as they are */

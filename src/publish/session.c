@@ -10,6 +10,7 @@
 #define WITHHELD \
     "not published, as only a commit or an unmount replaces what %s held; the changes wait in %s for one, " \
     "or for the same mount command"
+#define WAITING "%s; the changes wait in %s for the same mount command"
 
 static bool open_output(TmSession *session, GError **error)
 {
@@ -70,32 +71,51 @@ bool tm_session_sync(TmSession *session, GError **error)
     return true;
 }
 
-bool tm_session_finish(TmSession *session, TmPublishMode ending, TmReport *report, GError **error)
+static bool erase(TmSession *session, GError **error)
+{
+    session->fresh = false;
+    return tm_stage_erase(session->stage, error) ||
+           tm_fail_prefix(error, "the output is in order, but its work folder stays: ");
+}
+
+static bool discard(TmSession *session, bool all, TmReport *report, GError **error)
+{
+    TmOutput *output = session->output;
+    if (session->resumed && !all) {
+        *report = tm_report_new();
+        tm_append_line(report->warnings,
+                       "nothing was published; as they include earlier work, the changes wait in %s",
+                       output->work.path);
+        return true;
+    }
+    g_autoptr(GError) cause = NULL;
+    if (!tm_output_settle(output, &cause))
+        return tm_fail(error, cause->code, WAITING, cause->message, output->work.path);
+    tm_published_recall(session, report);
+    return erase(session, error);
+}
+
+bool tm_session_finish(TmSession *session, TmPublishMode ending, TmProgress *progress, TmReport *report,
+                       GError **error)
 {
     TmOutput *output = session->output;
     g_clear_pointer(&session->autosave, tm_autosave_stop);
-    if (!output)
-        return true;
-    g_auto(TmPublish) publish = {ending, .report = report};
+    if (!output || ending == TM_PUBLISH_ABANDON || ending == TM_PUBLISH_NOTHING)
+        return !output || discard(session, ending == TM_PUBLISH_NOTHING, report, error);
+    g_auto(TmPublish) publish = {ending, progress, .report = report};
     g_autoptr(GError) cause = NULL;
-    bool ok = ending == TM_PUBLISH_NOTHING
-                  ? tm_output_settle(output, &cause)
-                  : tm_publish(session, &publish, &cause) &&
-                        (publish.withheld ||
-                         tm_vfs_keep_left_out(session->vfs, publish.plan, report->left_out, &cause));
+    bool ok =
+        tm_publish(session, &publish, &cause) &&
+        (publish.withheld || tm_vfs_keep_left_out(session->vfs, publish.plan, report->left_out, &cause));
+    if (!ok && cause->code == ECANCELED)
+        return discard(session, false, report, error) && tm_fail(error, ECANCELED, "%s", cause->message);
     if (!ok)
-        return tm_fail(error, cause->code, "%s; the changes wait in %s for the same mount command",
-                       cause->message, output->work.path);
-    if (publish.withheld) {
-        *report = tm_report_new();
-        tm_append_line(report->left_out, WITHHELD, output->path, output->work.path);
-        return true;
-    }
-    session->fresh = false;
-    if (ending == TM_PUBLISH_NOTHING)
-        tm_published_recall(session, report);
-    return tm_stage_erase(session->stage, error) ||
-           tm_fail_prefix(error, "the output is in order, but its work folder stays: ");
+        return tm_fail(error, cause->code, WAITING, cause->message, output->work.path);
+    if (!publish.withheld)
+        return erase(session, error);
+    *report = tm_report_new();
+    tm_append_line(report->left_out, WITHHELD, output->path, output->work.path);
+    return true;
 }
 
 bool tm_session_start_autosave(TmSession *session, GError **error)

@@ -19,8 +19,9 @@ bool tm_session_sync(TmSession *session, GError **error);
 
 /* Publishes or discards, keeps what was left out, and removes the work folder; or reports that the changes
  * wait there. No operation may be under way or follow. A tm_publish ahead of it lets a failure keep the mount
- * up. */
-bool tm_session_finish(TmSession *session, TmPublishMode ending, TmReport *report, GError **error);
+ * up. If `progress` (or NULL) stops the publish, the changes are abandoned. */
+bool tm_session_finish(TmSession *session, TmPublishMode ending, TmProgress *progress, TmReport *report,
+                       GError **error);
 
 /* Starts the thread that publishes when the mount is quiet, if the output is a file. */
 bool tm_session_start_autosave(TmSession *session, GError **error);

@@ -147,7 +147,7 @@ static int publish(Driver *driver, bool finish)
     g_auto(TmPublish) job = {finish ? TM_PUBLISH_UNMOUNT : TM_PUBLISH_COMMIT,
                              .report = finish ? NULL : &report};
     if (tm_publish(driver->session, &job, &error) &&
-        (!finish || tm_session_finish(driver->session, TM_PUBLISH_UNMOUNT, &report, &error))) {
+        (!finish || tm_session_finish(driver->session, TM_PUBLISH_UNMOUNT, NULL, &report, &error))) {
         g_string_assign(driver->result, report.left_out->len ? "3" : "0");
         return 0;
     }
