@@ -185,7 +185,8 @@ static GPtrArray *missing_from(const TmCheckpoint *other, const GPtrArray *tenso
 
 int tm_run_diff(TmOptions *options, TmConsole *console, GError **error)
 {
-    g_autoptr(TmCheckpoint) a = tm_open_one_source(options, console, options->arguments[0], error);
+    g_autoptr(TmCheckpoint) a =
+        tm_open_unchecked(options, console, (const char *[]){options->arguments[0], NULL}, error);
     g_autoptr(TmCheckpoint) b = a ? tm_open_source(options, console, options->arguments[1], error) : NULL;
     if (!b)
         return TM_EXIT_USAGE;

@@ -14,7 +14,7 @@ static bool wait_for(TmConsole *console, const char *output, GError **error)
     TmProgress progress = tm_meter(console, "waiting for another tensormount", 0);
     for (unsigned polls = 0;; polls++) {
         g_autofree char *address = tm_workdir_holder(output);
-        if (!address)
+        if (!address || strcmp(address, TM_WRITER_IDLE) == 0)
             return true;
         if (*address) {
             /* A daemon out of our reach is on another machine, and may stay mounted for good. */
@@ -48,13 +48,13 @@ void tm_say_warnings(TmConsole *console, const TmCheckpoint *checkpoint)
         tm_tell(console, "warning: %s", *warning);
 }
 
-TmCheckpoint *tm_open_one_source(const TmOptions *options, TmConsole *console, const char *path,
-                                 GError **error)
+TmCheckpoint *tm_open_unchecked(const TmOptions *options, TmConsole *console, const char *const *paths,
+                                GError **error)
 {
-    if (!tm_wait_for_writer(console, path, error))
-        return NULL;
-    g_autoptr(TmCheckpoint) checkpoint =
-        tm_checkpoint_open((const char *[]){path, NULL}, options->config.opening, error);
+    for (const char *const *path = paths; *path; path++)
+        if (!tm_wait_for_writer(console, *path, error))
+            return NULL;
+    g_autoptr(TmCheckpoint) checkpoint = tm_checkpoint_open(paths, options->config.opening, error);
     if (checkpoint)
         tm_say_warnings(console, checkpoint);
     return checkpoint && tm_selection_apply(options->config.selection, checkpoint, error)
@@ -62,14 +62,20 @@ TmCheckpoint *tm_open_one_source(const TmOptions *options, TmConsole *console, c
                : NULL;
 }
 
-TmCheckpoint *tm_open_source(const TmOptions *options, TmConsole *console, const char *path, GError **error)
+TmCheckpoint *tm_open_sources(const TmOptions *options, TmConsole *console, const char *const *paths,
+                              GError **error)
 {
-    g_autoptr(TmCheckpoint) checkpoint = tm_open_one_source(options, console, path, error);
+    g_autoptr(TmCheckpoint) checkpoint = tm_open_unchecked(options, console, paths, error);
     /* Of two that are compared, one may lack a key. */
     bool ok =
         checkpoint && tm_selection_check(options->config.selection, error) &&
         (options->command == TM_DIFF || tm_checkpoint_check_keys(checkpoint, options->config.opening, error));
     return ok ? g_steal_pointer(&checkpoint) : NULL;
+}
+
+TmCheckpoint *tm_open_source(const TmOptions *options, TmConsole *console, const char *path, GError **error)
+{
+    return tm_open_sources(options, console, (const char *[]){path, NULL}, error);
 }
 
 bool tm_matches(char *const *globs, const char *name, bool *used)

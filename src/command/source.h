@@ -11,9 +11,13 @@ bool tm_wait_for_writer(TmConsole *console, const char *path, GError **error);
 /* Waits for any writer, opens the source, prints its warnings, and chooses and renames its tensors. */
 TmCheckpoint *tm_open_source(const TmOptions *options, TmConsole *console, const char *path, GError **error);
 
-/* The same for one that another follows, in which a pattern may still find its match. */
-TmCheckpoint *tm_open_one_source(const TmOptions *options, TmConsole *console, const char *path,
-                                 GError **error);
+/* The same for several as one. `paths` ends in NULL. */
+TmCheckpoint *tm_open_sources(const TmOptions *options, TmConsole *console, const char *const *paths,
+                              GError **error);
+
+/* Likewise, where another follows in which a pattern may still find its match. */
+TmCheckpoint *tm_open_unchecked(const TmOptions *options, TmConsole *console, const char *const *paths,
+                                GError **error);
 
 void tm_say_warnings(TmConsole *console, const TmCheckpoint *checkpoint);
 

@@ -42,7 +42,7 @@ static bool try_lock(TmWorkdir *work, const char *output, GError **error)
         return errno == ENOENT || tm_fail_errno(error, "cannot write %s: cannot open %s", output, path);
     if (fcntl(fd, F_OFD_SETLK, &(struct flock){.l_type = F_WRLCK}) != 0) {
         if (errno == EAGAIN || errno == EACCES)
-            return tm_fail(error, EBUSY, "%s is in use by another tensormount; unmount that one first",
+            return tm_fail(error, EBUSY, "%s is in use by another tensormount; unmount or end that one first",
                            output);
         return tm_fail_errno(error, "cannot lock %s", path);
     }
@@ -65,7 +65,7 @@ bool tm_workdir_open(TmWorkdir *work, const char *output, GError **error)
 
 bool tm_workdir_announce(const TmWorkdir *work, const char *word, GError **error)
 {
-    return tm_pwrite(work->lock, word, strlen(word), 0) ||
+    return tm_pwrite(work->lock, word, strlen(word) + 1, 0) ||
            tm_fail_errno(error, "cannot write in %s", work->path);
 }
 

@@ -16,7 +16,10 @@ bool tm_workdir_exists(const char *output);
 /* The path of a name in it. */
 char *tm_workdir_path(const TmWorkdir *work, const char *name);
 
-/* Leaves a word in the lock file for tm_workdir_holder. */
+/* What a writer announces while it is not publishing, if it cannot be asked. */
+#define TM_WRITER_IDLE "idle"
+
+/* Leaves a word in the lock file for tm_workdir_holder, in place of any other. */
 bool tm_workdir_announce(const TmWorkdir *work, const char *word, GError **error);
 
 /* What the writer of `output` has announced, "" if nothing, or NULL if there is no writer. */

@@ -14,6 +14,7 @@ enum {
 };
 
 static unsigned limit;
+static _Thread_local unsigned own_limit;
 
 typedef struct {
     const TmWork *work;
@@ -28,6 +29,13 @@ typedef struct {
 void tm_limit_threads(unsigned most)
 {
     limit = most;
+}
+
+unsigned tm_limit_own_threads(unsigned most)
+{
+    unsigned before = own_limit;
+    own_limit = most;
+    return before;
 }
 
 static void wait_for_turn(Crew *crew, uint64_t index)
@@ -69,7 +77,7 @@ static size_t count_threads(const TmWork *work)
 {
     if (work->alone || work->pieces < 2)
         return 1;
-    size_t count = limit ? limit : tm_count_cores();
+    size_t count = own_limit ? own_limit : limit ? limit : tm_count_cores();
     return MIN(MIN(count, work->pieces), MIN(ALL_ROOM / work->room, MAX_THREADS));
 }
 

@@ -25,3 +25,6 @@ size_t tm_count_cores(void);
 
 /* Call it before any work. 0, as at first, means as many as the process has cores. */
 void tm_limit_threads(unsigned most);
+
+/* The same for the work that this thread begins. Gives the limit that it had. */
+unsigned tm_limit_own_threads(unsigned most);

@@ -166,14 +166,19 @@ GPtrArray *tm_checkpoint_sorted(const TmCheckpoint *checkpoint)
     return sorted;
 }
 
+void tm_component_add_metadata(const TmComponent *component, GTree *metadata, GTree *all)
+{
+    TM_METADATA_FOREACH (pair, metadata)
+        g_tree_replace(all, g_strconcat(component->prefix, g_tree_node_key(pair), NULL),
+                       g_strdup(g_tree_node_value(pair)));
+}
+
 GTree *tm_checkpoint_all_metadata(const TmCheckpoint *checkpoint)
 {
     GTree *all = tm_metadata_new();
     for (guint i = 0; i < checkpoint->components->len; i++) {
         const TmComponent *component = checkpoint->components->pdata[i];
-        TM_METADATA_FOREACH (pair, component->metadata)
-            g_tree_replace(all, g_strconcat(component->prefix, g_tree_node_key(pair), NULL),
-                           g_strdup(g_tree_node_value(pair)));
+        tm_component_add_metadata(component, component->metadata, all);
     }
     return all;
 }

@@ -34,6 +34,9 @@ typedef struct {
 /* The name of its lead, were it SafeTensors; or "". */
 char *tm_component_native_lead(const TmComponent *component);
 
+/* Adds metadata to `all`, each key behind the component's prefix. */
+void tm_component_add_metadata(const TmComponent *component, GTree *metadata, GTree *all);
+
 /* One file of a component. */
 typedef struct {
     TmFile *file;
