@@ -32,17 +32,9 @@ fuse = dependency('fuse3', version: '>= 3.14', include_type: 'system')
 
 subdir('src')
 
-executable('tensormount', sources['cli'], c_args: strict, dependencies: serving, install: true)
+executable('tensormount', dependencies: program, install: true)
 
-library = shared_library(
-  'tensormount',
-  sources['api'],
-  c_args: strict,
-  dependencies: reading,
-  gnu_symbol_visibility: 'hidden',
-  version: '1.0.0',
-  install: true,
-)
+library = shared_library('tensormount', dependencies: api, version: '1.1.0', install: true)
 install_headers('include/tensormount/tensormount.h', subdir: 'tensormount')
 import('pkgconfig').generate(
   name: 'tensormount',

@@ -13,7 +13,7 @@ BARRED = {
     "control": {"tensor", "source", "output", "stage", "vfs", "publish"},
     "command": {"vfs"},
     "fuse": {"command"},
-    "api": {"output", "stage", "vfs", "publish", "control", "fuse"},
+    "api": {"stage", "fuse"},
     "cli": {"vfs", "fuse", "api"},
 }
 STARTS_THE_DAEMON = {"cli/main", "cli/mount"}

@@ -232,7 +232,14 @@ sources = {
     'fuse/sync.c',
   ),
   'api': files(
-    'api/api.c',
+    'api/arrays.c',
+    'api/call.c',
+    'api/changes.c',
+    'api/checkpoint.c',
+    'api/commands.c',
+    'api/editor.c',
+    'api/forks.c',
+    'api/values.c',
   ),
   'cli': files(
     'cli/arguments.c',
@@ -246,7 +253,6 @@ sources = {
 
 base = declare_dependency(include_directories: ['.', '../include'], dependencies: [plumbing, cjson])
 
-# All that the C library needs.
 reading_lib = static_library(
   'reading',
   sources['format'] + sources['io'] + sources['tensor'] + sources['source'],
@@ -266,12 +272,38 @@ writing_lib = static_library(
 )
 writing = declare_dependency(link_with: writing_lib, dependencies: reading)
 
+# All that the C library needs.
+commanding_lib = static_library(
+  'commanding',
+  sources['control'] + sources['command'],
+  c_args: strict,
+  dependencies: [writing, libmount],
+  gnu_symbol_visibility: 'hidden',
+)
+commanding = declare_dependency(link_with: commanding_lib, dependencies: [writing, libmount])
+
+api_lib = static_library(
+  'api',
+  sources['api'],
+  c_args: strict,
+  dependencies: commanding,
+  gnu_symbol_visibility: 'hidden',
+)
+# What is linked in stays hidden, so it cannot clash with another GLib in the process. Handlers for fork and
+# for the end of a thread point into the library, so it is never unloaded.
+api = declare_dependency(
+  link_whole: api_lib,
+  link_args: ['-Wl,--version-script=' + meson.current_source_dir() / 'api/exports.map', '-Wl,-z,nodelete'],
+  dependencies: commanding,
+)
+
 # libfuse's operations have fixed signatures, with parameters that we do not need.
 serving_lib = static_library(
   'serving',
-  sources['control'] + sources['command'] + sources['fuse'],
+  sources['fuse'],
   c_args: strict + ['-Wno-unused-parameter'],
-  dependencies: [writing, fuse, libmount],
+  dependencies: [commanding, fuse],
   gnu_symbol_visibility: 'hidden',
 )
-serving = declare_dependency(link_with: serving_lib, dependencies: [writing, fuse, libmount])
+program_lib = static_library('program', sources['cli'], c_args: strict, dependencies: commanding)
+program = declare_dependency(link_whole: program_lib, link_with: serving_lib, dependencies: [commanding, fuse])

@@ -22,7 +22,7 @@ foreach call : [
   wrapped += '-Wl,--wrap=' + call
 endforeach
 executable('driver', 'harness/driver.c', 'harness/faults.c', dependencies: writing, link_args: wrapped)
-executable('tensormount-faulty', sources['cli'], 'harness/faults.c', dependencies: serving, link_args: wrapped)
+executable('tensormount-faulty', 'harness/faults.c', dependencies: program, link_args: wrapped)
 executable('probe', 'bench/probe.c', dependencies: fuse)
 
 if get_option('fuzz')

@@ -1,11 +1,16 @@
-/* libtensormount: read checkpoints, without FUSE and without loading them.
+/* libtensormount: read and edit checkpoints, without FUSE and without loading them.
  *
  * Errors. A function that fails returns NULL or -1 and sets errno, and tensormount_error() then
  * describes the cause. The library never prints, and never exits on bad input.
  *
- * Lifetimes. Every pointer that a function returns stays valid until tensormount_close().
+ * Lifetimes. Every const pointer that a function returns stays valid until tensormount_close(). Any
+ * other is the caller's; text is freed with tensormount_free().
  *
- * Threads. Any number of threads may use one checkpoint at once, until it is closed.
+ * Threads. Any number of threads may use one checkpoint or editor at once, until it is closed. A
+ * checkpoint also works in a forked child, and fork() waits until the calls under way allow that.
+ *
+ * Options. A list of the program's long options without their dashes, which ends in NULL and may be
+ * NULL, such as {"dequantize", "cast=BF16", NULL}. Lists of paths end in NULL too.
  *
  * Text. Names, keys and values are UTF-8. SafeTensors allows U+0000 in them, which appears here as
  * the two bytes C0 80.
@@ -24,6 +29,7 @@ extern "C" {
 
 typedef struct tensormount_checkpoint tensormount_checkpoint;
 typedef struct tensormount_tensor tensormount_tensor;
+typedef struct tensormount_editor tensormount_editor;
 
 /* Flags for tensormount_open(). */
 #define TENSORMOUNT_RAW 0x1U        /* as --raw: the .npy form is not widened to float32 */
@@ -34,9 +40,39 @@ typedef struct tensormount_tensor tensormount_tensor;
 /* The cause of this thread's last failure, safe to print; valid until its next failure. */
 TENSORMOUNT_API const char *tensormount_error(void);
 
+TENSORMOUNT_API void tensormount_free(void *text);
+
+TENSORMOUNT_API const char *tensormount_version(void);
+
+/* Listening ------------------------------------------------------------------------------------ */
+
+typedef struct {
+    void *data;           /* as given to tensormount_listen() */
+    const char *message;  /* a warning or a note; NULL if this is progress */
+    const char *meter;    /* the progress as one line of text */
+    uint64_t done, total; /* in bytes. The total is 0 while it is unknown */
+} tensormount_event;
+
+/* Returns 0 to go on. Anything else stops the work, which fails with ECANCELED. */
+typedef int tensormount_listener(const tensormount_event *event);
+
+/* Has this thread's later calls report to `listener`, or to nobody if it is NULL. It runs on this thread:
+ * for each message, about every 50 ms of long work, and at the end of that. */
+TENSORMOUNT_API void tensormount_listen(tensormount_listener *listener, void *data);
+
+/* Checkpoints ---------------------------------------------------------------------------------- */
+
 /* Opens a SafeTensors, PyTorch, GGUF or .npz file, an index, or a model folder. If a folder holds several
  * checkpoints, each name and key begins with its checkpoint's subfolder, as in "unet/conv_in.bias". */
 TENSORMOUNT_API tensormount_checkpoint *tensormount_open(const char *source, unsigned flags);
+
+/* Opens several sources as one, with the options that choose and show tensors: include, exclude, rename,
+ * metadata, salvage, dequantize, raw, align and threads. Like the program, it waits for a publish. */
+TENSORMOUNT_API tensormount_checkpoint *tensormount_open_with(const char *const *sources,
+                                                              const char *const *options);
+
+/* A hash of the sizes and modification times of its files, to tell whether two are the same. */
+TENSORMOUNT_API uint64_t tensormount_stamp(const tensormount_checkpoint *checkpoint);
 
 /* NULL is allowed. */
 TENSORMOUNT_API void tensormount_close(tensormount_checkpoint *checkpoint);
@@ -88,6 +124,132 @@ TENSORMOUNT_API uint64_t tensormount_npy_size(const tensormount_checkpoint *chec
 TENSORMOUNT_API int64_t tensormount_npy_read(const tensormount_checkpoint *checkpoint,
                                              const tensormount_tensor *tensor, void *buffer, size_t size,
                                              uint64_t offset);
+
+/* Arrays ---------------------------------------------------------------------------------------
+ *
+ * `type` is a name as from tensormount_dtype(), or NULL for what a mount shows. A float can be read as any
+ * other float: it is rounded to nearest even, and one that overflows fails with ERANGE. */
+
+typedef struct {
+    const char *stored; /* the tensor's type as `ls` lists it, such as "BF16" or "Q4_K" */
+    size_t item;        /* the bytes of an item: an element, or a group of packed ones */
+    size_t rank;
+    uint64_t shape[64]; /* in items */
+    uint32_t dlpack;    /* the bytes of DLPack's DLDataType, or 0 if it has none */
+    char descr[2048];   /* NumPy's type, as in <f4 or [('bfloat16', '|V2')] */
+} tensormount_array;
+
+/* `count` indexes along an axis, `step` apart. */
+typedef struct {
+    uint64_t start, count, step;
+} tensormount_span;
+
+TENSORMOUNT_API int tensormount_describe(const tensormount_checkpoint *checkpoint,
+                                         const tensormount_tensor *tensor, const char *type,
+                                         tensormount_array *array);
+
+/* Reads `size` bytes of that array from `offset` on. The range must lie within it. */
+TENSORMOUNT_API int tensormount_read(const tensormount_checkpoint *checkpoint,
+                                     const tensormount_tensor *tensor, const char *type, void *buffer,
+                                     size_t size, uint64_t offset);
+
+/* Reads a slice of it in C order: one span for each axis, or NULL for all. `size` must be the slice's. */
+TENSORMOUNT_API int tensormount_slice(const tensormount_checkpoint *checkpoint,
+                                      const tensormount_tensor *tensor, const char *type,
+                                      const tensormount_span *spans, void *buffer, size_t size);
+
+/* Maps that slice, as aligned as it is in the file. The mapping outlives the checkpoint, and writing to it
+ * changes nothing else. Fails with ENOTSUP if it has to be read: it is not one plain range, or is under
+ * 64 KiB, or mappings are scarce. Checksums and SIGBUS are as for tensormount_data(). */
+TENSORMOUNT_API void *tensormount_map(const tensormount_checkpoint *checkpoint,
+                                      const tensormount_tensor *tensor, const char *type,
+                                      const tensormount_span *spans, size_t size);
+TENSORMOUNT_API void tensormount_unmap(void *data, size_t size);
+
+/* The name of the type whose DLDataType has these bytes. It lasts for good. */
+TENSORMOUNT_API const char *tensormount_dlpack_type(uint32_t dlpack);
+
+/* Editing --------------------------------------------------------------------------------------
+ *
+ * An editor is a mount without FUSE and without autosave: it has the same work folder, rules and
+ * durability. A change that fails leaves the tensors as they were. It does not work in a forked child.
+ *
+ * A function that takes `json` gives the exit status that the program would have, or -1 where that fails.
+ * Unless it is NULL, *json then receives what --json prints. */
+
+/* A program that was killed and runs again would change the same tensors twice. So once an editor that has
+ * resumed has given out a tensor that the earlier work changed, it refuses to replace or remove any such
+ * tensor, with EALREADY. This flag allows it. */
+#define TENSORMOUNT_RESUME 0x1U
+
+typedef enum {
+    TENSORMOUNT_PUBLISH,
+    TENSORMOUNT_DISCARD,
+    TENSORMOUNT_ABANDON, /* discards, unless earlier work was resumed: then all stays in the work folder */
+} tensormount_ending;
+
+/* `sources` may be NULL. The options are those of a mount, and must include output. */
+TENSORMOUNT_API tensormount_editor *tensormount_edit(const char *const *sources, const char *const *options,
+                                                     unsigned flags);
+
+/* Whether it has taken up the work that an earlier editor or mount left. */
+TENSORMOUNT_API int tensormount_resumed(const tensormount_editor *editor);
+
+/* The names in natural order as a JSON list, and the metadata as an object. */
+TENSORMOUNT_API char *tensormount_names(tensormount_editor *editor);
+TENSORMOUNT_API char *tensormount_get_metadata(tensormount_editor *editor);
+
+/* Replaces all of it with a JSON object. */
+TENSORMOUNT_API int tensormount_put_metadata(tensormount_editor *editor, const char *object);
+
+/* 1 or 0. */
+TENSORMOUNT_API int tensormount_has(tensormount_editor *editor, const char *name);
+
+/* A checkpoint of that one tensor as it is now, or ENOENT. Later changes do not touch it, but it can be read
+ * only until the edit ends. It cannot be mapped. */
+TENSORMOUNT_API tensormount_checkpoint *tensormount_get(tensormount_editor *editor, const char *name);
+
+/* Stores values. `type` is a name as SafeTensors or NumPy spell it, or a descr; the shape counts its items.
+ * `strides` are in bytes, or NULL for C order. */
+TENSORMOUNT_API int tensormount_put(tensormount_editor *editor, const char *name, const char *type,
+                                    size_t rank, const uint64_t *shape, const int64_t *strides,
+                                    const void *data);
+
+/* Stores a tensor in its own type, in constant memory. One from tensormount_get() of this editor moves no
+ * data, unless it was written here and still has its name. Another editor's fails with EXDEV. */
+TENSORMOUNT_API int tensormount_put_tensor(tensormount_editor *editor, const char *name,
+                                           const tensormount_checkpoint *checkpoint,
+                                           const tensormount_tensor *tensor);
+
+/* Fails with ENOENT if there is none. */
+TENSORMOUNT_API int tensormount_remove(tensormount_editor *editor, const char *name);
+
+/* A companion of at most 256 MiB, by its path in the model. Only a folder output's can be written. */
+TENSORMOUNT_API void *tensormount_get_file(tensormount_editor *editor, const char *path, size_t *size);
+TENSORMOUNT_API int tensormount_put_file(tensormount_editor *editor, const char *path, const void *data,
+                                         size_t size);
+
+/* Publishes, and goes on. */
+TENSORMOUNT_API int tensormount_commit(tensormount_editor *editor, char **json);
+
+/* Ends the edit, also if it fails: the changes then wait in the work folder. If the listener stops it, they
+ * are abandoned. */
+TENSORMOUNT_API int tensormount_finish(tensormount_editor *editor, tensormount_ending ending, char **json);
+
+/* Frees it. Unless it was finished, the changes wait in the work folder. NULL is allowed. */
+TENSORMOUNT_API void tensormount_close_editor(tensormount_editor *editor);
+
+/* Commands ------------------------------------------------------------------------------------- */
+
+TENSORMOUNT_API int tensormount_pack(const char *const *inputs, const char *const *options, char **json);
+TENSORMOUNT_API int tensormount_check(const char *source, const char *const *options, char **json);
+
+/* `globs` may be NULL. */
+TENSORMOUNT_API int tensormount_diff(const char *a, const char *b, const char *const *globs,
+                                     const char *const *options, char **json);
+
+/* Ends a mount that the program has made. A read-only one is detached even if it is busy. */
+TENSORMOUNT_API int tensormount_unmount(const char *mountpoint, tensormount_ending ending, char **json);
 
 #ifdef __cplusplus
 }
