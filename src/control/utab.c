@@ -1,5 +1,19 @@
 #include "control/utab.h"
 
+#ifdef TM_NO_HELPER
+
+void tm_utab_add(const char *mountpoint)
+{
+    (void)mountpoint;
+}
+
+void tm_utab_remove(const char *mountpoint)
+{
+    (void)mountpoint;
+}
+
+#else
+
 #include "control/mounts.h"
 
 #include <fcntl.h>
@@ -32,3 +46,5 @@ void tm_utab_remove(const char *mountpoint)
         !(place.stx_attributes & STATX_ATTR_MOUNT_ROOT))
         update(mountpoint, NULL);
 }
+
+#endif
