@@ -280,7 +280,8 @@ static bool hear_disk(TmPile *pile, int fd, bool sync, GError **error)
              : sync_file_range(fd, 0, 0, SYNC_FILE_RANGE_WAIT_BEFORE) == 0 || errno == ENOSYS)
         return true;
     tm_set_errno(error, "the disk could not store %s", pile->path);
-    (void)sync_file_range(fd, 0, 0, SYNC_FILE_RANGE_WRITE_AND_WAIT);
+    (void)sync_file_range(fd, 0, 0,
+                          SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE | SYNC_FILE_RANGE_WAIT_AFTER);
     (void)posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED);
     pile->doubts++;
     return false;
