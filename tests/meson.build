@@ -23,6 +23,12 @@ foreach call : [
 endforeach
 executable('driver', 'harness/driver.c', 'harness/faults.c', dependencies: writing, link_args: wrapped)
 executable('tensormount-faulty', 'harness/faults.c', dependencies: program, link_args: wrapped)
+shared_library(
+  'tensormount-faulty',
+  ['harness/faults.c', '../python/tensormount/capsule.c'],
+  dependencies: api,
+  link_args: wrapped,
+)
 executable('probe', 'bench/probe.c', dependencies: fuse)
 
 if get_option('fuzz')

@@ -49,7 +49,7 @@ TENSORMOUNT_API const char *tensormount_version(void);
 typedef struct {
     void *data;           /* as given to tensormount_listen() */
     const char *message;  /* a warning or a note; NULL if this is progress */
-    const char *meter;    /* the progress as one line of text */
+    const char *meter;    /* the progress as one line of text, unless the call has been quick */
     uint64_t done, total; /* in bytes. The total is 0 while it is unknown */
 } tensormount_event;
 
@@ -135,7 +135,6 @@ typedef struct {
     size_t item;        /* the bytes of an item: an element, or a group of packed ones */
     size_t rank;
     uint64_t shape[64]; /* in items */
-    uint32_t dlpack;    /* the bytes of DLPack's DLDataType, or 0 if it has none */
     char descr[2048];   /* NumPy's type, as in <f4 or [('bfloat16', '|V2')] */
 } tensormount_array;
 
@@ -153,21 +152,29 @@ TENSORMOUNT_API int tensormount_read(const tensormount_checkpoint *checkpoint,
                                      const tensormount_tensor *tensor, const char *type, void *buffer,
                                      size_t size, uint64_t offset);
 
-/* Reads a slice of it in C order: one span for each axis, or NULL for all. `size` must be the slice's. */
-TENSORMOUNT_API int tensormount_slice(const tensormount_checkpoint *checkpoint,
-                                      const tensormount_tensor *tensor, const char *type,
-                                      const tensormount_span *spans, void *buffer, size_t size);
+typedef struct {
+    void *data;
+    size_t size;
+} tensormount_values;
 
-/* Maps that slice, as aligned as it is in the file. The mapping outlives the checkpoint, and writing to it
- * changes nothing else. Fails with ENOTSUP if it has to be read: it is not one plain range, or is under
- * 64 KiB, or mappings are scarce. Checksums and SIGBUS are as for tensormount_data(). */
-TENSORMOUNT_API void *tensormount_map(const tensormount_checkpoint *checkpoint,
-                                      const tensormount_tensor *tensor, const char *type,
-                                      const tensormount_span *spans, size_t size);
-TENSORMOUNT_API void tensormount_unmap(void *data, size_t size);
+/* Flags for the next two. */
+#define TENSORMOUNT_COPY 0x1U        /* never map */
+#define TENSORMOUNT_UNVERSIONED 0x2U /* give a DLManagedTensor */
 
-/* The name of the type whose DLDataType has these bytes. It lasts for good. */
-TENSORMOUNT_API const char *tensormount_dlpack_type(uint32_t dlpack);
+/* Gives a slice of it in C order: one span for each axis, or NULL for all. The values outlive the checkpoint,
+ * and writing to them changes nothing else. One plain range of 64 KiB or more is mapped and not copied: its
+ * alignment, its checksum and SIGBUS are then as for tensormount_data(). */
+TENSORMOUNT_API tensormount_values *tensormount_load(const tensormount_checkpoint *checkpoint,
+                                                     const tensormount_tensor *tensor, const char *type,
+                                                     const tensormount_span *spans, unsigned flags);
+
+/* Gives all of it likewise, in its own type, as DLPack's DLManagedTensorVersioned. Fails with ENOTSUP if
+ * DLPack cannot describe it. */
+TENSORMOUNT_API void *tensormount_dlpack(const tensormount_checkpoint *checkpoint,
+                                         const tensormount_tensor *tensor, unsigned flags);
+
+/* NULL is allowed. */
+TENSORMOUNT_API void tensormount_release(tensormount_values *values);
 
 /* Editing --------------------------------------------------------------------------------------
  *
@@ -206,7 +213,7 @@ TENSORMOUNT_API int tensormount_put_metadata(tensormount_editor *editor, const c
 TENSORMOUNT_API int tensormount_has(tensormount_editor *editor, const char *name);
 
 /* A checkpoint of that one tensor as it is now, or ENOENT. Later changes do not touch it, but it can be read
- * only until the edit ends. It cannot be mapped. */
+ * only until the edit ends. It is never mapped. */
 TENSORMOUNT_API tensormount_checkpoint *tensormount_get(tensormount_editor *editor, const char *name);
 
 /* Stores values. `type` is a name as SafeTensors or NumPy spell it, or a descr; the shape counts its items.
@@ -214,6 +221,10 @@ TENSORMOUNT_API tensormount_checkpoint *tensormount_get(tensormount_editor *edit
 TENSORMOUNT_API int tensormount_put(tensormount_editor *editor, const char *name, const char *type,
                                     size_t rank, const uint64_t *shape, const int64_t *strides,
                                     const void *data);
+
+/* The same for DLPack's DLTensor. */
+TENSORMOUNT_API int tensormount_put_dlpack(tensormount_editor *editor, const char *name,
+                                           const void *dl_tensor);
 
 /* Stores a tensor in its own type, in constant memory. One from tensormount_get() of this editor moves no
  * data, unless it was written here and still has its name. Another editor's fails with EXDEV. */

@@ -75,8 +75,8 @@ class _Watcher:
         self.messages: list[str] = []
         self.raised: list[BaseException] = []
 
-    def draw(self, line: bytes) -> None:
-        if self.progress is False or time.monotonic() < self.began + METER_DELAY:
+    def draw(self, line: bytes | None) -> None:
+        if not line or self.progress is False or time.monotonic() < self.began + METER_DELAY:
             return
         if sys.stderr and (self.progress or sys.stderr.isatty()):
             self.drawn = True

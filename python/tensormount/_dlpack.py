@@ -1,57 +1,52 @@
-"""DLPack's capsules. NumPy makes ours, so that no Python code runs when their memory is let go."""
+"""DLPack's capsules."""
 
-from ctypes import (
-    POINTER,
-    PYFUNCTYPE,
-    Structure,
-    c_char_p,
-    c_int32,
-    c_int64,
-    c_uint32,
-    c_uint64,
-    c_void_p,
-    py_object,
-    pythonapi,
-)
-from typing import Any
+import errno
+from collections.abc import Callable
+from ctypes import POINTER, PYFUNCTYPE, c_bool, c_char_p, c_uint, c_void_p, py_object, pythonapi
 
-from numpy.typing import NDArray
+from ._calls import Error, Progress, watched
+from ._library import COPY, UNVERSIONED, library
 
-CPU = 1
-# Where the DLTensor lies in the structure that each kind of capsule points to.
-_OFFSETS = {b"dltensor": 0, b"dltensor_versioned": 32}
+CPU = (1, 0)
 
-_capsule_name = PYFUNCTYPE(c_char_p, py_object)(("PyCapsule_GetName", pythonapi))
+_capsule = PYFUNCTYPE(py_object, POINTER(c_void_p), c_bool)(("tensormount_capsule", library))
 _capsule_pointer = PYFUNCTYPE(c_void_p, py_object, c_char_p)(("PyCapsule_GetPointer", pythonapi))
 
 
-class DLTensor(Structure):
-    _fields_ = [
-        ("data", c_void_p),
-        ("device", c_int32),
-        ("device_number", c_int32),
-        ("rank", c_int32),
-        ("type", c_uint32),
-        ("shape", POINTER(c_uint64)),
-        ("strides", POINTER(c_int64)),
-        ("offset", c_uint64),
-    ]
+class _Versioned(c_void_p):
+    """What no capsule has taken over yet."""
 
-    @property
-    def item(self) -> int:
-        bits, lanes = self.type >> 8 & 0xFF, self.type >> 16
-        return int(bits * lanes // 8)
+    versioned = True
+    drop = PYFUNCTYPE(None, c_void_p, c_bool)(("tensormount_capsule_drop", library))
+
+    def __del__(self) -> None:
+        if self:
+            self.drop(self, self.versioned)
 
 
-def inside(capsule: object) -> DLTensor:
-    """It is valid while the capsule lives and has not been used."""
-    name = _capsule_name(capsule)
-    if name not in _OFFSETS:
-        raise BufferError("__dlpack__ gave no unused DLPack capsule")
-    return DLTensor.from_address(_capsule_pointer(capsule, name) + _OFFSETS[name])
+class _Unversioned(_Versioned):
+    versioned = False
 
 
-def export(array: NDArray[Any], dlpack_type: int, request: dict[str, Any]) -> object:
-    capsule = array.view(f"u{array.itemsize}").__dlpack__(**request)
-    inside(capsule).type = dlpack_type
-    return capsule
+def _exporter(kind: type[_Versioned]) -> Callable[..., object]:
+    function = library["tensormount_dlpack"]
+    function.restype, function.argtypes = kind, [c_void_p, c_void_p, c_uint]
+    return function
+
+
+_EXPORTERS = {kind.versioned: _exporter(kind) for kind in (_Versioned, _Unversioned)}
+
+
+def export(located: tuple[c_void_p, int], versioned: bool, copy: bool, progress: Progress) -> object:
+    flags = (0 if versioned else UNVERSIONED) | (COPY if copy else 0)
+    try:
+        return _capsule(watched(progress, _EXPORTERS[versioned], *located, flags), versioned)
+    except Error as error:
+        if error.errno == errno.ENOTSUP:
+            raise BufferError(str(error)) from None
+        raise
+
+
+def tensor_in(capsule: object) -> int:
+    """The address of the DLTensor in an unversioned capsule, which stays its owner."""
+    return int(_capsule_pointer(capsule, b"dltensor"))

@@ -14,7 +14,6 @@ from ctypes import (
     c_int64,
     c_size_t,
     c_uint,
-    c_uint32,
     c_uint64,
     c_void_p,
 )
@@ -24,7 +23,8 @@ from typing import Any
 PROGRAM = Path(__file__).with_name("tensormount")
 library = CDLL(str(Path(__file__).with_name("libtensormount.so")), use_errno=True)
 
-RESUME = 1
+RESUME = COPY = 1
+UNVERSIONED = 2
 PUBLISH, DISCARD, ABANDON = range(3)
 NOT_WHOLE = 3
 
@@ -45,6 +45,10 @@ class EditorHandle(Owned):
     free = library.tensormount_close_editor
 
 
+class Values(Owned):
+    free = library.tensormount_release
+
+
 class Event(Structure):
     _fields_ = [
         ("data", c_void_p),
@@ -61,7 +65,6 @@ class Array(Structure):
         ("item", c_size_t),
         ("rank", c_size_t),
         ("shape", c_uint64 * 64),
-        ("dlpack", c_uint32),
         ("descr", c_char * 2048),
     ]
 
@@ -85,10 +88,8 @@ _FUNCTIONS: dict[str, list[Any]] = {
     "name": [c_char_p, c_void_p],
     "dtype": [c_char_p, c_void_p, c_void_p],
     "describe": [c_int, *_typed, POINTER(Array)],
-    "slice": [c_int, *_typed, _numbers, c_void_p, c_size_t],
-    "map": [c_void_p, *_typed, _numbers, c_size_t],
-    "unmap": [None, c_void_p, c_size_t],
-    "dlpack_type": [c_char_p, c_uint32],
+    "load": [Values, *_typed, _numbers, c_uint],
+    "release": [None, c_void_p],
     "edit": [EditorHandle, _texts, _texts, c_uint],
     "resumed": [c_int, c_void_p],
     "names": [Owned, c_void_p],
@@ -97,6 +98,7 @@ _FUNCTIONS: dict[str, list[Any]] = {
     "has": [c_int, c_void_p, c_char_p],
     "get": [CheckpointHandle, c_void_p, c_char_p],
     "put": [c_int, c_void_p, c_char_p, c_char_p, c_size_t, _numbers, POINTER(c_int64), c_void_p],
+    "put_dlpack": [c_int, c_void_p, c_char_p, c_void_p],
     "put_tensor": [c_int, c_void_p, c_char_p, c_void_p, c_void_p],
     "remove": [c_int, c_void_p, c_char_p],
     "get_file": [Owned, c_void_p, c_char_p, POINTER(c_size_t)],

@@ -1,11 +1,10 @@
 """One tensor: its description, and its values as arrays."""
 
 import ast
-import errno
 import math
 import operator
 from collections.abc import Sequence
-from ctypes import c_uint64, get_errno
+from ctypes import c_uint64, c_void_p
 from functools import lru_cache
 from types import EllipsisType
 from typing import Any, Protocol, SupportsIndex
@@ -15,7 +14,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from . import _dlpack
 from ._calls import Progress, checked, watched
-from ._library import Array, CheckpointHandle, encode, library
+from ._library import COPY, Array, CheckpointHandle, Values, encode, library
 
 Index = SupportsIndex | slice | EllipsisType | None
 Description = tuple[tuple[int, ...], "numpy.dtype[Any]", str]
@@ -32,26 +31,18 @@ class Home(Protocol):
     def _travelling(self) -> "Home": ...
 
 
-class _Mapping:
-    """The base of a mapped array."""
+class _Memory:
+    """The base of an array."""
 
-    unmap = library.tensormount_unmap
-    start: int | None = None
-
-    def __init__(self, size: int) -> None:
-        self.size = size
-
-    def map(self, *arguments: object) -> bool:
-        """Returns False after a failure. Having to read instead is none."""
-        self.start = library.tensormount_map(*arguments, self.size)
-        return bool(self.start) or get_errno() == errno.ENOTSUP
-
-    @property
-    def __array_interface__(self) -> dict[str, object]:
-        return {"data": (self.start, False), "shape": (self.size,), "typestr": "|u1", "version": 3}
-
-    def __del__(self) -> None:
-        self.unmap(self.start, self.size)
+    def __init__(self, values: Values, shape: Sequence[int], item: int) -> None:
+        self._values = values
+        start = c_void_p.from_address(values.value or 0).value
+        self.__array_interface__ = {
+            "data": (start, False),
+            "shape": tuple(shape),
+            "typestr": f"|V{item}",
+            "version": 3,
+        }
 
 
 @lru_cache(maxsize=256)
@@ -60,10 +51,10 @@ def _dtype(descr: bytes) -> "numpy.dtype[Any]":
     return numpy.dtype(ast.literal_eval(text) if text.startswith("[") else text)
 
 
-def _describe(handle: CheckpointHandle, tensor: int, kind: bytes | None) -> tuple[Description, int]:
+def describe(located: tuple[CheckpointHandle, int], kind: bytes | None) -> Description:
     array = Array()
-    checked(library.tensormount_describe(handle, tensor, kind, array))
-    return (tuple(array.shape[: array.rank]), _dtype(array.descr), array.stored.decode()), array.dlpack
+    checked(library.tensormount_describe(*located, kind, array))
+    return tuple(array.shape[: array.rank]), _dtype(array.descr), array.stored.decode()
 
 
 def _position(index: SupportsIndex, axis: int, length: int) -> int:
@@ -137,28 +128,27 @@ class Tensor:
 
     def __init__(self, home: Home, name: str, description: Description | None = None) -> None:
         self._home, self.name = home, name
-        self.shape, self.dtype, self.stored = description or _describe(*self._locate(), None)[0]
+        self.shape, self.dtype, self.stored = description or describe(self._locate(), None)
 
     def _locate(self) -> tuple[CheckpointHandle, int]:
         handle = self._home._open_handle()
         return handle, checked(library.tensormount_find(handle, encode(self.name)))
 
-    def _read(
-        self, kind: bytes | None, dtype: "numpy.dtype[Any]", shape: Sequence[int], spans: object = None
+    def _load(
+        self,
+        kind: bytes | None,
+        shape: Sequence[int],
+        dtype: "numpy.dtype[Any]",
+        spans: object = None,
+        flags: int = 0,
     ) -> NDArray[Any]:
-        part = (*self._locate(), kind, spans)
-        mapping = _Mapping(math.prod(shape) * dtype.itemsize)
-        watched(self._home._progress, lambda: 0 if mapping.map(*part) else -1)
-        if mapping.start:
-            return numpy.asarray(mapping).view(dtype).reshape(shape)
-        array = numpy.empty(shape, dtype)
-        watched(self._home._progress, library.tensormount_slice, *part, array.ctypes.data, array.nbytes)
-        return array
+        values = watched(self._home._progress, library.tensormount_load, *self._locate(), kind, spans, flags)
+        return numpy.asarray(_Memory(values, shape, dtype.itemsize)).view(dtype)
 
-    def _as_stored(self) -> tuple[bytes, Description, int]:
-        handle, tensor = self._locate()
-        kind = library.tensormount_dtype(tensor, None)
-        return kind, *_describe(handle, tensor, kind)
+    def _as_stored(self) -> NDArray[Any]:
+        located = self._locate()
+        kind = library.tensormount_dtype(located[1], None)
+        return self._load(kind, *describe(located, kind)[:2])
 
     @property
     def ndim(self) -> int:
@@ -186,18 +176,15 @@ class Tensor:
     def __getitem__(self, key: Index | tuple[Index, ...]) -> Any:
         """Reads only that part, with NumPy's basic slicing."""
         ranges, after = _split(key if isinstance(key, tuple) else (key,), self.shape)
-        array: Any = self._read(None, self.dtype, [len(each) for each in ranges], _spans(ranges))
+        array: Any = self._load(None, [len(each) for each in ranges], self.dtype, _spans(ranges))
         return array[after]
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
-        array = self._read(None, self.dtype, self.shape)
-        # Whoever asks for a copy may be about to overwrite the file.
-        return array.astype(
-            self.dtype if dtype is None else dtype, copy=bool(copy and array.base is not None)
-        )
+        array = self._load(None, self.shape, self.dtype, flags=COPY if copy else 0)
+        return array if dtype is None else array.astype(dtype, copy=False)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return _dlpack.CPU, 0
+        return _dlpack.CPU
 
     def __dlpack__(
         self,
@@ -207,12 +194,10 @@ class Tensor:
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> Any:
-        kind, (shape, dtype, _), dlpack_type = self._as_stored()
-        if not dlpack_type:
-            raise BufferError(f"DLPack cannot describe {self!r}")
-        request = {"stream": stream, "max_version": max_version, "dl_device": dl_device, "copy": copy}
-        given = {key: value for key, value in request.items() if value is not None}
-        return _dlpack.export(self._read(kind, dtype, shape), dlpack_type, given)
+        if stream is not None or dl_device not in (None, _dlpack.CPU):
+            raise BufferError("a tensor is in main memory, and has no stream")
+        versioned = max_version is not None and max_version[0] >= 1
+        return _dlpack.export(self._locate(), versioned, bool(copy), self._home._progress)
 
     def __reduce__(self) -> tuple[object, ...]:
         return Tensor, (self._home._travelling(), self.name, (self.shape, self.dtype, self.stored))

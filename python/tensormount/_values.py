@@ -7,7 +7,7 @@ from typing import Any
 import numpy
 
 from . import _dlpack
-from ._calls import Error, Progress, checked, watched
+from ._calls import Error, Progress, watched
 from ._library import EditorHandle, library
 from ._tensor import Tensor
 
@@ -35,13 +35,7 @@ def _put_dlpack(editor: EditorHandle, name: bytes, value: Any, progress: Progres
     for method in _PLAIN_VALUES:
         value = getattr(value, method)() if hasattr(value, method) else value
     capsule = value.__dlpack__()
-    tensor = _dlpack.inside(capsule)
-    if tensor.device != _dlpack.CPU:
-        raise BufferError("the values are on another device; move them to the CPU")
-    kind, rank = checked(library.tensormount_dlpack_type(tensor.type)), tensor.rank
-    strides = (c_int64 * rank)(*(s * tensor.item for s in tensor.strides[:rank])) if tensor.strides else None
-    data = tensor.data and tensor.data + tensor.offset
-    watched(progress, library.tensormount_put, editor, name, kind, rank, tensor.shape, strides, data)
+    watched(progress, library.tensormount_put_dlpack, editor, name, _dlpack.tensor_in(capsule))
 
 
 def _put_tensor(editor: EditorHandle, name: bytes, tensor: Tensor, progress: Progress) -> None:
@@ -52,8 +46,7 @@ def _put_tensor(editor: EditorHandle, name: bytes, tensor: Tensor, progress: Pro
             raise
     else:
         return
-    kind, (shape, dtype, _), _ = tensor._as_stored()
-    _put_array(editor, name, tensor._read(kind, dtype, shape), progress)
+    _put_array(editor, name, tensor._as_stored(), progress)
 
 
 def put(editor: EditorHandle, name: bytes, value: object, progress: Progress) -> None:

@@ -24,5 +24,5 @@ if wheel
   python.install_sources(modules, subdir: 'tensormount')
   place = {'install': true, 'install_dir': python.get_install_dir() / 'tensormount'}
 endif
-shared_library('tensormount', dependencies: api, kwargs: place)
+shared_library('tensormount', 'capsule.c', c_args: strict, dependencies: api, kwargs: place)
 executable('tensormount', dependencies: program, kwargs: place)

@@ -1,4 +1,4 @@
-/* Tensors as arrays: describing, reading and mapping. */
+/* Tensors as arrays: describing, reading and loading. */
 #include "api/checkpoint.h"
 #include "io/mapping.h"
 #include "tensor/array.h"
@@ -6,7 +6,9 @@
 #include "tensor/payload.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 G_STATIC_ASSERT(sizeof(((tensormount_array *)0)->shape) == sizeof(((TmArray *)0)->shape));
 G_STATIC_ASSERT(sizeof(((tensormount_array *)0)->descr) == TM_NPY_MAX_DESCR + 1);
@@ -20,17 +22,6 @@ static bool find_array(const tensormount_checkpoint *checkpoint, const TmTensor 
     if (name && !type)
         return tm_fail(error, EINVAL, "unknown type '%.64s'", name);
     return tm_array_of(tensor, &checkpoint->style, type, array, error);
-}
-
-static bool find_part(const TmArray *array, const tensormount_span *given, size_t size, TmPart *part,
-                      GError **error)
-{
-    TmSpan spans[TM_NPY_MAX_RANK];
-    for (size_t i = 0; given && i < array->rank; i++)
-        spans[i] = (TmSpan){given[i].start, given[i].count, given[i].step};
-    return tm_array_part(array, given ? spans : NULL, part, error) &&
-           (part->run * part->runs == size ||
-            tm_fail(error, EINVAL, "the slice has %" PRIu64 " bytes, not %zu", part->run * part->runs, size));
 }
 
 static int conclude(TmCall *call, const tensormount_tensor *tensor, bool ok)
@@ -47,14 +38,11 @@ int tensormount_describe(const tensormount_checkpoint *checkpoint, const tensorm
     TmArray found;
     if (call.error || !find_array(checkpoint, tm_inner(tensor), type, &found, &call.error))
         return conclude(&call, tensor, false);
-    *array = (tensormount_array){tm_payload_undecoded(tm_inner(tensor)).dtype->name, found.item, found.rank,
-                                 .dlpack = tm_dlpack_of(found.type)};
+    *array = (tensormount_array){tm_payload_undecoded(tm_inner(tensor)).dtype->name, found.item,
+                                 .rank = found.rank};
     memcpy(array->shape, found.shape, sizeof array->shape);
     g_autofree char *descr = tm_array_descr(&found);
     g_strlcpy(array->descr, descr, sizeof array->descr);
-    /* The flat form has lost its shape, which DLPack has no other place for. */
-    if (strchr(descr + 1, '['))
-        array->dlpack = 0;
     return 0;
 }
 
@@ -78,47 +66,91 @@ int tensormount_read(const tensormount_checkpoint *checkpoint, const tensormount
                     within && read_part(&call, &array, &(TmPart){offset, size, .runs = 1}, buffer));
 }
 
-int tensormount_slice(const tensormount_checkpoint *checkpoint, const tensormount_tensor *tensor,
-                      const char *type, const tensormount_span *spans, void *buffer, size_t size)
+/* Behind what the caller sees. */
+typedef struct {
+    tensormount_values values;
+    TmMapping mapping;
+} Loaded;
+
+static bool allocate(tensormount_values *values, GError **error)
 {
-    g_auto(TmCall) call = tm_call_on(checkpoint);
-    TmArray array;
+    enum { LINE = 64, HUGE_PAGE = 2 << 20 };
+    bool large = values->size >= (size_t)2 * HUGE_PAGE;
+    if (posix_memalign(&values->data, large ? HUGE_PAGE : LINE, MAX(values->size, 1)) != 0)
+        return tm_fail(error, ENOMEM, "no memory for its %zu bytes; read it in slices", values->size);
+    /* It saves most of the page faults, where it is allowed. */
+    if (large)
+        (void)madvise(values->data, values->size, MADV_HUGEPAGE);
+    return true;
+}
+
+static tensormount_values *load(TmCall *call, const TmArray *array, const TmSpan *spans, bool may_map)
+{
     TmPart part;
-    return conclude(&call, tensor,
-                    !call.error && find_array(checkpoint, tm_inner(tensor), type, &array, &call.error) &&
-                        find_part(&array, spans, size, &part, &call.error) &&
-                        read_part(&call, &array, &part, buffer));
+    if (!tm_array_part(array, spans, &part, &call->error))
+        return NULL;
+    Loaded *loaded = g_new(Loaded, 1);
+    *loaded = (Loaded){.values.size = part.run * part.runs};
+    TmRange range;
+    TmProgress progress = tm_meter(&call->console, "checking", part.run);
+    bool ok = !may_map || part.runs > 1 || !tm_payload_range(&array->tensor, array->type, &range) ||
+              tm_range_map((TmRange){range.file, range.offset + part.start, part.run}, &loaded->mapping,
+                           &progress, &call->error);
+    loaded->values.data = loaded->mapping.data;
+    if (ok && (loaded->values.data || (allocate(&loaded->values, &call->error) &&
+                                       read_part(call, array, &part, loaded->values.data))))
+        return &loaded->values;
+    tensormount_release(&loaded->values);
+    return NULL;
 }
 
 /* The files of a work folder are cut and used again, which a mapping would see. */
-void *tensormount_map(const tensormount_checkpoint *checkpoint, const tensormount_tensor *tensor,
-                      const char *type, const tensormount_span *spans, size_t size)
+static bool may_map(const tensormount_checkpoint *checkpoint, unsigned flags)
+{
+    return !checkpoint->lender && !(flags & TENSORMOUNT_COPY);
+}
+
+tensormount_values *tensormount_load(const tensormount_checkpoint *checkpoint,
+                                     const tensormount_tensor *tensor, const char *type,
+                                     const tensormount_span *spans, unsigned flags)
 {
     g_auto(TmCall) call = tm_call_on(checkpoint);
     TmArray array;
-    TmPart part;
-    TmRange range;
-    bool ok =
-        !call.error && find_array(checkpoint, tm_inner(tensor), type, &array, &call.error) &&
-        find_part(&array, spans, size, &part, &call.error) &&
-        ((tm_payload_range(&array.tensor, array.type, &range) && !checkpoint->lender && part.runs == 1) ||
-         tm_fail(&call.error, ENOTSUP, "it is not one plain range of a source"));
-    TmProgress progress = tm_meter(&call.console, "checking", size);
-    void *data =
-        ok ? tm_range_map((TmRange){range.file, range.offset + part.start, size}, &progress, &call.error)
-           : NULL;
-    conclude(&call, tensor, data != NULL);
-    return data;
+    TmSpan own[TM_NPY_MAX_RANK];
+    bool ok = !call.error && find_array(checkpoint, tm_inner(tensor), type, &array, &call.error);
+    for (size_t i = 0; ok && spans && i < array.rank; i++)
+        own[i] = (TmSpan){spans[i].start, spans[i].count, spans[i].step};
+    tensormount_values *values =
+        ok ? load(&call, &array, spans ? own : NULL, may_map(checkpoint, flags)) : NULL;
+    conclude(&call, tensor, values != NULL);
+    return values;
 }
 
-void tensormount_unmap(void *data, size_t size)
+void tensormount_release(tensormount_values *values)
 {
-    if (data)
-        tm_range_unmap(data, size);
+    Loaded *loaded = (Loaded *)values;
+    if (loaded && !loaded->mapping.data)
+        free(values->data);
+    if (loaded)
+        tm_mapping_clear(&loaded->mapping);
+    g_free(loaded);
 }
 
-const char *tensormount_dlpack_type(uint32_t dlpack)
+static void release(void *values)
 {
-    const TmDtype *type = tm_dlpack_type(dlpack);
-    return type ? type->name : tm_call_refuse(EINVAL, "SafeTensors cannot store that type of DLPack");
+    tensormount_release(values);
+}
+
+void *tensormount_dlpack(const tensormount_checkpoint *checkpoint, const tensormount_tensor *tensor,
+                         unsigned flags)
+{
+    g_auto(TmCall) call = tm_call_on(checkpoint);
+    const TmTensor *own = tm_inner(tensor);
+    TmArray array;
+    bool ok = !call.error && tm_array_of(own, &checkpoint->style, own->dtype, &array, &call.error) &&
+              tm_dlpack_check(&array, &call.error);
+    tensormount_values *values = ok ? load(&call, &array, NULL, may_map(checkpoint, flags)) : NULL;
+    conclude(&call, tensor, values != NULL);
+    return values ? tm_dlpack_wrap(&array, values->data, !(flags & TENSORMOUNT_UNVERSIONED), release, values)
+                  : NULL;
 }

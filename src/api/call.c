@@ -71,8 +71,10 @@ static bool show(const TmProgress *progress)
         return !call->stopped;
     int64_t now = g_get_monotonic_time();
     bool ended = progress->total && progress->done >= progress->total;
-    if (now - call->reported_at >= REPORT_US || (ended && !call->reported_end)) {
-        g_autofree char *meter = call->listener ? tm_meter_text(progress) : NULL;
+    bool due = now - call->reported_at >= REPORT_US;
+    call->slow |= due;
+    if (due || (ended && !call->reported_end)) {
+        g_autofree char *meter = call->listener && call->slow ? tm_meter_text(progress) : NULL;
         notify(call, (tensormount_event){.meter = meter, .done = progress->done, .total = progress->total});
         call->reported_at = g_get_monotonic_time();
     }

@@ -21,6 +21,7 @@ typedef struct {
     void *data;
     int64_t reported_at;
     bool reported_end;
+    bool slow;
     atomic_bool stopped;
     locale_t outer_locale;
     unsigned outer_threads;

@@ -3,6 +3,7 @@
 #include "api/values.h"
 #include "format/metadata.h"
 #include "format/text.h"
+#include "tensor/dlpack.h"
 
 #include <string.h>
 
@@ -49,6 +50,22 @@ int tensormount_put(tensormount_editor *editor, const char *name, const char *ty
     TmMemory memory;
     TmFilling filling;
     if (path && tm_filling_of_memory(type, rank, shape, strides, data, &memory, &filling, &call.error))
+        write_tensor(&call, editor, path, filling);
+    return conclude(&call, editor, name);
+}
+
+int tensormount_put_dlpack(tensormount_editor *editor, const char *name, const void *dl_tensor)
+{
+    g_auto(TmCall) call = tm_call_to_edit(editor);
+    g_autofree char *path = path_to_change(&call, editor, name);
+    const TmDlTensor *given = dl_tensor;
+    int64_t strides[TM_NPY_MAX_RANK];
+    const TmDtype *type = path ? tm_dlpack_read(given, strides, &call.error) : NULL;
+    TmMemory memory;
+    TmFilling filling;
+    if (type && tm_filling_of_memory(
+                    type->name, (size_t)given->rank, given->shape, given->strides ? strides : NULL,
+                    given->data ? (char *)given->data + given->offset : NULL, &memory, &filling, &call.error))
         write_tensor(&call, editor, path, filling);
     return conclude(&call, editor, name);
 }

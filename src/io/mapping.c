@@ -4,12 +4,12 @@
 
 #include <stdatomic.h>
 #include <sys/mman.h>
-#include <unistd.h>
 
 enum {
     MIN_MAPPED = 64 * 1024,
     /* Linux allows a process 65,530, and malloc needs some. */
     MAX_MAPPINGS = 45000,
+    HUGE_PAGE = 2 << 20,
     PIECE = 1 << 20,
     AT_A_TIME = 64 * PIECE,
 };
@@ -43,31 +43,38 @@ static bool meet_checksums(const TmLoan *loan, const char *data, TmRange range, 
     return true;
 }
 
-void *tm_range_map(TmRange range, TmProgress *progress, GError **error)
+/* The cache may hold a file in huge pages, and one of those is mapped at once only if all of it is asked for.
+ */
+static bool map(int fd, TmRange range, TmMapping *mapping)
 {
-    g_auto(TmLoan) loan = {0};
-    if (!tm_file_borrow(range.file, &loan, error) || !tm_loan_check(&loan, error))
-        return NULL;
-    size_t lead = range.offset % (uint64_t)sysconf(_SC_PAGESIZE);
+    uint64_t start = range.offset - range.offset % HUGE_PAGE;
+    size_t length = (range.offset + range.size - start + HUGE_PAGE - 1) / HUGE_PAGE * HUGE_PAGE;
     /* Without MAP_NORESERVE, a range that is larger than the memory is refused. */
-    char *mapping = range.size < MIN_MAPPED || mappings >= MAX_MAPPINGS
-                        ? MAP_FAILED
-                        : mmap(NULL, lead + range.size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_NORESERVE,
-                               loan.fd, (off_t)(range.offset - lead));
-    if (mapping == MAP_FAILED) {
-        tm_set_error(error, ENOTSUP, "it is to be read, not mapped");
-        return NULL;
-    }
+    char *all = mmap(NULL, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_NORESERVE, fd, (off_t)start);
+    if (all == MAP_FAILED)
+        return false;
+    *mapping = (TmMapping){all + (range.offset - start), all, length};
     mappings++;
-    if (meet_checksums(&loan, mapping + lead, range, progress, error))
-        return mapping + lead;
-    tm_range_unmap(mapping + lead, range.size);
-    return NULL;
+    return true;
 }
 
-void tm_range_unmap(void *data, size_t size)
+bool tm_range_map(TmRange range, TmMapping *mapping, TmProgress *progress, GError **error)
 {
-    size_t lead = (uintptr_t)data % (uintptr_t)sysconf(_SC_PAGESIZE);
-    if (munmap((char *)data - lead, lead + size) == 0)
+    *mapping = (TmMapping){0};
+    g_auto(TmLoan) loan = {0};
+    if (range.size < MIN_MAPPED || mappings >= MAX_MAPPINGS)
+        return true;
+    if (!tm_file_borrow(range.file, &loan, error) || !tm_loan_check(&loan, error))
+        return false;
+    if (!map(loan.fd, range, mapping) || meet_checksums(&loan, mapping->data, range, progress, error))
+        return true;
+    tm_mapping_clear(mapping);
+    return false;
+}
+
+void tm_mapping_clear(TmMapping *mapping)
+{
+    if (mapping->data && munmap(mapping->all, mapping->length) == 0)
         mappings--;
+    *mapping = (TmMapping){0};
 }

@@ -4,9 +4,15 @@
 #include "io/file.h"
 #include "io/progress.h"
 
-/* Fails with ENOTSUP where the range is better read: it is small, or mappings are scarce or refused. It meets
- * the checksums as a read would, and reports progress only while no other thread works. */
-void *tm_range_map(TmRange range, TmProgress *progress, GError **error);
+typedef struct {
+    char *data; /* of the range */
+    void *all;
+    size_t length;
+} TmMapping;
 
-/* Takes what that gave, and the size of the range. It needs nothing else to be alive. */
-void tm_range_unmap(void *data, size_t size);
+/* Leaves it empty where the range is better read: it is small, or mappings are scarce or refused. It meets
+ * the checksums as a read would, and reports progress only while no other thread works. */
+bool tm_range_map(TmRange range, TmMapping *mapping, TmProgress *progress, GError **error);
+
+/* It needs nothing else to be alive. */
+void tm_mapping_clear(TmMapping *mapping);

@@ -61,7 +61,7 @@ def install_and_use(install, afterwards=""):
     assert "it is a .npy file" in Path("complaint").read_text()
     header = (ROOT / "include/tensormount/tensormount.h").read_text()
     exported = {line.split()[2] for line in Path("symbols").read_text().splitlines()}
-    assert exported == set(re.findall(r"(tensormount_\w+)\([cvt]", header))
+    assert exported == set(re.findall(r"TENSORMOUNT_API[^;(]*?(tensormount_\w+)\(", header))
 
 
 def test_the_debian_package():
