@@ -99,10 +99,11 @@ bool tm_mount_detach(const char *path, bool lazy, GError **error)
            tm_fail(error, strstr(said, g_strerror(EBUSY)) ? EBUSY : EPERM, "%s", g_strstrip(said));
 }
 
-#define ADVICE \
-    ". In Docker, run the container with '--device /dev/fuse --cap-add SYS_ADMIN --security-opt " \
-    "apparmor=unconfined'. Where FUSE is not allowed, 'tensormount extract' and 'tensormount pack' need " \
-    "none"
+#define WITHOUT_FUSE \
+    ". The commands ls, cat, extract, pack, check and diff need no FUSE, nor do Python's open and edit"
+#define DOCKER \
+    "In Docker, run the container with '--device /dev/fuse --cap-add SYS_ADMIN --security-opt " \
+    "apparmor=unconfined'"
 
 void tm_mount_explain_failure(const char *path, GError **error)
 {
@@ -110,11 +111,20 @@ void tm_mount_explain_failure(const char *path, GError **error)
     int cause = errno;
     g_autofree char *helper = g_find_program_in_path("fusermount3");
     if (fd < 0)
-        tm_set_error(error, cause, "cannot open /dev/fuse: %s. As root, run '%s'" ADVICE, g_strerror(cause),
-                     cause == EACCES ? "chmod 666 /dev/fuse" : "modprobe fuse");
+        tm_set_error(error, cause,
+                     "cannot open /dev/fuse: %s. As root, run '%s'. " DOCKER
+                     ". %s, a shell from 'unshare -Urm' can mount once that device is there" WITHOUT_FUSE,
+                     g_strerror(cause), cause == EACCES ? "chmod 666 /dev/fuse" : "modprobe fuse",
+                     helper ? "With no root" : "fusermount3 is missing too; without it");
     else if (!helper)
-        tm_set_error(error, ENOENT,
-                     "cannot mount %s: fusermount3 is missing. Install the package fuse3" ADVICE, path);
+        tm_set_error(
+            error, ENOENT,
+            "cannot mount %s: fusermount3 is missing. Install the package fuse3 or, with no root, mount "
+            "in a shell from 'unshare -Urm'" WITHOUT_FUSE,
+            path);
     else
-        tm_set_error(error, EPERM, "cannot mount %s: the system refused" ADVICE, path);
+        tm_set_error(error, EPERM,
+                     "cannot mount %s: the system refused. " DOCKER
+                     ". Elsewhere, try a shell from 'unshare -Urm'" WITHOUT_FUSE,
+                     path);
 }

@@ -108,4 +108,5 @@ def test_without_fuse_extract_and_pack_give_the_canonical_file(options):
         """,
         mode=600,
     )
-    assert all(word in done.stderr for word in ("/dev/fuse", "chmod 666", "--device /dev/fuse", "extract"))
+    advice = ["/dev/fuse", "chmod 666", "--device /dev/fuse", "unshare -Urm", "extract"]
+    assert all(word in done.stderr for word in advice)
