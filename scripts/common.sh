@@ -82,3 +82,12 @@ build_with_fuse() {
     shift 2
     build "$folder" "-Dpkg_config_path=$prefix/lib/pkgconfig" "-Dc_link_args=-Wl,-rpath,$prefix/lib" "$@"
 }
+
+# Runs a command or a function in a subshell that stops at its first failure. Prints only if there is one.
+quietly() {
+    local log
+    log=$(mktemp)
+    (set -e && "$@") >"$log" 2>&1 &
+    wait $! || { tail -n 60 "$log" >&2 && rm "$log" && return 1; }
+    rm "$log"
+}
