@@ -2,12 +2,18 @@ import contextlib
 import os
 import shutil
 import signal
+import sys
 import tempfile
 import threading
 from pathlib import Path
 
 import pytest
-from harness import BUILD, end_process, mounts_below, run
+from harness import BUILD, SANITIZED, end_process, mounts_below, run
+
+# A library with AddressSanitizer loads only into a Python that has its runtime first.
+PRELOADED = "libasan" in os.environ.get("LD_PRELOAD", "")
+collect_ignore = ["module"] if SANITIZED and not PRELOADED else []
+sys.path.insert(0, str(BUILD / "python"))
 
 # Under nohup, daemons would inherit that SIGHUP is ignored. A handler is not inherited.
 if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
@@ -34,7 +40,10 @@ def sandbox(tmp_path, monkeypatch, request):
     monkeypatch.setenv("G_SLICE", "always-malloc")
     monkeypatch.setenv("G_DEBUG", "fatal-criticals")
     for name in ("ASAN_OPTIONS", "UBSAN_OPTIONS", "TSAN_OPTIONS"):
-        monkeypatch.setenv(name, f"log_path={tmp_path}/sanitizer:print_stacktrace=1")
+        monkeypatch.setenv(
+            name, f"log_path={tmp_path}/sanitizer:print_stacktrace=1:detect_leaks={int(not PRELOADED)}"
+        )
+    monkeypatch.setenv("PYTHONPATH", str(BUILD / "python"), prepend=":")
     marker = f"TM_TEST={tmp_path}".encode()
     limit = request.node.get_closest_marker("timeout")
     # A test that waits on a stuck daemon cannot be interrupted, but it ends with the daemon.

@@ -70,6 +70,11 @@ def mounts_below(folder):
     return [point for point in points if Path(point).is_relative_to(folder)]
 
 
+def bytes_read():
+    """By this process, through system calls."""
+    return int(Path("/proc/self/io").read_text().split()[1])
+
+
 def read_folder(folder):
     return {str(p.relative_to(folder)): p.read_bytes() for p in Path(folder).rglob("*") if p.is_file()}
 
