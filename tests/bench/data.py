@@ -108,6 +108,19 @@ def weights_digest(size: int) -> int:
 
 
 @cache
+def sparse_tensor(size: int) -> str:
+    """One BF16 tensor in rows of 4,096 values, all but the last of them holes."""
+    path, row = f"sparse-{size}.safetensors", floats(4 * 4096).astype(ml_dtypes.bfloat16).tobytes()
+    entry = {"dtype": "BF16", "shape": [size // len(row), 4096], "data_offsets": [0, size]}
+    header = json.dumps({"w": entry}).encode().ljust(248)
+    with open(path, "wb") as file:
+        file.write(struct.pack("<Q", len(header)) + header)
+        file.seek(size - len(row), os.SEEK_CUR)
+        file.write(row)
+    return path
+
+
+@cache
 def sparse_shards(count: int) -> str:
     """A model folder with 5,000 tensors of 2 MB in each shard, all of them holes."""
     folder, size = Path(f"sparse-{count}"), 2_000_000

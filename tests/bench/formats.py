@@ -8,14 +8,18 @@ from pathlib import Path
 import gguf
 import numpy as np
 import torch
-from data import MIB, floats
-from safetensors.torch import save_file
+from data import MIB, floats, from_hub
+from safetensors.torch import load_file, save_file
 
 SIDE = 8192
 
 
 def make_torch(path: str) -> None:
     torch.save({f"w{n}": torch.from_numpy(floats(16 * MIB, n)) for n in range(128)}, path)
+
+
+def make_pt(path: str) -> None:
+    torch.save(load_file(f"{from_hub('openai-community/gpt2')}/model.safetensors", "cpu"), path)
 
 
 def make_npz(path: str) -> None:

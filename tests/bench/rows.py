@@ -126,6 +126,27 @@ def whole_models(program: str) -> Iterator[Row]:
         yield Row(f"Load every tensor of {name.split('/')[1]}", target, partial(contenders, name))
 
 
+def python_module() -> Iterator[Row]:
+    def summing(consumer: str, name: str) -> list[Contender]:
+        path = data.made(name) if name.endswith(".pt") else f"{data.from_hub(name)}/model.safetensors"
+        mine, peer = (["readers.sum_all", reader, consumer, path] for reader in ("tensormount", "ztensor"))
+        return duel(mine, "ztensor", peer, path)
+
+    def row(size: int) -> Contender:
+        return Contender(f"{size:,} MiB", ["readers.one_row", data.sparse_tensor(size * MIB)], None)
+
+    def opening() -> list[Contender]:
+        mine, peer = (["readers.count", reader, many().file] for reader in ("tensormount", "ztensor"))
+        return duel(mine, "ztensor", peer, many().file)
+
+    for name in (GPT2, "google-t5/t5-small", "gpt2.pt"):
+        for consumer in ("torch", "NumPy"):
+            work = f"DLPack: open {name.split('/')[-1]} and sum each tensor in {consumer}"
+            yield Row(work, 1, partial(summing, consumer, name))
+    yield Row("Python: open a tensor of 4 GiB and read a row", 1.5, lambda: [row(4096), row(4)], growth=True)
+    yield Row("Python: open 100,000 tensors", 1, opening)
+
+
 def other_formats(program: str) -> Iterator[Row]:
     def one_of_torch() -> list[Contender]:
         path = data.made("m.torch")
@@ -312,6 +333,7 @@ def growth(program: str) -> Iterator[Row]:
 def all_rows(program: str, probe: str, new_program: str | None) -> list[Row]:
     return [
         *whole_models(program),
+        *python_module(),
         *reading(program, new_program),
         *commands(program),
         *writing(program, probe),
