@@ -1,5 +1,6 @@
-"""Every `console` block of the docs, run in a folder that holds the demo's model.safetensors."""
+"""Every `console` and `pycon` block of the docs, run in a folder that holds the demo's model.safetensors."""
 
+import doctest
 import os
 import re
 import shutil
@@ -31,6 +32,15 @@ def test_the_transcript_is_real(block, sample):
         script += f"last=$?; cat <<'TYPED'\n{command}TYPED\n(exit $last)\n{typed}"
     output = run("bash", "-c", script, code=None).stdout.replace(os.getcwd(), "/data")
     assert re.sub(r"\(pid \d+\)", "(pid 4242)", output) == block
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
+def test_the_python_examples_are_real(page, sample):
+    shutil.copy(sample, ".")
+    text = "\n".join(re.findall(r"```pycon\n(.*?)```", (ROOT / page).read_text(), re.DOTALL))
+    examples = doctest.DocTestParser().get_doctest(text.replace("/data", os.getcwd()), {}, page, page, 0)
+    result = doctest.DocTestRunner().run(examples)
+    assert result.attempted > 2 and not result.failed
 
 
 def test_links_lead_somewhere():
