@@ -15,11 +15,12 @@ typedef enum {
     TM_PACK,
     TM_CHECK,
     TM_DIFF,
-    TM_COMMAND_COUNT,
-    /* Only the library has these. */
-    TM_OPEN = TM_COMMAND_COUNT,
+    TM_OPEN, /* only the library has these two */
     TM_EDIT,
 } TmCommand;
+
+/* Of the program. */
+#define TM_COMMAND_COUNT TM_OPEN
 
 typedef struct {
     TmCommand command;

@@ -32,7 +32,7 @@ TmVfs *tm_vfs_new(const TmVfsConfig *config, const TmCheckpoint *source, TmStage
     vfs->tree = tm_tree_new(vfs->origins, config->names, config->tree, error);
     if (!vfs->tree)
         g_clear_pointer(&vfs, tm_vfs_free);
-    else if (vfs->model)
+    else if (config->output && vfs->model)
         tm_live_add_companions(vfs, config->output->layout);
     return vfs;
 }
