@@ -4,8 +4,6 @@
 #include "output/output.h"
 #include "source/quantized/codes.h"
 
-#include <string.h>
-
 void tm_pack_clear(TmPack *pack)
 {
     g_clear_pointer(&pack->plan, tm_plan_unref);
@@ -161,40 +159,15 @@ static bool check_items(const TmPack *pack, GError **error)
     return ok && tm_casts_check(pack->config->casts, names, items->len, error);
 }
 
-/* Adds a patch's keys to a component's. As between merged sources, one on which they disagree is dropped. */
-static void add_metadata(GTree *metadata, const char *prefix, const TmCheckpoint *patch, GTree *disputed)
-{
-    g_autoptr(GTree) all = tm_checkpoint_all_metadata(patch);
-    TM_METADATA_FOREACH (pair, all) {
-        const char *whole = g_tree_node_key(pair);
-        if (!g_str_has_prefix(whole, prefix) || g_tree_lookup(disputed, whole))
-            continue;
-        const char *key = whole + strlen(prefix);
-        const char *known = g_tree_lookup(metadata, key);
-        if (!known) {
-            g_tree_insert(metadata, g_strdup(key), g_strdup(g_tree_node_value(pair)));
-        } else if (strcmp(known, g_tree_node_value(pair)) != 0) {
-            g_tree_remove(metadata, key);
-            g_tree_insert(disputed, g_strdup(whole), g_strdup(""));
-        }
-    }
-}
-
+/* Where both have a key, the metadata file's value stands. */
 static void choose_metadata(TmPack *pack)
 {
-    g_autoptr(GTree) disputed = tm_metadata_new();
     for (guint i = 0; i < pack->source->components->len; i++) {
-        const TmComponent *component = tm_checkpoint_component(pack->source, i);
-        g_autoptr(GTree) inherited = tm_metadata_new();
-        tm_metadata_merge(inherited, component->metadata);
-        for (guint j = 0; j < pack->patches->len; j++)
-            add_metadata(inherited, component->prefix, pack->patches->pdata[j], disputed);
-        /* Where both have a key, the metadata file's value stands. */
-        tm_metadata_merge(pack->plan->metadata->pdata[i], pack->inputs.metadata);
-        tm_metadata_merge(pack->plan->metadata->pdata[i], inherited);
-        tm_plan_set_metadata(pack->given, i, pack->plan->metadata->pdata[i]);
+        GTree *metadata = pack->plan->metadata->pdata[i];
+        tm_metadata_merge(metadata, pack->inputs.metadata);
+        tm_metadata_merge(metadata, tm_checkpoint_component(pack->source, i)->metadata);
+        tm_plan_set_metadata(pack->given, i, metadata);
     }
-    tm_checkpoint_warn_of_dropped(pack->source, disputed);
 }
 
 static bool make_plan(TmPack *pack, GError **error)
@@ -217,29 +190,28 @@ static bool make_plan(TmPack *pack, GError **error)
     return check_items(pack, error);
 }
 
-static bool open_patch(TmPack *pack, const char *path, GError **error)
+/* The source is the first that is a folder, so that a model keeps its companions, or else the first. */
+static bool open_apart(TmPack *pack, GError **error)
 {
-    TmCheckpoint *patch = tm_checkpoint_open((const char *[]){path, NULL}, pack->config->opening, error);
-    if (!patch)
-        return false;
-    g_ptr_array_add(pack->patches, patch);
-    pack->inputs.readers &= patch->readers;
-    pack->inputs.folder_readers &= patch->folder_readers;
-    for (guint i = 0; i < patch->warnings->len; i++)
-        g_ptr_array_add(pack->source->warnings, g_strdup(patch->warnings->pdata[i]));
-    return true;
-}
-
-/* Each --metadata must match in one of the checkpoints. */
-static bool check_keys(const TmPack *pack, GError **error)
-{
-    for (char **glob = pack->config->opening.metadata; glob && *glob; glob++) {
-        const TmOpening one = {.metadata = (char *[]){*glob, NULL}};
-        bool found = false;
-        for (guint i = 0; !found && i < pack->patches->len; i++)
-            found = tm_checkpoint_check_keys(pack->patches->pdata[i], one, NULL);
-        if (!found && !tm_checkpoint_check_keys(pack->source, one, error))
+    GPtrArray *all = pack->patches;
+    for (char **path = (char **)pack->inputs.checkpoints->pdata; *path; path++) {
+        TmCheckpoint *each = tm_checkpoint_open((const char *[]){*path, NULL}, pack->config->opening, error);
+        if (!each)
             return false;
+        g_ptr_array_add(all, each);
+    }
+    guint chosen = 0;
+    for (guint i = all->len; i-- > 0;)
+        chosen = ((const TmCheckpoint *)all->pdata[i])->whole ? i : chosen;
+    pack->source = g_ptr_array_steal_index(all, chosen);
+    guint input = g_array_index(pack->inputs.given_as, guint, chosen);
+    g_array_prepend_val(g_array_remove_index(pack->inputs.given_as, chosen), input);
+    for (guint i = 0; i < all->len; i++) {
+        const TmCheckpoint *patch = all->pdata[i];
+        pack->inputs.readers &= patch->readers;
+        pack->inputs.folder_readers &= patch->folder_readers;
+        for (guint j = 0; j < patch->warnings->len; j++)
+            g_ptr_array_add(pack->source->warnings, g_strdup(patch->warnings->pdata[j]));
     }
     return true;
 }
@@ -252,10 +224,8 @@ bool tm_pack_gather(TmPack *pack, char *const *paths, GError **error)
         return false;
     const char *const *all = (const char *const *)pack->inputs.checkpoints->pdata;
     pack->patches = g_ptr_array_new_with_free_func((GDestroyNotify)tm_checkpoint_free);
-    pack->source =
-        tm_checkpoint_open(config->replace ? (const char *[]){all[0], NULL} : all, config->opening, error);
-    bool ok = pack->source != NULL;
-    for (size_t i = 1; ok && config->replace && all[0] && all[i]; i++)
-        ok = open_patch(pack, all[i], error);
-    return ok && check_keys(pack, error) && make_plan(pack, error);
+    bool ok = config->replace && all[0]
+                  ? open_apart(pack, error)
+                  : (pack->source = tm_checkpoint_open(all, config->opening, error)) != NULL;
+    return ok && tm_checkpoint_check_keys(pack->source, config->opening, error) && make_plan(pack, error);
 }

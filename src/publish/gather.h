@@ -7,7 +7,7 @@
 typedef struct {
     const TmConfig *config;
     TmInputs inputs;
-    TmCheckpoint *source; /* all checkpoints among the inputs; with --replace, the first */
+    TmCheckpoint *source; /* all checkpoints among the inputs; with --replace, one */
     GPtrArray *patches;   /* of TmCheckpoint: the others, whose tensors then count as written */
     GArray *origins;      /* of guint: the input that each number of tm_item_other_id came from */
     TmPlan *plan;

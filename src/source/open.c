@@ -92,24 +92,19 @@ static bool add_source(TmCheckpoint *checkpoint, const char *source, bool alone,
            (!first || !checkpoint->whole || limit_folder_readers(checkpoint, checkpoint->root, error));
 }
 
-void tm_checkpoint_warn_of_dropped(TmCheckpoint *checkpoint, GTree *disputed)
-{
-    g_autoptr(GPtrArray) keys = g_ptr_array_new();
-    TM_METADATA_FOREACH (pair, disputed)
-        g_ptr_array_add(keys, g_tree_node_key(pair));
-    g_autofree char *list = tm_list_text(keys);
-    if (keys->len)
-        g_ptr_array_add(checkpoint->warnings,
-                        g_strconcat("metadata on which the sources disagree is dropped: ", list, NULL));
-}
-
 /* No one source's value is true of them all. */
 static void drop_disputed(TmCheckpoint *checkpoint)
 {
     TmComponent *component = checkpoint->components->pdata[0];
-    TM_METADATA_FOREACH (pair, component->disputed)
+    g_autoptr(GPtrArray) keys = g_ptr_array_new();
+    TM_METADATA_FOREACH (pair, component->disputed) {
         g_tree_remove(component->metadata, g_tree_node_key(pair));
-    tm_checkpoint_warn_of_dropped(checkpoint, component->disputed);
+        g_ptr_array_add(keys, g_tree_node_key(pair));
+    }
+    g_autofree char *list = tm_list_text(keys);
+    if (keys->len)
+        g_ptr_array_add(checkpoint->warnings,
+                        g_strconcat("metadata on which the sources disagree is dropped: ", list, NULL));
 }
 
 static bool sample_shards(TmCheckpoint *checkpoint, TmSampling sampling, uint64_t *all, GError **error)

@@ -15,6 +15,3 @@ bool tm_checkpoint_check_keys(const TmCheckpoint *checkpoint, TmOpening how, GEr
 
 /* Samples every shard thoroughly, and gives a hash of them all. Opening takes only light samples. */
 bool tm_checkpoint_sample(TmCheckpoint *checkpoint, uint64_t *sample, GError **error);
-
-/* Adds the warning for metadata with these keys, if there are any. */
-void tm_checkpoint_warn_of_dropped(TmCheckpoint *checkpoint, GTree *disputed);

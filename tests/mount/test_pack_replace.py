@@ -74,19 +74,19 @@ def test_one_byte_voids_are_ambiguous_over_small_floats():
     assert "ambiguous" in pack("m", "w.npy", "-O", "out", code=1).stderr
 
 
-def test_metadata_and_modes_are_those_of_a_merge():
-    save("m", {"w": f32(2)}, {"same": "1", "step": "1", "first": "1"})
-    save("p", {"w": f32(3)}, {"same": "1", "step": "2", "later": "1"})
+@pytest.mark.parametrize("inputs", ["m p", "p m"])
+def test_a_model_keeps_its_metadata_and_companions_but_not_its_readers(inputs):
+    save("m/model.safetensors", {"w": f32(2)}, {"format": "pt"})
+    Path("m/config.json").write_text("{}")
+    save("p", {"w": f32(3)}, {"format": "np", "secret": "1"})
     os.chmod("p", 0o600)
-    assert "disagree is dropped: step" in pack("m", "p", "-O", "out").stderr
-    assert metadata_of("out") == dict.fromkeys(["same", "first", "later"], "1")
-    assert os.stat("out").st_mode & 0o077 == 0
+    pack(*inputs.split(), "-O", "out/")
+    assert metadata_of("out/model.safetensors") == {"format": "pt"} and os.path.exists("out/config.json")
+    assert load("out") == load(inputs[-1]) and os.stat("out/model.safetensors").st_mode & 0o077 == 0
 
 
 def test_a_pickle_may_be_the_patch():
     save("m", {"w": f32(2)})
-    value = {"w": forge.tensor("w", 3), "note": "text"}
-    Path("p.pt").write_bytes(forge.torch_zip(value, {"w": f32(3).tobytes()}))
-    pack("m", "p.pt", "-O", "out", "--metadata", "note")
-    assert load("out") == {"w": stored(f32(3))} and metadata_of("out")["note"] == "text"
-    assert "no key matches" in pack("m", "p.pt", "-O", "2", "--metadata", "none", code=1).stderr
+    Path("p.pt").write_bytes(forge.state_dict({"w": f32(3)}))
+    pack("m", "p.pt", "-O", "out")
+    assert load("out") == {"w": stored(f32(3))}
