@@ -107,7 +107,7 @@ def mount(
 
     Raises:
         Incomplete: On leaving: it is published, but something was left out or does not fit the config.
-        Error: It cannot be mounted. On leaving: it cannot be published or is busy, and stays mounted.
+        Error: It cannot be mounted. On leaving: it cannot be published, and stays mounted.
     """
     flags = [b"--" + word for word in words(Mounting, options, output)]
     point = None if at is None else anchored(at)

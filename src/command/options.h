@@ -42,7 +42,7 @@ typedef struct {
     bool dry_run;
     bool discard;
     bool abandon; /* as TM_PUBLISH_ABANDON */
-    bool lazy;    /* a read-only mount is detached even if it is busy */
+    bool lazy;    /* a mount is detached even if it is busy */
     bool help;
     bool version;
 } TmOptions;

@@ -114,6 +114,22 @@ static char *why_busy(const Remote *remote)
                        holders->len ? "; it is held by " : "", list, NULL);
 }
 
+/* The daemon serves those who still use it, and ends after the last. Only a commit can report before that. */
+static int leave_busy(Remote *remote, TmConsole *console, bool discard, GError **error)
+{
+    bool commits = remote->info.writable && !discard && !remote->stays;
+    if (discard && !tm_channel_send(fileno(remote->client.stream), TM_SAY_DETACHING)) {
+        tm_set_errno(error, "%s stays mounted, as its daemon is out of reach", remote->path);
+        return TM_EXIT_FAILED;
+    }
+    tm_client_clear(&remote->client);
+    g_autoptr(cJSON) reply =
+        commits && reach(remote, error) ? ask(remote, console, TM_ASK_COMMIT, error) : NULL;
+    if ((commits && !reply) || !tm_mount_detach(remote->path, true, error))
+        return TM_EXIT_FAILED;
+    return commits ? number_of(reply, "exit") : report_nothing(remote, console);
+}
+
 int tm_unmount(TmOptions *options, TmConsole *console, GError **error)
 {
     const char *asking = options->abandon   ? TM_ASK_ABANDON
@@ -134,10 +150,8 @@ int tm_unmount(TmOptions *options, TmConsole *console, GError **error)
     g_autofree char *word = g_strdup_printf("%s %" PRIu64, asking, remote.info.id);
     g_autoptr(cJSON) ready = ask(&remote, console, word, &cause);
     if (!ready || !detach(&remote, &cause)) {
-        /* Its daemon serves those who still use it, and ends after the last. */
-        if (ready && options->lazy && !remote.info.writable && cause->code == EBUSY)
-            return tm_mount_detach(remote.path, true, error) ? report_nothing(&remote, console)
-                                                             : TM_EXIT_FAILED;
+        if (ready && options->lazy && cause->code == EBUSY)
+            return leave_busy(&remote, console, discard, error);
         bool published = ready && remote.info.writable && !discard && !remote.stays;
         g_autofree char *busy = cause->code == EBUSY ? why_busy(&remote) : NULL;
         tm_set_error(error, cause->code, "%s; %s%s stays mounted%s", cause->message,

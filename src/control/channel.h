@@ -19,6 +19,8 @@
 #define TM_ASK_DISCARD "discard" /* the same, without publishing */
 #define TM_ASK_ABANDON "abandon" /* likewise, but work that was resumed is kept */
 #define TM_SAY_UNMOUNTED "unmounted"
+#define TM_SAY_DETACHING \
+    "detaching" /* in its place, with no reply: the ending holds once the last user has gone */
 
 enum { TM_EXIT_OK, TM_EXIT_FAILED, TM_EXIT_USAGE, TM_EXIT_LEFT_OUT };
 

@@ -118,7 +118,12 @@ static void serve_unmount(TmServer *server, int *fd, TmPublishMode ending, uint6
     else if (!publish(server, *fd, true))
         return;
     char word[MAX_WORD];
-    bool unmounted = read_word(*fd, word) && strcmp(word, TM_SAY_UNMOUNTED) == 0;
+    bool heard = read_word(*fd, word);
+    bool unmounted = heard && strcmp(word, TM_SAY_UNMOUNTED) == 0;
+    if (heard && !copy && strcmp(word, TM_SAY_DETACHING) == 0) {
+        park(server, fd, ending);
+        return;
+    }
     /* Unmounting a copy can propagate to our own. */
     if ((unmounted && (!copy || (had_own && !tm_mount_exists(&server->mount)))) ||
         tm_server_is_ending(server)) {

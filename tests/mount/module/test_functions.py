@@ -1,5 +1,6 @@
 """pack, check, diff and mount, and what the package says of itself."""
 
+import contextlib
 import inspect
 import json
 import os
@@ -11,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tensormount
-from harness import ROOT, Mount, mounts_below, read_folder, run, tm, wait_until
+from harness import ROOT, Mount, end_process, mounts_below, read_folder, run, tm
 from judges import BF16, f32, load, save, stored
 from tensormount import _options
 
@@ -86,14 +87,23 @@ def test_an_exception_publishes_nothing_and_keeps_earlier_work():
     assert sorted(load("out")) == ["a", "b", "c"]
 
 
-def test_a_read_only_mount_ends_though_an_array_maps_it():
-    save("m", {"a": f32(9000)})
-    with tensormount.mount("m", at="mnt") as path:
+@pytest.mark.parametrize("output, exception", [(None, None), ("out", None), ("out", KeyError)])
+def test_a_mount_ends_though_an_array_maps_it(output, exception):
+    tensors = save("m", {"a": f32(9000), "b": f32(1)})
+    mount = tensormount.mount("m", output=output, at="mnt")
+    with pytest.raises(exception) if exception else contextlib.nullcontext(), mount as path:
         daemon = json.loads(tm("status", "--json", path).stdout)["pid"]
         array = np.load(path / "a.npy", mmap_mode="r")
+        if output:
+            (path / "b.npy").unlink()
+        if exception:
+            raise exception
     assert not mounts_below(Path.cwd()) and array[-1] == 8999
+    published = output and not exception
+    assert not published or ("1 removed: b" in mount.summary and load("out") == {"a": tensors["a"]})
     del array
-    wait_until(lambda: not Path(f"/proc/{daemon}/fd/0").exists())
+    end_process(daemon, None)
+    assert set(os.listdir()) - {"mnt"} == ({"m", "out"} if published else {"m"})
 
 
 def test_anothers_mount_is_left_alone():
