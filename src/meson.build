@@ -237,8 +237,11 @@ sources = {
     'api/changes.c',
     'api/checkpoint.c',
     'api/commands.c',
+    'api/companions.c',
     'api/editor.c',
     'api/forks.c',
+    'api/metadata.c',
+    'api/rerun.c',
     'api/values.c',
   ),
   'cli': files(

@@ -184,9 +184,10 @@ TENSORMOUNT_API void tensormount_release(tensormount_values *values);
  * A function that takes `json` gives the exit status that the program would have, or -1 where that fails.
  * Unless it is NULL, *json then receives what --json prints. */
 
-/* A program that was killed and runs again would change the same tensors twice. So once an editor that has
- * resumed has given out a tensor that the earlier work changed, it refuses to replace or remove any such
- * tensor, with EALREADY. This flag allows it. */
+/* A program that was killed and runs again would make the same change twice. So once an editor that has
+ * resumed has shown a tensor, a companion or metadata that the earlier work changed, it refuses to change any
+ * of those again, with EALREADY. Once it has listed names that the earlier work changed, it refuses to remove
+ * any tensor. This flag allows both. */
 #define TENSORMOUNT_RESUME 0x1U
 
 typedef enum {
@@ -202,12 +203,17 @@ TENSORMOUNT_API tensormount_editor *tensormount_edit(const char *const *sources,
 /* Whether it has taken up the work that an earlier editor or mount left. */
 TENSORMOUNT_API int tensormount_resumed(const tensormount_editor *editor);
 
-/* The names in natural order as a JSON list, and the metadata as an object. */
+/* The names in natural order, as a JSON list. */
 TENSORMOUNT_API char *tensormount_names(tensormount_editor *editor);
-TENSORMOUNT_API char *tensormount_get_metadata(tensormount_editor *editor);
 
-/* Replaces all of it with a JSON object. */
-TENSORMOUNT_API int tensormount_put_metadata(tensormount_editor *editor, const char *object);
+/* The JSON of one value, or ENOENT; or of all the metadata, if `key` is NULL. */
+TENSORMOUNT_API char *tensormount_get_metadata(tensormount_editor *editor, const char *key);
+
+/* Sets the keys of a JSON object. With `only`, it removes all others. */
+TENSORMOUNT_API int tensormount_put_metadata(tensormount_editor *editor, const char *object, int only);
+
+/* Fails with ENOENT if there is no such key. */
+TENSORMOUNT_API int tensormount_remove_metadata(tensormount_editor *editor, const char *key);
 
 /* 1 or 0. */
 TENSORMOUNT_API int tensormount_has(tensormount_editor *editor, const char *name);
@@ -227,7 +233,7 @@ TENSORMOUNT_API int tensormount_put_dlpack(tensormount_editor *editor, const cha
                                            const void *dl_tensor);
 
 /* Stores a tensor in its own type, in constant memory. One from tensormount_get() of this editor moves no
- * data, unless it was written here and still has its name. Another editor's fails with EXDEV. */
+ * data, unless it was written here and still has its name. Another editor's goes through memory. */
 TENSORMOUNT_API int tensormount_put_tensor(tensormount_editor *editor, const char *name,
                                            const tensormount_checkpoint *checkpoint,
                                            const tensormount_tensor *tensor);
@@ -243,8 +249,7 @@ TENSORMOUNT_API int tensormount_put_file(tensormount_editor *editor, const char 
 /* Publishes, and goes on. */
 TENSORMOUNT_API int tensormount_commit(tensormount_editor *editor, char **json);
 
-/* Ends the edit, also if it fails: the changes then wait in the work folder. If the listener stops it, they
- * are abandoned. */
+/* Ends the edit, also if it fails or is stopped: the changes then wait in the work folder. */
 TENSORMOUNT_API int tensormount_finish(tensormount_editor *editor, tensormount_ending ending, char **json);
 
 /* Frees it. Unless it was finished, the changes wait in the work folder. NULL is allowed. */
@@ -259,7 +264,8 @@ TENSORMOUNT_API int tensormount_check(const char *source, const char *const *opt
 TENSORMOUNT_API int tensormount_diff(const char *a, const char *b, const char *const *globs,
                                      const char *const *options, char **json);
 
-/* Ends a mount that the program has made. A read-only one is detached even if it is busy. */
+/* Ends a mount that the program has made. One that is busy is published as by a commit, unless the ending
+ * forbids that, and detached. Its daemon then serves those who still use it, and ends after the last. */
 TENSORMOUNT_API int tensormount_unmount(const char *mountpoint, tensormount_ending ending, char **json);
 
 #ifdef __cplusplus

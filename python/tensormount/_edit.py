@@ -2,14 +2,27 @@
 
 from __future__ import annotations
 
+import errno
 import json
 import os
 from collections.abc import Iterator, Mapping, MutableMapping
-from ctypes import c_size_t, string_at
+from ctypes import c_size_t, get_errno, string_at
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from . import _values
-from ._calls import Progress, Report, check_progress, checked, parse, require_whole, run, watched
+from ._calls import (
+    Error,
+    Progress,
+    Report,
+    check_progress,
+    checked,
+    failed,
+    notify,
+    parse,
+    require_whole,
+    run,
+    watched,
+)
 from ._library import ABANDON, DISCARD, PUBLISH, RESUME, CheckpointHandle, EditorHandle, encode, library
 from ._options import Editing, PathLike, c_list, path_bytes, words
 from ._tensor import Home, Tensor
@@ -38,21 +51,31 @@ class _Metadata(MutableMapping[str, str]):
         self._handle = handle
 
     def copy(self) -> dict[str, str]:
-        return dict(parse(checked(library.tensormount_get_metadata(self._handle))))
+        return dict(parse(checked(library.tensormount_get_metadata(self._handle, None))))
 
-    def _replace(self, metadata: Mapping[str, object]) -> None:
-        checked(library.tensormount_put_metadata(self._handle, json.dumps(dict(metadata)).encode()))
+    def _put(self, metadata: Mapping[str, object], only: bool = False) -> None:
+        checked(library.tensormount_put_metadata(self._handle, json.dumps(dict(metadata)).encode(), only))
+
+    def _by_key(self, function: Any, key: str) -> Any:
+        result = function(self._handle, encode(key))
+        if failed(result) and get_errno() == errno.ENOENT:
+            raise KeyError(key)
+        return checked(result)
 
     def __getitem__(self, key: str) -> str:
-        return self.copy()[key]
+        return str(parse(self._by_key(library.tensormount_get_metadata, key)))
 
     def __setitem__(self, key: str, value: str) -> None:
-        self._replace({**self.copy(), key: value})
+        self._put({key: value})
 
     def __delitem__(self, key: str) -> None:
-        metadata = self.copy()
-        del metadata[key]
-        self._replace(metadata)
+        self._by_key(library.tensormount_remove_metadata, key)
+
+    def update(self, other: Any = (), /, **more: str) -> None:
+        self._put(dict(other, **more))
+
+    def clear(self) -> None:
+        self._put({}, only=True)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.copy())
@@ -83,6 +106,8 @@ class Edit(MutableMapping[str, Tensor]):
     def __init__(self, handle: EditorHandle, output: str, progress: Progress) -> None:
         self._handle, self._output, self._progress = handle, output, progress
         self._closed = False
+        self._unfinished = False
+        self._process = os.getpid()
         self.resumed = bool(library.tensormount_resumed(handle))
         self.report: Report | None = None
 
@@ -103,7 +128,7 @@ class Edit(MutableMapping[str, Tensor]):
 
     @metadata.setter
     def metadata(self, metadata: Mapping[str, object]) -> None:
-        _Metadata(self._handle)._replace(metadata)
+        _Metadata(self._handle)._put(metadata, only=True)
 
     def read_file(self, path: PathLike) -> bytes:
         """A file of the model, such as "config.json", as it would be published now."""
@@ -116,18 +141,23 @@ class Edit(MutableMapping[str, Tensor]):
         data = content.encode() if isinstance(content, str) else bytes(memoryview(content))
         checked(library.tensormount_put_file(self._handle, path_bytes(path), data, len(data)))
 
-    def _publish(self, function: Any, *arguments: object) -> Report:
-        self.report, whole = run(self._progress, function, self._handle, *arguments)
-        return require_whole(self.report, whole)
-
     def _finish(self, ending: int) -> None:
+        if self._unfinished and ending != ABANDON:
+            raise Error("the edit has ended with a failure; the same call to edit() takes up its changes")
         if not self._closed:
-            self._closed = True
-            self._publish(library.tensormount_finish, ending)
+            self._closed = self._unfinished = True
+            self.report, whole = run(self._progress, library.tensormount_finish, self._handle, ending)
+            self._unfinished = False
+            require_whole(self.report, whole)
+
+    def __del__(self) -> None:
+        if not self._closed and self._process == os.getpid():
+            notify(f"the edit to {self._output!r} was never closed, so any changes wait unpublished")
 
     def commit(self) -> Report:
         """Publishes now, goes on, and returns the report. What is committed outlasts a power cut."""
-        return self._publish(library.tensormount_commit)
+        self.report, whole = run(self._progress, library.tensormount_commit, self._handle)
+        return require_whole(self.report, whole)
 
     def close(self) -> None:
         """Publishes and ends.
@@ -202,8 +232,8 @@ def edit(
         sources: With none it starts empty, or goes on with an output that exists.
         output: A file, or a model folder if it ends in "/" or is the Path of a folder.
             It may be the source.
-        resume: After a crash, allows reading what the earlier run changed and then changing it again. That
-            is refused by default, as a script that starts over would apply its change twice.
+        resume: After a crash, allows looking at what the earlier run changed and then changing that again.
+            This is refused by default, as a script that starts over would make its change twice.
         progress: As for `open`.
         options: Those of `open`, and force, cast, companion, max_shard_size, reflink and tree.
 

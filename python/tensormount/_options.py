@@ -1,12 +1,12 @@
 """Keywords and paths, as the words of a command line. The library says what they mean."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from ctypes import Array, c_char_p
 from typing import Any, TypedDict
 
 PathLike = str | bytes | os.PathLike[str] | os.PathLike[bytes]
-Globs = str | Sequence[str] | None
+Globs = str | Iterable[str] | None
 Rules = Globs | Mapping[str, str]
 
 
@@ -66,15 +66,15 @@ def anchored(path: PathLike) -> bytes:
     return os.path.join(os.getcwdb(), encoded) if encoded and not os.path.isabs(encoded) else encoded
 
 
-def _values(key: str, value: object) -> Iterator[object]:
+def _values(key: str, value: object) -> list[str]:
     if isinstance(value, Mapping):
-        yield from (f"{left}={right}" for left, right in value.items())
-    elif isinstance(value, list | tuple):
-        yield from value
-    elif value is not None:
-        yield value
-    if key == "include" and isinstance(value, list | tuple) and not value:
+        value = [f"{left}={right}" for left, right in value.items()]
+    values = list(value) if isinstance(value, Iterable) and not isinstance(value, str | bytes) else [value]
+    if any(isinstance(each, bool | None) for each in values):
+        raise TypeError(f"{key} takes a value, not {value}")
+    if key == "include" and not values:
         raise ValueError("include is empty, which would take every tensor")
+    return [os.fsdecode(each) if isinstance(each, bytes) else str(each) for each in values]
 
 
 def words(known: Any, keywords: Mapping[str, object], output: PathLike | None = None) -> list[bytes]:
@@ -87,10 +87,14 @@ def words(known: Any, keywords: Mapping[str, object], output: PathLike | None = 
         if key not in known.__annotations__:
             raise TypeError(f"unexpected keyword argument {key!r}")
         name = key.replace("_", "-")
-        for value in _values(key, given):
-            if value is not False:
-                text = os.fsdecode(value) if isinstance(value, bytes) else value
-                found.append(path_bytes(name if value is True else f"{name}={text}"))
+        if given is None:
+            continue
+        if known.__annotations__[key] is not bool:
+            found += [path_bytes(f"{name}={value}") for value in _values(key, given)]
+        elif given not in (True, False):
+            raise TypeError(f"{key} is True or False, not {given!r}")
+        elif given:
+            found.append(name.encode())
     return found
 
 

@@ -2,6 +2,7 @@
 
 import ast
 import math
+import numbers
 import operator
 from collections.abc import Sequence
 from ctypes import c_uint64, c_void_p
@@ -51,9 +52,9 @@ def _dtype(descr: bytes) -> "numpy.dtype[Any]":
     return numpy.dtype(ast.literal_eval(text) if text.startswith("[") else text)
 
 
-def describe(located: tuple[CheckpointHandle, int], kind: bytes | None) -> Description:
+def _describe(located: tuple[CheckpointHandle, int]) -> Description:
     array = Array()
-    checked(library.tensormount_describe(*located, kind, array))
+    checked(library.tensormount_describe(*located, None, array))
     return tuple(array.shape[: array.rank]), _dtype(array.descr), array.stored.decode()
 
 
@@ -98,10 +99,8 @@ def _split(key: tuple[Index, ...], shape: tuple[int, ...]) -> tuple[list[range],
 
 
 def _spans(ranges: Sequence[range]) -> object:
-    numbers = [
-        number for r in ranges for number in (r.start if r else 0, len(r), r.step if len(r) > 1 else 1)
-    ]
-    return (c_uint64 * len(numbers))(*numbers)
+    flat = [number for r in ranges for number in (r.start if r else 0, len(r), r.step if len(r) > 1 else 1)]
+    return (c_uint64 * len(flat))(*flat)
 
 
 class Tensor:
@@ -128,7 +127,7 @@ class Tensor:
 
     def __init__(self, home: Home, name: str, description: Description | None = None) -> None:
         self._home, self.name = home, name
-        self.shape, self.dtype, self.stored = description or describe(self._locate(), None)
+        self.shape, self.dtype, self.stored = description or _describe(self._locate())
 
     def _locate(self) -> tuple[CheckpointHandle, int]:
         handle = self._home._open_handle()
@@ -136,19 +135,13 @@ class Tensor:
 
     def _load(
         self,
-        kind: bytes | None,
         shape: Sequence[int],
         dtype: "numpy.dtype[Any]",
         spans: object = None,
         flags: int = 0,
     ) -> NDArray[Any]:
-        values = watched(self._home._progress, library.tensormount_load, *self._locate(), kind, spans, flags)
+        values = watched(self._home._progress, library.tensormount_load, *self._locate(), None, spans, flags)
         return numpy.asarray(_Memory(values, shape, dtype.itemsize)).view(dtype)
-
-    def _as_stored(self) -> NDArray[Any]:
-        located = self._locate()
-        kind = library.tensormount_dtype(located[1], None)
-        return self._load(kind, *describe(located, kind)[:2])
 
     @property
     def ndim(self) -> int:
@@ -170,17 +163,24 @@ class Tensor:
             raise TypeError("len() of a tensor with no axes")
         return self.shape[0]
 
+    def __eq__(self, other: object) -> bool:
+        if other is not self and isinstance(other, Tensor | numbers.Number):
+            raise TypeError("a tensor has not been read; compare numpy.asarray of it")
+        return True if other is self else NotImplemented
+
+    __hash__ = object.__hash__
+
     def __bool__(self) -> bool:
         return True
 
     def __getitem__(self, key: Index | tuple[Index, ...]) -> Any:
         """Reads only that part, with NumPy's basic slicing."""
         ranges, after = _split(key if isinstance(key, tuple) else (key,), self.shape)
-        array: Any = self._load(None, [len(each) for each in ranges], self.dtype, _spans(ranges))
+        array: Any = self._load([len(each) for each in ranges], self.dtype, _spans(ranges))
         return array[after]
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
-        array = self._load(None, self.shape, self.dtype, flags=COPY if copy else 0)
+        array = self._load(self.shape, self.dtype, flags=COPY if copy else 0)
         return array if dtype is None else array.astype(dtype, copy=False)
 
     def __dlpack_device__(self) -> tuple[int, int]:

@@ -1,13 +1,12 @@
 """Handing the values of arrays and tensors to an editor."""
 
-import errno
 from ctypes import c_int64, c_uint64
 from typing import Any
 
 import numpy
 
 from . import _dlpack
-from ._calls import Error, Progress, watched
+from ._calls import Progress, watched
 from ._library import EditorHandle, library
 from ._tensor import Tensor
 
@@ -26,6 +25,8 @@ def _put_array(editor: EditorHandle, name: bytes, value: object, progress: Progr
     if hasattr(value, "mask") and isinstance(value, numpy.ma.MaskedArray):
         raise TypeError("a checkpoint has no place for a mask; store array.filled()")
     array = numpy.asarray(value)
+    if array.dtype.kind == "V" and array.dtype.byteorder == ">":
+        array = array.astype(array.dtype.newbyteorder("="))
     rank = array.ndim
     layout = rank, (c_uint64 * rank)(*array.shape), (c_int64 * rank)(*array.strides), array.ctypes.data
     watched(progress, library.tensormount_put, editor, name, _type_of(array.dtype), *layout)
@@ -38,20 +39,9 @@ def _put_dlpack(editor: EditorHandle, name: bytes, value: Any, progress: Progres
     watched(progress, library.tensormount_put_dlpack, editor, name, _dlpack.tensor_in(capsule))
 
 
-def _put_tensor(editor: EditorHandle, name: bytes, tensor: Tensor, progress: Progress) -> None:
-    try:
-        watched(progress, library.tensormount_put_tensor, editor, name, *tensor._locate())
-    except Error as error:
-        if error.errno != errno.EXDEV:
-            raise
-    else:
-        return
-    _put_array(editor, name, tensor._as_stored(), progress)
-
-
 def put(editor: EditorHandle, name: bytes, value: object, progress: Progress) -> None:
     if isinstance(value, Tensor):
-        _put_tensor(editor, name, value, progress)
+        watched(progress, library.tensormount_put_tensor, editor, name, *value._locate())
     elif hasattr(value, "__dlpack__") and not isinstance(value, numpy.ndarray):
         _put_dlpack(editor, name, value, progress)
     else:

@@ -1,27 +1,15 @@
-/* What an editor holds, and changing it. */
+/* An editor's tensors. */
 #include "api/editor.h"
 #include "api/values.h"
-#include "format/metadata.h"
+#include "format/json.h"
 #include "format/text.h"
 #include "tensor/dlpack.h"
 
-#include <string.h>
-
-enum { MAX_FILE = 256 << 20 };
-
-static bool check_once(const tensormount_editor *editor, const char *name, GError **error)
-{
-    return !editor->inherited_lent || !g_hash_table_contains(editor->inherited, name) ||
-           tm_fail(error, EALREADY,
-                   "the interrupted edit that this one resumes has changed it already; ask to resume to "
-                   "change it again, or discard that work to start over");
-}
-
 /* The path of a tensor that is to change, in a call that may have failed already. */
-static char *path_to_change(TmCall *call, tensormount_editor *editor, const char *name)
+static char *path_to_change(TmCall *call, tensormount_editor *editor, const char *name, bool removes)
 {
     bool ok = !call->error && (name || tm_fail(&call->error, EINVAL, "it has no name")) &&
-              check_once(editor, name, &call->error);
+              tm_rerun_check(&editor->rerun, TM_RERUN_TENSOR, name, removes, &call->error);
     return ok ? tm_tensor_path(editor->session->vfs, name, &call->error) : NULL;
 }
 
@@ -30,7 +18,7 @@ static int conclude(TmCall *call, tensormount_editor *editor, const char *name)
     if (call->error)
         g_prefix_error(&call->error, "tensor '%.200s': ", name ? name : "");
     else
-        g_hash_table_remove(editor->inherited, name);
+        tm_rerun_note_changed(&editor->rerun, TM_RERUN_TENSOR, name);
     return call->error ? -1 : 0;
 }
 
@@ -46,7 +34,7 @@ int tensormount_put(tensormount_editor *editor, const char *name, const char *ty
                     const uint64_t *shape, const int64_t *strides, const void *data)
 {
     g_auto(TmCall) call = tm_call_to_edit(editor);
-    g_autofree char *path = path_to_change(&call, editor, name);
+    g_autofree char *path = path_to_change(&call, editor, name, false);
     TmMemory memory;
     TmFilling filling;
     if (path && tm_filling_of_memory(type, rank, shape, strides, data, &memory, &filling, &call.error))
@@ -57,7 +45,7 @@ int tensormount_put(tensormount_editor *editor, const char *name, const char *ty
 int tensormount_put_dlpack(tensormount_editor *editor, const char *name, const void *dl_tensor)
 {
     g_auto(TmCall) call = tm_call_to_edit(editor);
-    g_autofree char *path = path_to_change(&call, editor, name);
+    g_autofree char *path = path_to_change(&call, editor, name, false);
     const TmDlTensor *given = dl_tensor;
     int64_t strides[TM_NPY_MAX_RANK];
     const TmDtype *type = path ? tm_dlpack_read(given, strides, &call.error) : NULL;
@@ -70,18 +58,38 @@ int tensormount_put_dlpack(tensormount_editor *editor, const char *name, const v
     return conclude(&call, editor, name);
 }
 
+/* No call holds two editors, as two threads could then wait for each other. */
+static int put_anothers(tensormount_editor *editor, const char *name, const TmLent *lent)
+{
+    const TmTensor *tensor = &lent->snapshot.tensor;
+    tensormount_values *values =
+        tensormount_load(&lent->checkpoint, (const tensormount_tensor *)tensor, tensor->dtype->name, NULL, 0);
+    if (!values)
+        return -1;
+    g_auto(TmCall) call = tm_call_to_edit(editor);
+    g_autofree char *path = path_to_change(&call, editor, name, false);
+    TmFilling filling = tm_filling_of_tensor(tensor, tm_readers(lent->snapshot.attrs.mode));
+    TmMemory memory;
+    tm_filling_from(&filling, values->data, &memory);
+    if (path)
+        write_tensor(&call, editor, path, filling);
+    else
+        g_bytes_unref(filling.head);
+    tensormount_release(values);
+    return conclude(&call, editor, name);
+}
+
 int tensormount_put_tensor(tensormount_editor *editor, const char *name,
                            const tensormount_checkpoint *checkpoint, const tensormount_tensor *tensor)
 {
-    g_auto(TmCall) call = tm_call_to_edit(editor);
-    g_autofree char *path = path_to_change(&call, editor, name);
     const TmLent *lent = tm_lent_of(checkpoint);
+    if (lent && lent->editor != editor)
+        return put_anothers(editor, name, lent);
+    g_auto(TmCall) call = tm_call_to_edit(editor);
+    g_autofree char *path = path_to_change(&call, editor, name, false);
     bool placed = false;
-    bool ok =
-        path &&
-        (!lent || lent->editor == editor ||
-         tm_fail(&call.error, EXDEV, "it belongs to another edit; read its values, or publish that first")) &&
-        (!lent || tm_snapshot_place(editor->session->vfs, &lent->snapshot, path, &placed, &call.error));
+    bool ok = path &&
+              (!lent || tm_snapshot_place(editor->session->vfs, &lent->snapshot, path, &placed, &call.error));
     mode_t readers = lent ? tm_readers(lent->snapshot.attrs.mode) : checkpoint->inner->readers;
     if (ok && !placed)
         write_tensor(&call, editor, path, tm_filling_of_tensor(tm_inner(tensor), readers));
@@ -91,7 +99,7 @@ int tensormount_put_tensor(tensormount_editor *editor, const char *name,
 int tensormount_remove(tensormount_editor *editor, const char *name)
 {
     g_auto(TmCall) call = tm_call_to_edit(editor);
-    g_autofree char *path = path_to_change(&call, editor, name);
+    g_autofree char *path = path_to_change(&call, editor, name, true);
     if (path)
         tm_path_remove(editor->session->vfs, path, &call.error);
     return conclude(&call, editor, name);
@@ -120,7 +128,7 @@ tensormount_checkpoint *tensormount_get(tensormount_editor *editor, const char *
     TmLent *lent = call.error ? NULL : tm_editor_lend(editor, name, &call.error);
     if (!lent)
         return NULL;
-    editor->inherited_lent |= g_hash_table_contains(editor->inherited, name);
+    tm_rerun_note_shown(&editor->rerun, TM_RERUN_TENSOR, name);
     return &lent->checkpoint;
 }
 
@@ -130,6 +138,7 @@ char *tensormount_names(tensormount_editor *editor)
     g_autoptr(TmPlan) plan = call.error ? NULL : tm_editor_plan(editor, &call.error);
     if (!plan)
         return NULL;
+    editor->rerun.listed = true;
     g_autoptr(GPtrArray) names = g_ptr_array_sized_new(plan->items->len);
     for (guint i = 0; i < plan->items->len; i++)
         g_ptr_array_add(names, (char *)g_array_index(plan->items, TmItem, i).name);
@@ -138,98 +147,4 @@ char *tensormount_names(tensormount_editor *editor)
     for (guint i = 0; i < names->len; i++)
         tm_json_quote(g_string_append(text, i ? "," : ""), names->pdata[i]);
     return g_string_free(g_string_append_c(text, ']'), FALSE);
-}
-
-char *tensormount_get_metadata(tensormount_editor *editor)
-{
-    g_auto(TmCall) call = tm_call_to_edit(editor);
-    g_autoptr(TmPlan) plan = call.error ? NULL : tm_editor_plan(editor, &call.error);
-    if (!plan)
-        return NULL;
-    g_autoptr(GTree) all = tm_metadata_new();
-    for (guint i = 0; i < plan->metadata->len; i++)
-        tm_component_add_metadata(tm_checkpoint_component(editor->session->source, i),
-                                  plan->metadata->pdata[i], all);
-    GString *text = g_string_new(NULL);
-    tm_metadata_append_compact(text, all);
-    return g_string_free(text, FALSE);
-}
-
-/* Gives each component the keys that begin with its prefix, in the metadata of a plan. */
-static TmPlan *share_out(const TmCheckpoint *source, const char *object, GError **error)
-{
-    g_autoptr(GBytes) text = g_bytes_new_static(object, strlen(object));
-    g_autoptr(GTree) all = tm_metadata_parse(text, error);
-    g_autoptr(TmPlan) plan = tm_plan_new(source);
-    if (!all) {
-        g_prefix_error(error, "invalid metadata: ");
-        return NULL;
-    }
-    TM_METADATA_FOREACH (pair, all) {
-        const char *key = g_tree_node_key(pair);
-        int place = tm_checkpoint_place(source, key);
-        if (place < 0) {
-            tm_set_error(error, EINVAL, "the key '%.200s' is in none of the model's components, such as %s",
-                         key, tm_checkpoint_component(source, 0)->prefix);
-            return NULL;
-        }
-        g_tree_replace(plan->metadata->pdata[place],
-                       g_strdup(key + strlen(tm_checkpoint_component(source, (size_t)place)->prefix)),
-                       g_strdup(g_tree_node_value(pair)));
-    }
-    return g_steal_pointer(&plan);
-}
-
-int tensormount_put_metadata(tensormount_editor *editor, const char *object)
-{
-    g_auto(TmCall) call = tm_call_to_edit(editor);
-    g_autoptr(TmPlan) old = call.error ? NULL : tm_editor_plan(editor, &call.error);
-    g_autoptr(TmPlan) new =
-        old ? share_out(editor->session->source, object ? object : "", &call.error) : NULL;
-    for (guint i = 0; new && !call.error && i < new->metadata->len; i++) {
-        if (tm_metadata_equal(old->metadata->pdata[i], new->metadata->pdata[i]))
-            continue;
-        g_autofree char *path =
-            g_strconcat(tm_checkpoint_component(editor->session->source, i)->prefix, TM_METADATA_FILE, NULL);
-        g_autoptr(GBytes) text = tm_metadata_format(new->metadata->pdata[i]);
-        tm_path_replace(editor->session->vfs, path, &(TmFilling){text, .readers = ACCESSPERMS}, NULL,
-                        &call.error);
-    }
-    return call.error ? -1 : 0;
-}
-
-static char *live_path(TmCall *call, const char *path)
-{
-    g_autofree char *framed = g_strconcat("/", path ? path : "", "/", NULL);
-    bool ok = !call->error &&
-              ((path && tm_path_stays_inside(path) && !strstr(framed, "/./") && !strstr(framed, "//")) ||
-               tm_fail(&call->error, EINVAL, "it is no plain path within the model"));
-    return ok ? g_strconcat(TM_LIVE_NAME "/", path, NULL) : NULL;
-}
-
-void *tensormount_get_file(tensormount_editor *editor, const char *path, size_t *size)
-{
-    g_auto(TmCall) call = tm_call_to_edit(editor);
-    g_autofree char *whole = live_path(&call, path);
-    g_autoptr(GBytes) bytes = whole ? tm_path_read(editor->session->vfs, whole, MAX_FILE, &call.error) : NULL;
-    if (!bytes) {
-        g_prefix_error(&call.error, "%.200s: ", path ? path : "");
-        return NULL;
-    }
-    const char *data = g_bytes_get_data(bytes, size);
-    return g_string_free(g_string_new_len(data, (gssize)*size), FALSE);
-}
-
-int tensormount_put_file(tensormount_editor *editor, const char *path, const void *data, size_t size)
-{
-    g_auto(TmCall) call = tm_call_to_edit(editor);
-    g_autofree char *whole = live_path(&call, path);
-    g_autoptr(GBytes) bytes = g_bytes_new_static(data, size);
-    if (whole && !editor->session->output->is_folder)
-        tm_set_error(&call.error, EROFS, "only a model folder has such files; end the output with /");
-    else if (whole)
-        tm_path_write(editor->session->vfs, whole, &(TmFilling){bytes, .readers = ACCESSPERMS}, NULL,
-                      &call.error);
-    g_prefix_error(&call.error, "%.200s: ", path ? path : "");
-    return call.error ? -1 : 0;
 }

@@ -38,7 +38,8 @@ static void let_go(tensormount_editor *editor)
     g_auto(TmCall) call = tm_call_begin(NULL, 0);
     free_returned(editor);
     g_hash_table_unref(editor->lent);
-    g_hash_table_unref(editor->inherited);
+    g_clear_pointer(&editor->metadata, g_tree_unref);
+    tm_rerun_clear(&editor->rerun);
     tm_options_clear(&editor->options);
     g_free(editor);
 }
@@ -110,21 +111,11 @@ TmPlan *tm_editor_plan(tensormount_editor *editor, GError **error)
     return plan;
 }
 
-/* All that is not a tensor of the source under the name that the options give it. */
-static bool find_inherited(tensormount_editor *editor, GError **error)
+static bool guard_against_rerun(tensormount_editor *editor, GError **error)
 {
     g_autoptr(TmPlan) plan = tm_editor_plan(editor, error);
-    TmSelection *selection = editor->options.config.selection;
-    TmCheckpoint *source = editor->session->source;
-    for (guint i = 0; plan && i < plan->items->len; i++) {
-        const TmItem *item = &g_array_index(plan->items, TmItem, i);
-        const char *name = tm_item_is_from_source(item) ? item->from->name : NULL;
-        if (name && selection && !tm_selection_name(selection, name, &source->arena, &name, error))
-            return false;
-        if (g_strcmp0(name, item->name) != 0)
-            g_hash_table_add(editor->inherited, g_strdup(item->name));
-    }
-    return plan != NULL;
+    return plan && tm_rerun_find(&editor->rerun, plan, editor->session->source,
+                                 editor->options.config.selection, error);
 }
 
 static void relay(const char *message, void *data)
@@ -170,7 +161,7 @@ static bool start(tensormount_editor *editor, const char *const *sources, const 
     editor->resumed = session && session->resumed;
     return session && (!config->layout.companions || tm_vfs_prepare_live(session->vfs, true, &call.error)) &&
            tm_tensors_tidy(session->vfs, &call.error) &&
-           (!session->resumed || (flags & TENSORMOUNT_RESUME) || find_inherited(editor, &call.error)) &&
+           (!session->resumed || (flags & TENSORMOUNT_RESUME) || guard_against_rerun(editor, &call.error)) &&
            announce(editor, false, &call.error);
 }
 
@@ -184,7 +175,6 @@ tensormount_editor *tensormount_edit(const char *const *sources, const char *con
         .refs = 1,
         .lock = PTHREAD_ERRORCHECK_MUTEX_INITIALIZER_NP,
         .lent = g_hash_table_new(NULL, NULL),
-        .inherited = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
     };
     if (start(editor, sources, options, flags))
         return editor;

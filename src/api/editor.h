@@ -2,6 +2,7 @@
 #pragma once
 
 #include "api/checkpoint.h"
+#include "api/rerun.h"
 #include "publish/session.h"
 #include "vfs/named/tensors.h"
 
@@ -29,8 +30,8 @@ struct tensormount_editor {
     TmSession *session;   /* NULL once it has ended */
     TmConsole *console;   /* of the call that is to hear what is logged, or NULL */
     GHashTable *lent;
-    GHashTable *inherited; /* as for TENSORMOUNT_RESUME: the names that earlier work has changed */
-    bool inherited_lent;
+    GTree *metadata; /* of all components; NULL until it is needed */
+    TmRerun rerun;
 };
 
 /* Begins a call on an editor that has not ended. The caller must test the error. */

@@ -100,3 +100,10 @@ TmFilling tm_filling_of_tensor(const TmTensor *tensor, mode_t readers)
     return (TmFilling){g_string_free_to_bytes(tm_npy_header(tensor, &(TmNpyStyle){.raw = true})),
                        tensor->size, give_tensor, tensor, readers};
 }
+
+void tm_filling_from(TmFilling *filling, const void *data, TmMemory *memory)
+{
+    *memory = (TmMemory){data, .run = filling->size};
+    filling->give = give_memory;
+    filling->data = memory;
+}

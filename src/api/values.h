@@ -20,3 +20,6 @@ bool tm_filling_of_memory(const char *type, size_t rank, const uint64_t *shape, 
 
 /* In its own type. Likewise. */
 TmFilling tm_filling_of_tensor(const TmTensor *tensor, mode_t readers);
+
+/* Has it take its values from memory, in C order. */
+void tm_filling_from(TmFilling *filling, const void *data, TmMemory *memory);

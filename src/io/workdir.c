@@ -42,8 +42,10 @@ static bool try_lock(TmWorkdir *work, const char *output, GError **error)
         return errno == ENOENT || tm_fail_errno(error, "cannot write %s: cannot open %s", output, path);
     if (fcntl(fd, F_OFD_SETLK, &(struct flock){.l_type = F_WRLCK}) != 0) {
         if (errno == EAGAIN || errno == EACCES)
-            return tm_fail(error, EBUSY, "%s is in use by another tensormount; unmount or end that one first",
-                           output);
+            return tm_fail(
+                error, EBUSY,
+                "%s is in use by another tensormount; unmount that one, or close or discard its edit",
+                output);
         return tm_fail_errno(error, "cannot lock %s", path);
     }
     struct stat held;

@@ -107,8 +107,6 @@ bool tm_session_finish(TmSession *session, TmPublishMode ending, TmProgress *pro
     bool ok =
         tm_publish(session, &publish, &cause) &&
         (publish.withheld || tm_vfs_keep_left_out(session->vfs, publish.plan, report->left_out, &cause));
-    if (!ok && cause->code == ECANCELED)
-        return discard(session, false, report, error) && tm_fail(error, ECANCELED, "%s", cause->message);
     if (!ok)
         return tm_fail(error, cause->code, WAITING, cause->message, output->work.path);
     if (!publish.withheld)

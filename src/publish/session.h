@@ -19,7 +19,7 @@ bool tm_session_sync(TmSession *session, GError **error);
 
 /* Publishes or discards, keeps what was left out, and removes the work folder; or reports that the changes
  * wait there. No operation may be under way or follow. A tm_publish ahead of it lets a failure keep the mount
- * up. If `progress` (or NULL) stops the publish, the changes are abandoned. */
+ * up. `progress` may be NULL. */
 bool tm_session_finish(TmSession *session, TmPublishMode ending, TmProgress *progress, TmReport *report,
                        GError **error);
 

@@ -152,7 +152,7 @@ START_TEST(edits_and_packs)
     tensormount_checkpoint *lent = tensormount_get(editor, "a");
     const tensormount_tensor *tensor = tensormount_at(lent, 0);
     ck_assert(tensormount_remove(editor, "a") == 0 && tensormount_put_tensor(editor, "b", lent, tensor) == 0);
-    ck_assert(tensormount_has(editor, "a") == 0 && tensormount_put_metadata(editor, "{\"k\": 1}") == 0);
+    ck_assert(tensormount_has(editor, "a") == 0 && tensormount_put_metadata(editor, "{\"k\": 1}", 0) == 0);
     g_autofree char *names = tensormount_names(editor);
     ck_assert_str_eq(names, "[\"b\"]");
     ck_assert_int_eq(tensormount_finish(editor, TENSORMOUNT_PUBLISH, NULL), 0);

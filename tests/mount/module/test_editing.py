@@ -36,7 +36,7 @@ def staged(output="out"):
 
 def abandon(model):
     """As a kill would."""
-    model._handle = None
+    model._handle, model._closed = None, True
 
 
 def test_it_publishes_what_a_mount_would():
@@ -82,6 +82,7 @@ def test_arrays_of_any_type_and_layout():
         arrays[name] = f32(3, 2, start=1).astype(getattr(ml_dtypes, name)).T
     with tensormount.edit(output="out") as model:
         model.update(arrays)
+        model["bfloat16"] = arrays["bfloat16"].astype(np.dtype(BF16).newbyteorder(">"))
         model["list"], model["number"] = [[1, 2]], 0.5
         assert np.array_equal(model["swapped"], cube[0]) and model["bfloat16"].stored == "BF16"
     assert Path("out").read_bytes() == reference(
@@ -100,7 +101,8 @@ def test_every_type_goes_from_one_checkpoint_to_another(way):
     with tensormount.edit(output="out") as model:
         for name, tensor in source.items():
             model[name] = np.asarray(tensor) if way == "raw array" else tensor
-    assert load("out") == tensors and (way != "tensor" or os.stat("out").st_mode & 0o077 == 0)
+    source.close()
+    assert load("out") == tensors and (way == "raw array" or os.stat("out").st_mode & 0o077 == 0)
 
 
 def test_its_own_tensors_move_no_data_and_keep_their_value():
@@ -288,7 +290,34 @@ class TestResuming:
         model["l1"] = model.pop("l2")
         abandon(model)
         with pytest.raises(tensormount.Error, match="already"):
-            tensormount.edit("m", output="out", rename="x=l").pop("l1")
+            with tensormount.edit("m", output="out", rename="x=l") as model:
+                model.pop("l1")
+
+    @pytest.mark.parametrize(
+        "change",
+        [
+            lambda model: model.write_file("config.json", model.read_file("config.json") + b" "),
+            lambda model: model.metadata.update(runs=model.metadata.get("runs", "") + "x"),
+            lambda model: model.pop(list(model)[-1]),
+        ],
+    )
+    def test_nor_any_other_change(self, change):
+        save("m/model.safetensors", SOURCE)
+        Path("m/config.json").write_text("{}")
+        with pytest.warns(tensormount.Notice, match="never closed"):
+            change(tensormount.edit("m", output="out/"))
+        with (
+            pytest.raises(tensormount.Error, match="resume=True"),
+            tensormount.edit("m", output="out/") as model,
+        ):
+            change(model)
+
+    def test_closing_again_after_a_failure_does_not_pass_for_success(self):
+        model = tensormount.edit(output="out", cast="F16")
+        model["w"] = f32(1, start=10**6)
+        for message in "overflows", "ended with a failure":
+            with pytest.raises(tensormount.Error, match=message):
+                model.close()
 
     def test_a_publish_that_fails_keeps_the_work(self):
         with pytest.raises(tensormount.Error, match="overflows F16.*the changes wait in"):

@@ -67,6 +67,8 @@ def test_it_is_a_mapping():
     assert repr(model) == f"<tensormount.Checkpoint '{os.getcwd()}/m': 3 tensors>"
     assert "\x1b" not in repr(model["n\0\x1b/é"])
     assert np.asarray(model["w2"], "f8").dtype == "f8"
+    with pytest.raises(TypeError, match="asarray"):
+        assert model["w2"] == 0
 
 
 def random_index(rng, shape):
@@ -190,7 +192,7 @@ def test_options_are_the_programs():
     save_sharded("m", [scaled, {"é.x": f32(1), "junk": f32(1)}])
     save("more", {"b": f32(2)})
     Path("g").write_bytes(forge.gguf_of({"q": f32(32)}))
-    model = tensormount.open("m/", "more", dequantize=True, exclude=["junk", "?.x"], rename={"^l": "k"})
+    model = tensormount.open("m/", "more", dequantize=np.True_, exclude={"junk", "?.x"}, rename={"^l": "k"})
     os.chdir("/")
     assert list(model) == ["b", "k.weight"] and same(model["k.weight"][1], f32(2, 4)[1] * 3)
     blocks = tensormount.open(Path(os.environ["TM_TEST"], "work/g"), raw=False, include=None)["q"]
@@ -218,7 +220,8 @@ def test_failures_have_the_programs_message():
         ([], {}), ([""], {}), ([None], {}), ([3], {}), (["m\0x"], {}), (["m"], {"nonsense": False}),
         (["m"], {"cast": "F16"}), (["m"], {"threads": -1}), (["m"], {"raw": "yes"}),
         (["m"], {"include": []}), (["m"], {"include": "a\0"}), (["m"], {"rename": "("}),
-        (["m"], {"include": True}), (["m"], {"progress": 3}),
+        (["m"], {"include": True}), (["m"], {"progress": 3}), (["m"], {"include": {}}),
+        (["m"], {"include": False}),
     ],
 )  # fmt: skip
 def test_a_wrong_argument_raises(sources, options):

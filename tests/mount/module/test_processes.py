@@ -53,10 +53,12 @@ def test_threads_share_an_edit():
     def work(number):
         model[f"w{number}"] = f32(300, start=number)
         model[f"v{number}"] = model.pop(f"w{number}")
+        model.metadata[str(number)] = "x"
 
     with tensormount.edit(output="out") as model, ThreadPoolExecutor(4) as pool:
         list(pool.map(work, range(100)))
     assert load("out") == all_stored({f"v{number}": f32(300, start=number) for number in range(100)})
+    assert len(tensormount.open("out").metadata) == 100
 
 
 def in_a_child(function):
@@ -131,7 +133,6 @@ def test_a_callback_can_stop_anything_and_nothing_is_left():
         lambda: tensormount.pack("m", output="out", dry_run=True, cast="F16", progress=stop),
         lambda: tensormount.pack("small", output="out", progress=stop),
         lambda: tensormount.open("m", progress=stop)["w"][:: 1 << 14],
-        lambda: tensormount.edit("small", output="out", progress=stop).close(),
     ]:
         with pytest.raises(ZeroDivisionError):
             call()
@@ -140,6 +141,12 @@ def test_a_callback_can_stop_anything_and_nothing_is_left():
     with pytest.raises(ZeroDivisionError):
         model["a"] = tensormount.open("m")["w"]
     assert model["a"].shape == (3,) and not os.listdir(".out.tensormount/staged")
+    model["b"] = model.pop("a")
+    with pytest.raises(ZeroDivisionError):
+        model.close()
+    with pytest.warns(tensormount.Notice, match="resumed"):
+        tensormount.edit("small", output="out").close()
+    assert list(load("out")) == ["b"]
 
 
 def test_a_callback_may_read_but_not_use_its_own_edit():
@@ -196,7 +203,7 @@ def test_the_interpreter_ends_cleanly_with_everything_in_use():
         time.sleep(0.2)
     """
     done = run(sys.executable, "-c", script)
-    assert (done.stdout, done.stderr) == ("89999.0 True\n", "") and not os.path.exists("out")
+    assert done.stdout == "89999.0 True\n" and "Traceback" not in done.stderr and not os.path.exists("out")
 
 
 @pytest.mark.heavy
