@@ -43,6 +43,7 @@ sources = {
     'io/io.c',
     'io/log.c',
     'io/mapping.c',
+    'io/patience.c',
     'io/pile.c',
     'io/sample.c',
     'io/say.c',

@@ -69,6 +69,10 @@ static bool show(const TmProgress *progress)
     TmCall *call = progress->data;
     if (!pthread_equal(pthread_self(), call->thread))
         return !call->stopped;
+    if (!progress->report) {
+        notify(call, (tensormount_event){0});
+        return !call->stopped;
+    }
     int64_t now = g_get_monotonic_time();
     bool ended = progress->total && progress->done >= progress->total;
     bool due = now - call->reported_at >= REPORT_US;
@@ -97,6 +101,7 @@ TmCall tm_call_begin(pthread_mutex_t *lock, unsigned threads)
         .data = listener_data,
         .reported_at = g_get_monotonic_time(),
         .outer_locale = uselocale(own_locale),
+        .outer_patience = tm_patience_set((TmPatience){0}),
         .outer_threads = tm_limit_own_threads(threads),
     };
     if (refused)
@@ -113,6 +118,7 @@ void tm_call_end(TmCall *call)
     if (call->printed)
         g_string_free(call->printed, TRUE);
     tm_limit_own_threads(call->outer_threads);
+    tm_patience_set(call->outer_patience);
     uselocale(call->outer_locale);
     tm_forks_allow();
     if (call->lock)
@@ -137,6 +143,7 @@ bool tm_call_options(TmCall *call, TmCommand command, const char *const *argumen
         if (!tm_options_add(options, *words, &call->error))
             return false;
     tm_limit_own_threads(options->threads);
+    tm_meter(&call->console, "opening", 0);
     return tm_options_check(options, &call->error);
 }
 

@@ -5,6 +5,7 @@
 
 #include "command/console.h"
 #include "command/options.h"
+#include "io/patience.h"
 
 #include <locale.h>
 #include <stdatomic.h>
@@ -25,6 +26,7 @@ typedef struct {
     atomic_bool stopped;
     locale_t outer_locale;
     unsigned outer_threads;
+    TmPatience outer_patience;
 } TmCall;
 
 /* `lock` is NULL, or an error-checking mutex to hold. If this thread has it already, the error is set. */

@@ -3,12 +3,13 @@
 #include "io/say.h"
 
 #include <signal.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <unistd.h>
 
 enum { FIRST_SHOW_US = 300 * 1000, REFRESH_US = 100 * 1000 };
 
-static volatile sig_atomic_t caught;
+static atomic_int caught;
 static int64_t next_show;
 static bool showing;
 
@@ -37,7 +38,7 @@ static bool show(const TmProgress *progress)
 {
     const TmConsole *console = progress->data;
     int64_t now = g_get_monotonic_time();
-    if (now >= MAX(next_show, console->began + FIRST_SHOW_US) && progress->total) {
+    if (progress->total && now >= MAX(next_show, console->began + FIRST_SHOW_US)) {
         next_show = now + REFRESH_US;
         g_autofree char *text = tm_meter_text(progress);
         (void)fprintf(stderr, "\r%s\033[K", text);

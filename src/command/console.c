@@ -1,6 +1,7 @@
 #include "command/console.h"
 
 #include "format/text.h"
+#include "io/patience.h"
 
 void tm_print_raw(TmConsole *console, const char *text)
 {
@@ -53,8 +54,14 @@ void tm_tell_logged(const char *message, void *console)
     tm_tell(console, "%s", message);
 }
 
+static bool is_patient(void *console)
+{
+    return ((TmConsole *)console)->show(&(TmProgress){.data = console});
+}
+
 TmProgress tm_meter(TmConsole *console, const char *verb, uint64_t total)
 {
+    tm_patience_set((TmPatience){is_patient, console});
     console->verb = verb;
     console->began = g_get_monotonic_time();
     return (TmProgress){.report = console->show, .data = console, .total = total};

@@ -39,7 +39,8 @@ void tm_tell_logged(const char *message, void *console);
 /* Prints what tm_report_json has made, as it is or for people. */
 void tm_give_report(TmConsole *console, const cJSON *report, bool json);
 
-/* Begins work that may take long, and that the user may stop. */
+/* Begins work that may take long, and that the user may stop. The console also becomes the thread's patience,
+ * for which `show` gets progress with no `report`. */
 TmProgress tm_meter(TmConsole *console, const char *verb, uint64_t total);
 
 /* "packing  40%  2.0 GB of 5.0 GB", for such a meter. */

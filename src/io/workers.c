@@ -1,6 +1,7 @@
 #include "io/workers.h"
 
 #include "io/lock.h"
+#include "io/patience.h"
 
 #include <sched.h>
 #include <stdatomic.h>
@@ -18,6 +19,7 @@ static _Thread_local unsigned own_limit;
 
 typedef struct {
     const TmWork *work;
+    TmPatience patience;
     atomic_uint_fast64_t next;
     atomic_uint_fast64_t turn;
     atomic_bool stopped;
@@ -38,19 +40,29 @@ unsigned tm_limit_own_threads(unsigned most)
     return before;
 }
 
+static bool sleep_until_turn(Crew *crew, uint64_t index)
+{
+    TM_HOLDING(&crew->lock);
+    int64_t end = g_get_monotonic_time() + TM_PATIENCE_US;
+    while (crew->turn != index && g_get_monotonic_time() < end)
+        tm_cond_wait_until(&crew->moved, &crew->lock, end);
+    return crew->turn == index;
+}
+
+/* Only the thread that began the work may learn that patience has run out, and the others then hear of it. */
 static void wait_for_turn(Crew *crew, uint64_t index)
 {
     for (int i = 0; i < YIELDS && crew->turn != index; i++)
         sched_yield();
-    TM_HOLDING(&crew->lock);
-    while (crew->turn != index)
-        pthread_cond_wait(&crew->moved, &crew->lock);
+    while (!sleep_until_turn(crew, index))
+        (void)tm_patience_lasts(NULL);
 }
 
 static void *labour(void *data)
 {
     Crew *crew = data;
     const TmWork *work = crew->work;
+    tm_patience_set(crew->patience);
     g_autofree void *room = g_malloc(work->room);
     for (uint64_t index = 0; !crew->stopped && (index = crew->next++) < work->pieces;) {
         g_autoptr(GError) error = NULL;
@@ -83,7 +95,8 @@ static size_t count_threads(const TmWork *work)
 
 bool tm_work(const TmWork *work, GError **error)
 {
-    Crew crew = {work, .lock = PTHREAD_MUTEX_INITIALIZER, .moved = PTHREAD_COND_INITIALIZER};
+    Crew crew = {work, tm_patience(), .lock = PTHREAD_MUTEX_INITIALIZER};
+    tm_cond_init(&crew.moved);
     pthread_t threads[MAX_THREADS];
     size_t wanted = count_threads(work);
     size_t started = 0;

@@ -1,5 +1,7 @@
 #include "publish/autosave.h"
 
+#include "io/patience.h"
+
 #include <semaphore.h>
 #include <time.h>
 
@@ -14,10 +16,15 @@ struct TmAutosave {
     uint64_t saving; /* the count of changes that the save under way is for */
 };
 
+static bool is_wanted(void *data)
+{
+    const TmAutosave *autosave = data;
+    return tm_vfs_changes(autosave->session->vfs) == autosave->saving && autosave->holds == 0;
+}
+
 static bool undisturbed(const TmProgress *progress)
 {
-    const TmAutosave *autosave = progress->data;
-    return tm_vfs_changes(autosave->session->vfs) == autosave->saving && autosave->holds == 0;
+    return is_wanted(progress->data);
 }
 
 /* Only a mount with unsaved changes looks at the clock. */
@@ -51,6 +58,7 @@ static void *run(void *data)
 {
     TmAutosave *autosave = data;
     TmVfs *vfs = autosave->session->vfs;
+    tm_patience_set((TmPatience){is_wanted, autosave});
     uint64_t saved = 0;
     double seconds = 0;
     for (rest(autosave, saved); !autosave->stop; rest(autosave, saved)) {
