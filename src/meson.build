@@ -39,6 +39,7 @@ sources = {
   'io': files(
     'io/checksums.c',
     'io/file.c',
+    'io/forecast.c',
     'io/inflate.c',
     'io/io.c',
     'io/log.c',

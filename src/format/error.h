@@ -15,3 +15,10 @@ void tm_set_errno(GError **error, const char *format, ...) G_GNUC_PRINTF(2, 3);
 #define tm_fail(...) (tm_set_error(__VA_ARGS__), false)
 #define tm_fail_errno(...) (tm_set_errno(__VA_ARGS__), false)
 #define tm_fail_prefix(...) (g_prefix_error(__VA_ARGS__), false)
+
+/* EREMOTEIO is for a server that has failed us, and ECANCELED for work that was stopped. Neither says
+ * anything of the file, so no damage may be concluded and nothing may be done without it. */
+static inline bool tm_error_is_passing(const GError *error)
+{
+    return error && (error->code == EREMOTEIO || error->code == ECANCELED);
+}

@@ -1,6 +1,5 @@
 #include "io/checksums.h"
 
-#include "io/io.h"
 #include "io/lock.h"
 
 #include <libdeflate.h>
@@ -80,15 +79,13 @@ static Stretch *find(const TmChecksums *checksums, uint64_t offset)
     return stretch && offset - stretch->summed.offset < stretch->summed.size ? stretch : NULL;
 }
 
-static bool read_up_to(Stretch *stretch, int fd, uint64_t end, GError **error)
+static bool read_up_to(Stretch *stretch, TmSummable file, uint64_t end, GError **error)
 {
     g_autofree char *buffer = stretch->done < end ? g_malloc(MIN(end - stretch->done, BUFFER)) : NULL;
     while (stretch->done < end) {
         size_t size = MIN(end - stretch->done, BUFFER);
-        ssize_t count = tm_pread(fd, buffer, size, stretch->summed.offset + stretch->done);
-        if (count != (ssize_t)size)
-            return count < 0 ? tm_fail_errno(error, "cannot read it")
-                             : tm_fail(error, EIO, "it ends too soon");
+        if (!file.read(file.data, buffer, size, stretch->summed.offset + stretch->done, error))
+            return false;
         stretch->crc = libdeflate_crc32(stretch->crc, buffer, size);
         stretch->done += size;
     }
@@ -96,10 +93,10 @@ static bool read_up_to(Stretch *stretch, int fd, uint64_t end, GError **error)
 }
 
 /* Sums at least up to `end`, and reads only what no part covers. */
-static bool advance(Stretch *stretch, int fd, uint64_t end, GError **error)
+static bool advance(Stretch *stretch, TmSummable file, uint64_t end, GError **error)
 {
     for (Part *part; stretch->early && (part = stretch->early->data)->start <= MAX(end, stretch->done);) {
-        if (!read_up_to(stretch, fd, part->start, error))
+        if (!read_up_to(stretch, file, part->start, error))
             return false;
         if (part->start == stretch->done) {
             stretch->crc =
@@ -109,7 +106,7 @@ static bool advance(Stretch *stretch, int fd, uint64_t end, GError **error)
         stretch->early = g_slist_delete_link(stretch->early, stretch->early);
         g_free(part);
     }
-    return read_up_to(stretch, fd, end, error);
+    return read_up_to(stretch, file, end, error);
 }
 
 static int by_start(gconstpointer a, gconstpointer b)
@@ -119,7 +116,8 @@ static int by_start(gconstpointer a, gconstpointer b)
 }
 
 /* Counts `served` bytes as read. */
-static bool follow(Stretch *stretch, int fd, const void *data, Part part, uint64_t served, GError **error)
+static bool follow(Stretch *stretch, TmSummable file, const void *data, Part part, uint64_t served,
+                   GError **error)
 {
     bool near = part.start <= stretch->done + SLACK && part.end > stretch->done;
     bool due = served && atomic_fetch_add(&stretch->served, served) + served >= stretch->due;
@@ -134,13 +132,13 @@ static bool follow(Stretch *stretch, int fd, const void *data, Part part, uint64
         stretch->early = g_slist_insert_sorted(stretch->early, g_memdup2(&part, sizeof part), by_start);
     bool waits = !near || (data && g_slist_length(stretch->early) < MAX_EARLY);
     uint64_t end = waits ? 0 : part.end;
-    if (!advance(stretch, fd, due ? stretch->summed.size : end, error))
+    if (!advance(stretch, file, due ? stretch->summed.size : end, error))
         return false;
     if (stretch->done < stretch->summed.size)
         return true;
     stretch->good = stretch->crc == stretch->summed.crc;
     return stretch->good ||
-           tm_fail(error, EIO, "damaged: the member that holds '%s' fails its checksum", stretch->tensor);
+           tm_fail(error, EBADMSG, "damaged: the member that holds '%s' fails its checksum", stretch->tensor);
 }
 
 static Part part_of(const Stretch *stretch, uint64_t size, uint64_t offset)
@@ -149,17 +147,17 @@ static Part part_of(const Stretch *stretch, uint64_t size, uint64_t offset)
     return (Part){start, .end = MIN(start + size, stretch->summed.size)};
 }
 
-bool tm_checksums_note(TmChecksums *checksums, int fd, const void *data, uint64_t size, uint64_t offset,
-                       GError **error)
+bool tm_checksums_note(TmChecksums *checksums, TmSummable file, const void *data, uint64_t size,
+                       uint64_t offset, GError **error)
 {
     Stretch *stretch = size ? find(checksums, offset) : NULL;
     return !stretch || stretch->good ||
-           follow(stretch, fd, data, part_of(stretch, size, offset), size, error);
+           follow(stretch, file, data, part_of(stretch, size, offset), size, error);
 }
 
-void tm_checksums_prepare(TmChecksums *checksums, int fd, uint64_t size, uint64_t offset)
+void tm_checksums_prepare(TmChecksums *checksums, TmSummable file, uint64_t size, uint64_t offset)
 {
     Stretch *stretch = find(checksums, offset);
     if (stretch && !stretch->good)
-        (void)follow(stretch, fd, NULL, part_of(stretch, size, offset), 0, NULL);
+        (void)follow(stretch, file, NULL, part_of(stretch, size, offset), 0, NULL);
 }

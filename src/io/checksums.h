@@ -17,15 +17,21 @@ typedef struct {
     uint32_t crc;
 } TmSummed;
 
+/* How the bytes that no read has given are got. */
+typedef struct {
+    bool (*read)(const void *data, void *out, size_t size, uint64_t offset, GError **error);
+    const void *data;
+} TmSummable;
+
 /* Notes a tensor in a stretch, of which a whole read takes `bytes`. Makes *checksums if it is NULL. Only
  * before the first read. */
 void tm_checksums_add(TmChecksums **checksums, TmSummed stretch, const char *tensor, uint64_t bytes);
 void tm_checksums_free(TmChecksums *checksums);
 
-/* Notes a read of the file `fd`. `data` is what it gave, or NULL if the kernel has moved the bytes. The
- * caller puts the path before an error. */
-bool tm_checksums_note(TmChecksums *checksums, int fd, const void *data, uint64_t size, uint64_t offset,
-                       GError **error);
+/* Notes a read of the file. `data` is what it gave, or NULL if the kernel has moved the bytes. A
+ * mismatch is EBADMSG, and the caller puts the path before it. */
+bool tm_checksums_note(TmChecksums *checksums, TmSummable file, const void *data, uint64_t size,
+                       uint64_t offset, GError **error);
 
 /* Does the work for such a read ahead of it. An error is left for the read to meet. */
-void tm_checksums_prepare(TmChecksums *checksums, int fd, uint64_t size, uint64_t offset);
+void tm_checksums_prepare(TmChecksums *checksums, TmSummable file, uint64_t size, uint64_t offset);

@@ -10,7 +10,9 @@ enum { COPY_BUFFER = 1 << 20 };
 
 struct TmFile {
     char *path;
-    int fd; /* -1: opened by path for each use */
+    char *name;       /* for users, if that is not its path */
+    uint64_t version; /* or 0 */
+    int fd;           /* -1: opened by path for each use */
     bool watched;
     bool second;   /* it has another's descriptor */
     bool by_stamp; /* alone */
@@ -22,8 +24,8 @@ struct TmFile {
     uint64_t sample;
     struct timespec mtime;
     mode_t mode;
-    TmChecksums *checksums; /* or NULL */
-    TmFileReader *reader;   /* or NULL */
+    TmChecksums *checksums;             /* or NULL */
+    const TmFileOperations *operations; /* or NULL */
     void *data;
 };
 
@@ -59,15 +61,38 @@ TmFile *tm_file_new_unwatched(const char *path)
     return file;
 }
 
-void tm_file_divert(TmFile *file, TmFileReader *reader, void *data)
+void tm_file_divert(TmFile *file, const TmFileOperations *operations, void *data)
 {
-    file->reader = reader;
+    file->operations = operations;
     file->data = data;
+}
+
+TmFile *tm_file_new_pinned(TmPinned pinned)
+{
+    TmFile *file = tm_file_new_unwatched(pinned.path);
+    file->size = pinned.size;
+    file->mtime = tm_now();
+    tm_file_pin(file, pinned);
+    return file;
+}
+
+void tm_file_pin(TmFile *copy, TmPinned pinned)
+{
+    copy->name = g_strdup(pinned.path);
+    copy->version = pinned.version;
+    copy->mode = pinned.mode;
+}
+
+const TmFileOperations *tm_file_far(const TmFile *file, void **data)
+{
+    if (data)
+        *data = file->data;
+    return file->operations && file->operations->expect ? file->operations : NULL;
 }
 
 bool tm_file_is_diverted(const TmFile *file)
 {
-    return file->reader != NULL;
+    return file->operations != NULL;
 }
 
 static TmFile *watch(const char *path, int fd, const struct stat *st)
@@ -92,7 +117,7 @@ TmFile *tm_file_open(const char *path, GError **error)
 
 const char *tm_file_path(const TmFile *file)
 {
-    return file->path;
+    return file->name ? file->name : file->path;
 }
 
 uint64_t tm_file_size(const TmFile *file)
@@ -102,7 +127,7 @@ uint64_t tm_file_size(const TmFile *file)
 
 uint64_t tm_file_stamp(const TmFile *file)
 {
-    return file->stamp;
+    return file->version ? file->version : file->stamp;
 }
 
 struct timespec tm_file_mtime(const TmFile *file)
@@ -125,15 +150,41 @@ bool tm_file_has_checksums(const TmFile *file)
     return file->checksums != NULL;
 }
 
+static bool fail_changed(TmFile *file, GError **error)
+{
+    return tm_fail(error, EIO, "%s was truncated or rewritten while in use", file->path);
+}
+
+static bool read_plainly(const void *data, void *out, size_t size, uint64_t offset, GError **error)
+{
+    const TmLoan *loan = data;
+    TmFile *file = loan->file;
+    if (file->operations)
+        return file->operations->read(file->data, out, size, offset, error);
+    ssize_t count = tm_pread(loan->fd, out, size, offset);
+    if (count < 0)
+        return tm_fail_errno(error, "cannot read %s", file->path);
+    return (size_t)count == size || fail_changed(file, error);
+}
+
 void tm_range_prepare(TmRange range)
 {
     g_auto(TmLoan) loan = {0};
     if (range.file->checksums && tm_file_borrow(range.file, &loan, NULL))
-        tm_checksums_prepare(range.file->checksums, loan.fd, range.size, range.offset);
+        tm_checksums_prepare(range.file->checksums, (TmSummable){read_plainly, &loan}, range.size,
+                             range.offset);
 }
 
 TmFile *tm_file_as_now(const TmFile *file, GError **error)
 {
+    const TmPinned pinned = {file->name, file->size, file->version, file->mode};
+    if (tm_file_far(file, NULL)) {
+        TmFile *same = tm_file_new_pinned(pinned);
+        same->mtime = file->mtime;
+        file->operations->ref(file->data);
+        tm_file_divert(same, file->operations, file->data);
+        return same;
+    }
     struct stat st;
     if ((file->fd >= 0 ? fstat(file->fd, &st) : stat(file->path, &st)) != 0) {
         tm_set_errno(error, "%s", file->path);
@@ -141,6 +192,8 @@ TmFile *tm_file_as_now(const TmFile *file, GError **error)
     }
     TmFile *now = watch(file->path, file->fd, &st);
     now->second = now->by_stamp = true;
+    if (file->version)
+        tm_file_pin(now, pinned);
     return now;
 }
 
@@ -184,19 +237,17 @@ void tm_file_free(TmFile *file)
 {
     tm_file_let_go(file);
     g_clear_pointer(&file->checksums, tm_checksums_free);
+    if (file->operations && file->operations->unref)
+        file->operations->unref(file->data);
+    g_free(file->name);
     g_free(file->path);
     g_free(file);
-}
-
-static bool fail_changed(TmFile *file, GError **error)
-{
-    return tm_fail(error, EIO, "%s was truncated or rewritten while in use", file->path);
 }
 
 bool tm_file_borrow(TmFile *file, TmLoan *loan, GError **error)
 {
     *loan = (TmLoan){.file = file, .fd = file->fd};
-    if (loan->fd >= 0 || (file->reader && !file->watched))
+    if (loan->fd >= 0 || (file->operations && !file->watched))
         return true;
     struct stat st;
     loan->fd = open_regular(file->path, &st, error);
@@ -236,9 +287,12 @@ bool tm_loan_note_bytes(const TmLoan *loan, const void *data, uint64_t size, uin
 {
     g_autoptr(GError) why = NULL;
     TmFile *file = loan->file;
-    if (!file->checksums || tm_checksums_note(file->checksums, loan->fd, data, size, offset, &why))
+    if (!file->checksums ||
+        tm_checksums_note(file->checksums, (TmSummable){read_plainly, loan}, data, size, offset, &why))
         return true;
-    return tm_loan_check(loan, error) && tm_fail(error, why->code, "%s: %s", file->path, why->message);
+    return tm_loan_check(loan, error) &&
+           (why->code == EBADMSG ? tm_fail(error, EIO, "%s: %s", tm_file_path(file), why->message)
+                                 : tm_fail(error, why->code, "%s", why->message));
 }
 
 bool tm_loan_note_read(const TmLoan *loan, uint64_t size, uint64_t offset, GError **error)
@@ -248,17 +302,15 @@ bool tm_loan_note_read(const TmLoan *loan, uint64_t size, uint64_t offset, GErro
 
 bool tm_loan_read(const TmLoan *loan, void *data, size_t size, uint64_t offset, GError **error)
 {
-    if (loan->file->reader)
-        return loan->file->reader(loan->file->data, data, size, offset, error);
-    ssize_t count = tm_pread(loan->fd, data, size, offset);
-    if (count < 0)
-        return tm_fail_errno(error, "cannot read %s", loan->file->path);
-    return (size_t)count == size ? tm_loan_note_bytes(loan, data, size, offset, error)
-                                 : fail_changed(loan->file, error);
+    return read_plainly(loan, data, size, offset, error) &&
+           tm_loan_note_bytes(loan, data, size, offset, error);
 }
 
 bool tm_file_sample(TmFile *file, TmSampling sampling, uint64_t *sample, GError **error)
 {
+    *sample = file->version;
+    if (file->operations)
+        return true;
     g_auto(TmLoan) loan = {0};
     if (!tm_file_borrow(file, &loan, error))
         return false;
@@ -268,6 +320,7 @@ bool tm_file_sample(TmFile *file, TmSampling sampling, uint64_t *sample, GError 
         return false;
     file->sampling = sampling;
     file->sample = *sample;
+    *sample = file->version ? file->version : *sample;
     return true;
 }
 
@@ -297,14 +350,19 @@ GBytes *tm_file_read_bytes(TmFile *file, size_t size, uint64_t offset, GError **
     return g_bytes_new_take(g_steal_pointer(&data), size);
 }
 
-GBytes *tm_read_whole(const char *path, size_t limit, const char *too_large, GError **error)
+GBytes *tm_file_read_whole(TmFile *file, size_t limit, const char *too_large, GError **error)
 {
-    g_autoptr(TmFile) file = tm_file_open(path, error);
     if (file && file->size > limit) {
-        tm_set_error(error, EFBIG, "%s: %s", path, too_large);
+        tm_set_error(error, EFBIG, "%s: %s", tm_file_path(file), too_large);
         return NULL;
     }
     return file ? tm_file_read_bytes(file, file->size, 0, error) : NULL;
+}
+
+GBytes *tm_read_whole(const char *path, size_t limit, const char *too_large, GError **error)
+{
+    g_autoptr(TmFile) file = tm_file_open(path, error);
+    return tm_file_read_whole(file, limit, too_large, error);
 }
 
 bool tm_file_clone(TmFile *file, uint64_t offset, uint64_t size, int fd, uint64_t to, int *refusal,
@@ -327,7 +385,7 @@ bool tm_file_copy(TmFile *file, uint64_t offset, uint64_t size, int fd, uint64_t
         return false;
     uint64_t done = 0;
     /* Whatever stops the kernel's copy, the plain one below either works or tells which side failed. */
-    while (done < size && !file->reader) {
+    while (done < size && !file->operations) {
         off_t in = (off_t)(offset + done);
         off_t out = (off_t)(to + done);
         ssize_t count = copy_file_range(loan.fd, &in, fd, &out, size - done, 0);

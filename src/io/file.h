@@ -18,9 +18,38 @@ TmFile *tm_file_open(const char *path, GError **error);
 /* A file of our own that is known not to change while it is read. It holds no descriptor. */
 TmFile *tm_file_new_unwatched(const char *path);
 
-/* Has such a file read by `reader` from now on, as its bytes lie elsewhere. It then lends no descriptor. */
-typedef bool TmFileReader(void *data, void *out, size_t size, uint64_t offset, GError **error);
-void tm_file_divert(TmFile *file, TmFileReader *reader, void *data);
+/* For a file whose bytes lie elsewhere. All but `read` are NULL unless they lie far away. */
+typedef struct {
+    bool (*read)(void *data, void *out, size_t size, uint64_t offset, GError **error);
+
+    /* These bytes will be read, after those that were expected before. */
+    void (*expect)(void *data, uint64_t size, uint64_t offset, const void *owner);
+    void (*forget)(const void *owner);
+
+    /* Takes the sorted offsets (uint64_t) at which its tensors begin. */
+    void (*divide)(void *data, GArray *starts);
+
+    void (*ref)(void *data);
+    void (*unref)(void *data);
+} TmFileOperations;
+
+/* Has such a file read by these from now on, which take over a reference. It then lends no descriptor. */
+void tm_file_divert(TmFile *file, const TmFileOperations *operations, void *data);
+
+/* What is known of a file that never changes. */
+typedef struct {
+    const char *path;
+    uint64_t size;
+    uint64_t version; /* stands for its stamp and its samples */
+    mode_t mode;
+} TmPinned;
+
+/* Such a file, yet to be diverted; or a `copy` of it on disk, which is watched like any other. */
+TmFile *tm_file_new_pinned(TmPinned pinned);
+void tm_file_pin(TmFile *copy, TmPinned pinned);
+
+/* NULL unless each read takes a long way. */
+const TmFileOperations *tm_file_far(const TmFile *file, void **data);
 bool tm_file_is_diverted(const TmFile *file);
 
 void tm_file_free(TmFile *file);
@@ -98,6 +127,9 @@ GBytes *tm_file_read_bytes(TmFile *file, size_t size, uint64_t offset, GError **
 
 /* A whole file. One of over `limit` bytes fails with EFBIG, its path and `too_large`. */
 GBytes *tm_read_whole(const char *path, size_t limit, const char *too_large, GError **error);
+
+/* The same for one that is open. NULL gives NULL. */
+GBytes *tm_file_read_whole(TmFile *file, size_t limit, const char *too_large, GError **error);
 
 /* Has `fd` share whole blocks with the file, and checks. Where the filesystem will not, it succeeds and sets
  * *refusal to the errno. */

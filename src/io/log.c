@@ -50,7 +50,9 @@ int tm_log_failure(TmLog *log, const char *path, const GError *error)
     g_free(log->cause);
     log->cause = g_strdup(error->message);
     /* The caller would take these to be about its own file, and the kernel ENOSYS about the mount. */
-    return error->code == ENOENT || error->code == ENOSYS || error->code <= 0 ? EIO : error->code;
+    return error->code == ENOENT || error->code == ENOSYS || tm_error_is_passing(error) || error->code <= 0
+               ? EIO
+               : error->code;
 }
 
 char *tm_log_take_cause(TmLog *log)

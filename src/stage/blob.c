@@ -223,7 +223,8 @@ bool tm_blob_attach(TmBlob *blob, TmStub *stub)
     if (blob->users > 0 && !join_pile(stub))
         return false;
     blob->stub = stub;
-    tm_file_divert(blob->file, read_stub, blob);
+    static const TmFileOperations stubs = {.read = read_stub};
+    tm_file_divert(blob->file, &stubs, blob);
     return true;
 }
 
