@@ -15,9 +15,10 @@ PRELOADED = "libasan" in os.environ.get("LD_PRELOAD", "")
 collect_ignore = ["module"] if SANITIZED and not PRELOADED else []
 sys.path.insert(0, str(BUILD / "python"))
 
-# Under nohup, daemons would inherit that SIGHUP is ignored. A handler is not inherited.
-if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
-    signal.signal(signal.SIGHUP, lambda *_: None)
+# Under nohup or in the background, children would inherit that these are ignored. A handler is not inherited.
+for number in (signal.SIGHUP, signal.SIGINT):
+    if signal.getsignal(number) == signal.SIG_IGN:
+        signal.signal(number, lambda *_: None)
 
 
 def end_our_processes(marker):
