@@ -75,7 +75,7 @@ bool tm_sum_range(int fd, uint64_t offset, uint64_t size, uint64_t *sum)
 bool tm_reserve(int fd, uint64_t offset, uint64_t size)
 {
     return fallocate(fd, FALLOC_FL_KEEP_SIZE, (off_t)offset, (off_t)size) == 0 ||
-           (errno != ENOSPC && errno != EDQUOT);
+           (errno != ENOSPC && errno != EDQUOT && errno != EFBIG);
 }
 
 int tm_create(const char *path, mode_t mode, GError **error)

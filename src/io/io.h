@@ -21,7 +21,8 @@ bool tm_write(int fd, const void *data, size_t size);
 /* tm_sum of a range of a file, as far as the file goes. Sets errno on failure. */
 bool tm_sum_range(int fd, uint64_t offset, uint64_t size, uint64_t *sum);
 
-/* Reserves space where the filesystem can. Fails, with errno, only if there is none. */
+/* Reserves space where the filesystem can. Fails, with errno, only if there is none, or no file can be so
+ * large. */
 bool tm_reserve(int fd, uint64_t offset, uint64_t size);
 
 /* Makes an empty file for reading and writing, or returns -1. */
