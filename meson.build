@@ -19,6 +19,7 @@ wanted = {
   'zlib': ['zlib1g-dev', []],
   'libdeflate': ['libdeflate-dev', []],
   'libcjson': ['libcjson-dev', []],
+  'libcurl': ['libcurl4-openssl-dev', []],
   'fuse3': ['libfuse3-dev', '>= 3.14'],
 }
 # A wheel has no umount helper, which is all that libmount serves.
@@ -46,6 +47,8 @@ add_project_arguments(
 
 strict = ['-Wconversion', '-Wshadow', '-Wmissing-prototypes', '-Wvla', '-Wformat=2']
 plumbing = [found['glib-2.0'], found['zlib'], found['libdeflate'], dependency('threads'), cc.find_library('m')]
+# libcurl is loaded when it is needed, so only its headers count.
+plumbing += [found['libcurl'].partial_dependency(compile_args: true, includes: true), cc.find_library('dl')]
 cjson = found['libcjson']
 libmount = found.get('mount', [])
 fuse = found['fuse3']

@@ -62,6 +62,9 @@ build_small_libraries() {
     # The rest of conda's headers must stay out of sight, as its iconv.h is not glibc's.
     cp "$conda"/include/{zlib,zconf}.h "$wheel_root/include"
     describe zlib "$(sed -n 's/^Version: //p' "$conda/lib/pkgconfig/zlib.pc")" "$conda/lib/libz.a" "$wheel_root/include"
+    # libcurl is the system's, and is loaded when it is needed.
+    cp -r "$(env -u PKG_CONFIG_LIBDIR pkg-config --variable=includedir libcurl)/curl" "$wheel_root/include"
+    describe libcurl 7 "" "$wheel_root/include"
     # GLib asks for it, but only the parts that we do not build use it.
     describe libffi 3.4 "" "$wheel_root/include"
     cd "$wheel_root"/sources/cjson-*/ || return

@@ -4,7 +4,7 @@
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 # Packages are installed uncompiled, and Python compiles only what is used, once.
 unset PYTHONDONTWRITEBYTECODE
-build_packages=(gcc libc6-dev meson ninja-build pkg-config fuse3 libfuse3-dev libcjson-dev libdeflate-dev libglib2.0-dev libmount-dev zlib1g-dev)
+build_packages=(gcc libc6-dev meson ninja-build pkg-config fuse3 libfuse3-dev libcjson-dev libcurl4-openssl-dev libdeflate-dev libglib2.0-dev libmount-dev zlib1g-dev)
 
 as_root() {
     if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi

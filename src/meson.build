@@ -51,6 +51,11 @@ sources = {
     'io/workdir.c',
     'io/workers.c',
   ),
+  'remote': files(
+    'remote/http.c',
+    'remote/request.c',
+    'remote/web.c',
+  ),
   'tensor': files(
     'tensor/ahead.c',
     'tensor/array.c',
@@ -260,7 +265,7 @@ base = declare_dependency(include_directories: ['.', '../include'], dependencies
 
 reading_lib = static_library(
   'reading',
-  sources['format'] + sources['io'] + sources['tensor'] + sources['source'],
+  sources['format'] + sources['io'] + sources['remote'] + sources['tensor'] + sources['source'],
   c_args: strict,
   dependencies: base,
   gnu_symbol_visibility: 'hidden',
