@@ -52,8 +52,11 @@ sources = {
     'io/workers.c',
   ),
   'remote': files(
+    'remote/address.c',
     'remote/http.c',
+    'remote/hub.c',
     'remote/request.c',
+    'remote/state.c',
     'remote/web.c',
   ),
   'tensor': files(
