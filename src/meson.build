@@ -53,6 +53,7 @@ sources = {
   ),
   'remote': files(
     'remote/address.c',
+    'remote/fetch.c',
     'remote/http.c',
     'remote/hub.c',
     'remote/request.c',
