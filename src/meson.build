@@ -53,9 +53,12 @@ sources = {
   ),
   'remote': files(
     'remote/address.c',
+    'remote/ahead.c',
+    'remote/extents.c',
     'remote/fetch.c',
     'remote/http.c',
     'remote/hub.c',
+    'remote/reader.c',
     'remote/request.c',
     'remote/state.c',
     'remote/web.c',

@@ -26,7 +26,7 @@ typedef struct {
     void (*expect)(void *data, uint64_t size, uint64_t offset, const void *owner);
     void (*forget)(const void *owner);
 
-    /* Takes the sorted offsets (uint64_t) at which its tensors begin. */
+    /* Takes the offsets (uint64_t) at which its tensors begin. */
     void (*divide)(void *data, GArray *starts);
 
     void (*ref)(void *data);

@@ -1,0 +1,199 @@
+#include "remote/reader.h"
+
+#include "io/lock.h"
+#include "remote/ahead.h"
+#include "remote/extents.h"
+
+#include <string.h>
+#include <unistd.h>
+
+enum {
+    HEAD = 128 << 10, /* holds the header of most files */
+    LEAST_FETCH = 16 << 10,
+    /* A read that skips no more than this goes on with a run. */
+    SLACK = 256 << 10,
+    /* No owner has more ranges queued than this, whatever size a server claims. */
+    MAX_EXPECTED = 1 << 16,
+};
+
+static uint64_t end_of(const TmFetched *extent)
+{
+    return extent->offset + extent->size;
+}
+
+static TmFetched *extent_at(TmObject *object, uint64_t offset)
+{
+    TmFetched *extent = tm_extent_before(object, offset);
+    return extent && offset < end_of(extent) ? extent : NULL;
+}
+
+/* Where the gap ends that this offset lies in. */
+static uint64_t end_of_gap(TmObject *object, uint64_t offset, uint64_t limit)
+{
+    const TmFetched *next = tm_extent_after(object, offset);
+    return MIN(MIN(limit, object->size), next ? next->offset : limit);
+}
+
+void tm_object_expect(void *data, uint64_t size, uint64_t offset, const void *owner)
+{
+    TmObject *object = data;
+    TM_HOLDING(tm_extents_lock());
+    uint64_t end = MIN(offset + size, object->size);
+    /* So that even a modest range comes over several connections. */
+    uint64_t piece = CLAMP(size / 8, 1 << 20, TM_MAX_FETCH);
+    for (unsigned count = 0; offset < end && count < MAX_EXPECTED; count++) {
+        const TmFetched *extent = extent_at(object, offset);
+        if (!extent)
+            extent = tm_extent_add((TmFetched){object, offset,
+                                               end_of_gap(object, offset, MIN(offset + piece, end)) - offset,
+                                               owner, .expected = true});
+        offset = end_of(extent);
+    }
+    tm_extents_pump();
+}
+
+void tm_object_warm(TmObject *object)
+{
+    tm_object_expect(object, HEAD, 0, NULL);
+}
+
+static int by_value(gconstpointer a, gconstpointer b)
+{
+    return (*(const uint64_t *)a > *(const uint64_t *)b) - (*(const uint64_t *)a < *(const uint64_t *)b);
+}
+
+void tm_object_divide(void *data, GArray *starts)
+{
+    TmObject *object = data;
+    g_array_sort(starts, by_value);
+    TM_HOLDING(tm_extents_lock());
+    g_clear_pointer(&object->starts, g_array_unref);
+    object->starts = starts;
+}
+
+static void guess(TmObject *object, uint64_t run, uint64_t offset, uint64_t end)
+{
+    TmGuess ahead = tm_guess_ahead(object->starts, object->size, run, offset, end);
+    for (uint64_t at = end; at < ahead.end;) {
+        TmFetched *extent = extent_at(object, at);
+        if (!extent) {
+            uint64_t stop = end_of_gap(object, at, MIN(at + ahead.piece, ahead.end));
+            if ((stop - at < ahead.piece && stop == ahead.end && stop != ahead.edge) ||
+                !tm_extents_have_room(stop - at))
+                return;
+            tm_extent_demand(tm_extent_add((TmFetched){object, at, stop - at, .run = run, .guessed = true}));
+            at = stop;
+            continue;
+        }
+        tm_extent_touch(extent);
+        at = end_of(extent);
+    }
+}
+
+static uint64_t find_run(TmObject *object, uint64_t offset)
+{
+    const TmFetched *near = tm_extent_before(object, offset);
+    return near && !near->expected && offset <= end_of(near) + SLACK ? MIN(near->run, offset) : offset;
+}
+
+/* Gives the range at `offset` with a use, and has the next few on their way too. */
+static TmFetched *demand(TmObject *object, uint64_t run, uint64_t offset, uint64_t end)
+{
+    TmFetched *first = NULL;
+    end = MIN(end, offset + 2 * (uint64_t)TM_MAX_FETCH);
+    do {
+        TmFetched *extent = extent_at(object, offset);
+        uint64_t wanted = CLAMP(end - offset, offset ? LEAST_FETCH : HEAD, TM_MAX_FETCH);
+        if (!extent)
+            extent = tm_extent_add((TmFetched){
+                object, offset, end_of_gap(object, offset, offset + wanted) - offset, .run = run});
+        if (!first)
+            (first = extent)->users++;
+        offset = end_of(extent);
+        tm_extent_demand(extent);
+    } while (offset < end);
+    return first;
+}
+
+static bool await(const TmFetched *extent, GError **error)
+{
+    while (extent->state == TM_FETCH_FETCHING)
+        if (!tm_extents_wait(error))
+            return false;
+    return extent->state == TM_FETCH_READY ||
+           tm_fail(error, extent->error->code, "%s", extent->error->message);
+}
+
+bool tm_object_measure(TmObject *object, GError **error)
+{
+    if (object->size != TM_UNKNOWN_SIZE)
+        return true;
+    TM_HOLDING(tm_extents_lock());
+    TmFetched *head = demand(object, 0, 0, 1);
+    bool ok = await(head, error);
+    tm_extent_release(head);
+    return ok;
+}
+
+/* Takes the digest as far as the ranges in memory go. One thread at a time does, and it releases the lock. */
+static void digest(TmObject *object)
+{
+    object->digester = getpid();
+    if (!object->digest)
+        object->digest = g_checksum_new(G_CHECKSUM_SHA256);
+    for (TmFetched *next; object->digested < object->size && (next = extent_at(object, object->digested)) &&
+                          next->state == TM_FETCH_READY;) {
+        uint64_t skip = object->digested - next->offset;
+        next->users++;
+        pthread_mutex_unlock(tm_extents_lock());
+        g_checksum_update(object->digest, (const guchar *)next->data + skip, (gssize)(next->size - skip));
+        pthread_mutex_lock(tm_extents_lock());
+        object->digested = end_of(next);
+        tm_extent_release(next);
+    }
+    if (object->digested == object->size)
+        object->damaged = strcmp(g_checksum_get_string(object->digest), object->sha256) != 0;
+    object->digester = 0;
+    tm_extents_signal();
+}
+
+/* A digest that the parent of a fork was in the middle of is given up. */
+static bool check_digest(TmObject *object, GError **error)
+{
+    while (object->digester == getpid())
+        if (!tm_extents_wait(error))
+            return false;
+    if (object->sha256 && !object->digester && object->digested < object->size)
+        digest(object);
+    return !object->damaged ||
+           tm_fail(error, EIO, "%s: damaged: its bytes do not have the SHA-256 that the Hub lists",
+                   object->path);
+}
+
+bool tm_object_read(void *data, void *out, size_t size, uint64_t offset, GError **error)
+{
+    TmObject *object = data;
+    if (offset > object->size || size > object->size - offset)
+        return tm_fail(error, EIO, "%s: a read goes past its end", object->path);
+    TM_HOLDING(tm_extents_lock());
+    uint64_t end = offset + size;
+    uint64_t run = find_run(object, offset);
+    bool ok = true;
+    for (uint64_t at = offset; ok && at < end;) {
+        TmFetched *extent = demand(object, run, at, end);
+        uint64_t stop = MIN(end, end_of(extent));
+        if (!extent->expected)
+            guess(object, run, offset, MIN(end, at + 2 * (uint64_t)TM_MAX_FETCH));
+        if ((ok = await(extent, error))) {
+            pthread_mutex_unlock(tm_extents_lock());
+            memcpy((char *)out + (at - offset), extent->data + (at - extent->offset), stop - at);
+            pthread_mutex_lock(tm_extents_lock());
+            ok = check_digest(object, error);
+            tm_extent_serve(extent, stop - at, stop == end_of(extent));
+        }
+        tm_extent_release(extent);
+        tm_extents_pump();
+        at = stop;
+    }
+    return ok;
+}
