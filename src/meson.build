@@ -60,6 +60,7 @@ sources = {
     'remote/hub.c',
     'remote/reader.c',
     'remote/request.c',
+    'remote/site.c',
     'remote/state.c',
     'remote/web.c',
   ),
