@@ -146,14 +146,65 @@ static bool claim_blocks(const Writer *writer, const TmImage *image, Shared *sha
     return tm_reserve(writer->fd, claimed, image->size - claimed) || tm_fail_errno(error, "cannot write");
 }
 
+/* Where its bytes begin. */
+static TmRange origin_of(const TmExtent *extent)
+{
+    return extent->item ? (TmRange){extent->item->from->file, extent->item->from->offset, 0} : extent->range;
+}
+
+static bool is_far(const TmExtent *extent)
+{
+    return tm_file_far(origin_of(extent).file, NULL);
+}
+
+static int by_origin(gconstpointer a, gconstpointer b)
+{
+    const TmExtent *x = *(const TmExtent *const *)a;
+    const TmExtent *y = *(const TmExtent *const *)b;
+    if (!is_far(x) || !is_far(y))
+        return is_far(y) - is_far(x);
+    TmRange first = origin_of(x);
+    TmRange second = origin_of(y);
+    int order = g_strcmp0(tm_file_path(first.file), tm_file_path(second.file));
+    return order ? order : (first.offset > second.offset) - (first.offset < second.offset);
+}
+
+/* Those that lie far away are read as they lie there, so that they come in long ranges, and a digest of their
+ * file can follow. The others keep their order. */
+static GPtrArray *order_extents(const GArray *extents, TmForecast *forecast)
+{
+    GPtrArray *order = g_ptr_array_sized_new(extents->len);
+    bool far = false;
+    for (guint i = 0; i < extents->len; i++) {
+        g_ptr_array_add(order, &g_array_index(extents, TmExtent, i));
+        far = far || is_far(order->pdata[i]);
+    }
+    if (far)
+        g_ptr_array_sort(order, by_origin);
+    for (guint i = 0; far && i < order->len; i++) {
+        const TmExtent *extent = order->pdata[i];
+        if (extent->item)
+            tm_payload_expect(extent->item->from, extent->item->dtype, UINT64_MAX, 0, forecast);
+        else
+            tm_forecast_add(forecast, extent->range);
+    }
+    tm_forecast_issue(forecast);
+    return order;
+}
+
 static bool write_extents(Writer *writer, GError **error)
 {
     const GArray *extents = writer->image->extents;
-    for (guint i = 0; i < extents->len; i++) {
-        const TmExtent *extent = &g_array_index(extents, TmExtent, i);
+    g_auto(TmForecast) forecast = {0};
+    g_autoptr(GPtrArray) order = order_extents(extents, &forecast);
+    for (guint i = 0; i < order->len; i++) {
+        const TmExtent *extent = order->pdata[i];
+        if (extent->start != writer->written && is_far(extent))
+            writer->flushed = extent->start - extent->start % COPY_CHUNK;
         writer->written = writer->start = extent->start;
+        Shared shared = writer->shared[extent - &g_array_index(extents, TmExtent, 0)];
         if (!(extent->item ? copy_item(writer, extent->item, error)
-                           : copy_around(writer, extent->range, writer->shared[i], error)))
+                           : copy_around(writer, extent->range, shared, error)))
             return false;
         start_writeback(writer, extent->start + extent->range.size);
     }
@@ -162,7 +213,7 @@ static bool write_extents(Writer *writer, GError **error)
 
 static bool is_summed(const TmExtent *extent)
 {
-    return !extent->item && tm_file_has_checksums(extent->range.file);
+    return !extent->item && tm_file_has_checksums(extent->range.file) && !is_far(extent);
 }
 
 /* The kernel's copy keeps one core busy, so another can work out the checksums that it will need. */

@@ -73,8 +73,8 @@ bool tm_ahead_slice(TmAhead *ahead, const TmTensor *tensor, size_t size, uint64_
         return false;
     }
     TM_HOLDING(&ahead->lock);
-    /* The first of a run is often a little short. */
-    if (size >= MIN_READ)
+    /* The first of a run is often a little short. A file that lies far away looks ahead by itself. */
+    if (size >= MIN_READ && !tm_file_far(tensor->file, NULL))
         ahead->noted = (Read){tensor, (size_t)1 << g_bit_storage(size - 1), offset + size};
     return true;
 }

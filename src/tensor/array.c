@@ -141,6 +141,10 @@ bool tm_array_read(const TmArray *array, const TmPart *part, void *out, TmProgre
 {
     if (part->run == 0)
         return true;
+    g_auto(TmForecast) forecast = {0};
+    if (part->runs == 1)
+        tm_payload_expect(&array->tensor, array->type, part->run, part->start, &forecast);
+    tm_forecast_issue(&forecast);
     TmPace pace = tm_payload_pace(&array->tensor);
     uint64_t bytes = pace.elements * sizeof(float);
     uint64_t cost = part->rank ? MIN(part->steps[0], part->run + MAX_GAP) : part->run;

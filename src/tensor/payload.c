@@ -64,6 +64,20 @@ bool tm_payload_range(const TmTensor *tensor, const TmDtype *type, TmRange *rang
     return !tensor->encoding && !converts(tensor, type);
 }
 
+void tm_payload_expect(const TmTensor *tensor, const TmDtype *type, uint64_t size, uint64_t offset,
+                       TmForecast *forecast)
+{
+    TmTensor stored = tm_payload_undecoded(tensor);
+    uint64_t all = tm_payload_size(tensor, type);
+    Unit unit = unit_of(tensor, type);
+    size = MIN(size, all - offset);
+    if (!stored.encoding && size == all)
+        tm_forecast_add(forecast, (TmRange){stored.file, stored.offset, stored.size});
+    else if (!tensor->encoding)
+        tm_forecast_add(forecast, (TmRange){tensor->file, tensor->offset + offset / unit.given * unit.stored,
+                                            size / unit.given * unit.stored});
+}
+
 static bool fail_overflow(const TmDtype *type, GError **error)
 {
     return tm_fail(error, ERANGE, "a value overflows %s", type->name);
@@ -217,6 +231,9 @@ bool tm_payload_scan(const TmTensor *tensor, const TmDtype *type, TmScan *scan, 
     g_auto(TmLoan) loan = {0};
     if (!tm_file_borrow(tensor->file, &loan, error))
         return false;
+    g_auto(TmForecast) forecast = {0};
+    tm_payload_expect(tensor, type, UINT64_MAX, 0, &forecast);
+    tm_forecast_issue(&forecast);
     TmPace pace = tm_payload_pace(tensor);
     Unit unit = unit_of(tensor, type);
     uint64_t units = tensor->size / unit.stored;

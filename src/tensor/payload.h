@@ -6,7 +6,7 @@
 #pragma once
 
 #include "format/numbers/loss.h"
-#include "io/file.h"
+#include "io/forecast.h"
 
 /* The tensor that its undecoded blocks are, if it has such; or else the tensor itself. */
 TmTensor tm_payload_undecoded(const TmTensor *tensor);
@@ -41,3 +41,8 @@ typedef struct {
 
 /* Gives every byte once, in whichever order is the fastest. */
 bool tm_payload_scan(const TmTensor *tensor, const TmDtype *type, TmScan *scan, GError **error);
+
+/* Tells the forecast where these bytes come from, if that is one range. A size past the end means the rest.
+ */
+void tm_payload_expect(const TmTensor *tensor, const TmDtype *type, uint64_t size, uint64_t offset,
+                       TmForecast *forecast);

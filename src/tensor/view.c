@@ -95,7 +95,8 @@ void *tm_slice_allocate(TmSlice *slice, size_t size)
 static bool map_piece(TmSlice *slice, TmRange range)
 {
     g_auto(TmLoan) loan = {0};
-    if (range.size < MIN_MAPPED || !tm_file_borrow(range.file, &loan, NULL))
+    if (range.size < MIN_MAPPED || tm_file_is_diverted(range.file) ||
+        !tm_file_borrow(range.file, &loan, NULL))
         return false;
     /* One mapping for each read: a lasting one would grow page tables with the data. */
     size_t lead = range.offset % (uint64_t)sysconf(_SC_PAGESIZE);
@@ -137,6 +138,10 @@ bool tm_view_write(const TmTensor *tensor, const TmNpyStyle *style, uint64_t siz
                    TmProgress *progress, GError **error)
 {
     g_autofree char *buffer = g_malloc(MIN(size, WRITE_BUFFER));
+    g_auto(View) view = view_of(tensor, style);
+    g_auto(TmForecast) forecast = {0};
+    tm_payload_expect(&view.tensor, view.type, split(&view, size, 0).in_payload, 0, &forecast);
+    tm_forecast_issue(&forecast);
     for (uint64_t done = 0; done < size;) {
         size_t count = MIN(size - done, WRITE_BUFFER);
         if (tm_view_read(tensor, style, buffer, count, done, error) < 0)

@@ -1,6 +1,11 @@
 #include "source/formats/members.h"
 
+#include "io/forecast.h"
+
 #include <libdeflate.h>
+
+/* Holds a member's local header, and mostly that of an array too. */
+enum { EXPECTED_START = 1024 };
 
 struct TmMembers {
     TmFile *file;
@@ -9,6 +14,7 @@ struct TmMembers {
     GArray *all;
     GHashTable *by_name;
     GHashTable *located; /* member -> TmStretch */
+    TmForecast starts;
 };
 
 static void stretch_free(gpointer data)
@@ -34,13 +40,17 @@ TmMembers *tm_members_open(TmFile *file, GError **error)
                                                  &members->names, error)))
         return NULL;
     const TmZipMember *member = NULL;
-    for (size_t i = 0; (member = tm_members_at(members, i)); i++)
+    for (size_t i = 0; (member = tm_members_at(members, i)); i++) {
         g_hash_table_insert(members->by_name, (gpointer)member->name, (gpointer)member);
+        tm_forecast_add(&members->starts, (TmRange){file, member->header, EXPECTED_START});
+    }
+    tm_forecast_issue(&members->starts);
     return g_steal_pointer(&members);
 }
 
 void tm_members_free(TmMembers *members)
 {
+    tm_forecast_clear(&members->starts);
     g_hash_table_unref(members->located);
     g_hash_table_unref(members->by_name);
     g_clear_pointer(&members->all, g_array_unref);

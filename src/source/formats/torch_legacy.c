@@ -1,5 +1,6 @@
 /* What torch.save wrote before 1.6: five pickles, then each storage after the count of its elements. */
 #include "format/torch/rebuild.h"
+#include "io/forecast.h"
 #include "source/formats/format.h"
 #include "source/formats/pickled.h"
 
@@ -72,8 +73,24 @@ static void learn_sizes(Legacy *legacy)
     }
 }
 
+/* Each storage begins with its length. */
+static void expect_lengths(const Legacy *legacy, TmFile *file, TmForecast *forecast)
+{
+    const TmValue *key = NULL;
+    for (uint64_t i = 0, at = legacy->end;
+         at < legacy->file_size && (key = tm_value_item(legacy->values[PICKLE_KEYS], i)); i++) {
+        g_autofree char *name = text_of(key);
+        const Storage *storage = g_hash_table_lookup(legacy->storages, name);
+        tm_forecast_add(forecast, (TmRange){file, at, sizeof(uint64_t)});
+        at = storage ? at + sizeof(uint64_t) + storage->stretch.size : legacy->file_size;
+    }
+    tm_forecast_issue(forecast);
+}
+
 static bool locate_storages(Legacy *legacy, TmFile *file, TmListing *listing, GError **error)
 {
+    g_auto(TmForecast) forecast = {0};
+    expect_lengths(legacy, file, &forecast);
     uint64_t at = legacy->end;
     const TmValue *key = NULL;
     for (size_t i = 0; (key = tm_value_item(legacy->values[PICKLE_KEYS], i)); i++) {
