@@ -143,6 +143,7 @@ sources = {
     'source/quantized/settings.c',
     'source/quantized/signs.c',
     'source/selection.c',
+    'source/store.c',
     'source/table.c',
   ),
   'output': files(

@@ -150,7 +150,7 @@ bool tm_call_options(TmCall *call, TmCommand command, const char *const *argumen
 bool tm_call_anchor(TmCall *call, TmOptions *options)
 {
     for (char **path = options->arguments; *path; path++) {
-        char *absolute = **path ? tm_absolute(*path, &call->error) : NULL;
+        char *absolute = **path ? tm_source_anchor(*path, &call->error) : NULL;
         if (!absolute)
             return !call->error && tm_fail(&call->error, ENOENT, "the path of a source is empty");
         g_free(*path);

@@ -63,6 +63,7 @@ static uint64_t shown_bytes(const Shown *shown, const TmNpyStyle *style)
 int tm_run_cat(TmOptions *options, TmConsole *console, GError **error)
 {
     const char *name = options->arguments[1];
+    g_autofree char *source = tm_source_shown(options->arguments[0]);
     const TmNpyStyle *style = &options->config.style;
     g_autoptr(TmCheckpoint) checkpoint = tm_open_source(options, console, options->arguments[0], error);
     if (!checkpoint)
@@ -79,8 +80,7 @@ int tm_run_cat(TmOptions *options, TmConsole *console, GError **error)
     }
     TmProgress progress = tm_meter(console, "writing", shown_bytes(&wanted, style));
     if (!wanted.tensor && !wanted.metadata)
-        tm_set_error(error, ENOENT, "%s has no tensor '%s'; 'tensormount ls' lists them",
-                     options->arguments[0], name);
+        tm_set_error(error, ENOENT, "%s has no tensor '%s'; 'tensormount ls' lists them", source, name);
     else if (wanted.tensor && isatty(STDOUT_FILENO))
         tm_set_error(error, EINVAL, "a .npy file is binary; redirect it to a file or a pipe");
     else if (write_shown(&wanted, style, STDOUT_FILENO, &progress, error))

@@ -88,14 +88,15 @@ int tm_run_mount(TmOptions *options, TmConsole *console, GError **error)
     config->sources = g_new0(char *, (gsize)sources + 1);
     for (int i = 0; i < sources; i++) {
         if (!tm_wait_for_writer(console, options->arguments[i], error) ||
-            !(config->sources[i] = tm_absolute(options->arguments[i], error)))
+            !(config->sources[i] = tm_source_anchor(options->arguments[i], error)))
             return TM_EXIT_FAILED;
     }
     /* mount -a knows a mount by the source that fstab gives it. */
     const char *unnamed = options->count > 1 ? "none" : config->output;
-    return tm_daemon_run(&(TmMountConfig){config, sources ? config->sources[0] : unnamed, mountpoint,
-                                          options->fuse_options, options->foreground, options->debug,
-                                          options->single_thread, options->no_autosave,
+    g_autofree char *name = tm_source_shown(sources ? config->sources[0] : unnamed);
+    return tm_daemon_run(&(TmMountConfig){config, name, mountpoint, options->fuse_options,
+                                          options->foreground, options->debug, options->single_thread,
+                                          options->no_autosave,
                                           config->sources[0] && is_hidden(config->sources[0], mountpoint)});
 }
 

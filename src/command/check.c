@@ -5,6 +5,7 @@
 #include "format/text.h"
 #include "source/companions/walk.h"
 #include "source/fit/fit.h"
+#include "source/store.h"
 #include "tensor/payload.h"
 #include "tensor/stats.h"
 
@@ -68,7 +69,7 @@ static void examine_config(Findings *findings, const TmModel *model, const char 
         return;
     g_autofree char *whole = g_build_filename(model->root, path, NULL);
     g_autoptr(GError) error = NULL;
-    g_autoptr(GBytes) text = tm_read_whole(whole, TM_MAX_CONFIG, "too large", &error);
+    g_autoptr(GBytes) text = tm_store_read(whole, TM_MAX_CONFIG, "too large", &error);
     if (text && !tm_config_check(text, &error))
         g_prefix_error(&error, "%s: invalid JSON: ", whole);
     if (error && error->code != EFBIG)
@@ -89,7 +90,13 @@ static void examine_configs(Findings *findings, const TmCheckpoint *checkpoint)
         examine_config(findings, model, g_array_index(model->missing, TmMissing, i).path);
 }
 
-/* Fails only if it is stopped. */
+/* A server that is out of reach tells nothing about the checkpoint. */
+static bool is_no_finding(const GError *damage, GError **error)
+{
+    return damage && tm_error_is_passing(damage) && !tm_fail(error, damage->code, "%s", damage->message);
+}
+
+/* Fails only if it is stopped, or cannot reach the source. */
 static bool examine(Findings *findings, const TmCheckpoint *checkpoint, const GPtrArray *misfits,
                     GError **error)
 {
@@ -105,7 +112,7 @@ static bool examine(Findings *findings, const TmCheckpoint *checkpoint, const GP
         g_autoptr(GError) damage = NULL;
         TmStats stats = {0};
         bool read = read_through(tensor, &stats, &progress, &damage);
-        if (!tm_progress_add(&progress, 0, error))
+        if (!tm_progress_add(&progress, 0, error) || is_no_finding(damage, error))
             return false;
         if (!read) {
             g_prefix_error(&damage, "tensor '%s': ", tensor->name);
@@ -127,7 +134,9 @@ int tm_run_check(TmOptions *options, TmConsole *console, GError **error)
         tm_checkpoint_open((const char *[]){path, NULL}, options->config.opening, &damage);
     /* The config is that of the whole model, whatever part of it is to be read. */
     g_autoptr(GPtrArray) misfits = g_ptr_array_new_with_free_func(g_free);
-    g_autoptr(TmFit) fit = checkpoint ? tm_fit_new(checkpoint) : NULL;
+    g_autoptr(TmFit) fit = checkpoint ? tm_fit_new(checkpoint, error) : NULL;
+    if (checkpoint ? !fit : is_no_finding(damage, error))
+        return TM_EXIT_FAILED;
     if (fit)
         tm_fit_source(fit, misfits);
     TmSelection *selection = options->config.selection;
@@ -150,7 +159,8 @@ int tm_run_check(TmOptions *options, TmConsole *console, GError **error)
         tm_print_json(console, g_steal_pointer(&result));
         tm_print_raw(console, "\n");
     } else if (findings.found == 0) {
-        tm_print(console, "%s: %u tensor%s, no problems", path, tensors, tm_plural(tensors));
+        g_autofree char *shown = tm_source_shown(path);
+        tm_print(console, "%s: %u tensor%s, no problems", shown, tensors, tm_plural(tensors));
     }
     return findings.found ? TM_EXIT_FAILED : TM_EXIT_OK;
 }

@@ -78,7 +78,8 @@ static bool set_output(TmOptions *options, const char *value, GError **error)
 {
     g_free(options->config.output);
     options->config.output = g_strdup(value);
-    return *value || tm_fail(error, EINVAL, "--output needs a path");
+    return (*value && !tm_is_remote(value)) ||
+           tm_fail(error, EINVAL, "--output needs a path on this machine");
 }
 
 static bool set_include(TmOptions *options, const char *value, GError **error)

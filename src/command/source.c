@@ -35,6 +35,8 @@ static bool wait_for(TmConsole *console, const char *output, GError **error)
 
 bool tm_wait_for_writer(TmConsole *console, const char *path, GError **error)
 {
+    /* Opening a source may wait for a server. */
+    tm_meter(console, "opening", 0);
     g_autofree char *named = tm_absolute(path, NULL);
     g_autofree char *real = realpath(path, NULL);
     return !named || (wait_for(console, named, error) &&

@@ -46,8 +46,10 @@ TmLayout *tm_layout_new(const TmCheckpoint *source, const TmOutput *output, TmLa
                          output,
                          options,
                          output && output->in_place && output->updating,
-                         tm_fit_new(source),
+                         tm_fit_new(source, error),
                          .salt = tm_mix(g_random_int(), g_random_int())};
+    if (!layout->fit)
+        return NULL;
     if (output && !output->is_folder)
         return tm_checkpoint_require_single(source, error) ? g_steal_pointer(&layout) : NULL;
     guint count = source->components->len;
@@ -68,7 +70,7 @@ void tm_layout_free(TmLayout *layout)
     g_free(layout->names);
     g_clear_pointer(&layout->companions, g_ptr_array_unref);
     g_clear_pointer(&layout->model, tm_model_free);
-    tm_fit_free(layout->fit);
+    g_clear_pointer(&layout->fit, tm_fit_free);
     g_free(layout);
 }
 

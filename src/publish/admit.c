@@ -1,6 +1,7 @@
 #include "publish/admit.h"
 
 #include "source/names.h"
+#include "source/store.h"
 
 #define IN_CACHE "/(models|datasets|spaces)--[^/]+/(snapshots|blobs)/"
 
@@ -117,7 +118,7 @@ static void advise(const TmOutput *output, const TmConfig *config, const TmCheck
         source->root
             ? g_build_filename(source->root, tm_checkpoint_component(source, 0)->folder, "config.json", NULL)
             : NULL;
-    if (output->is_folder || !beside || !g_file_test(beside, G_FILE_TEST_IS_REGULAR))
+    if (output->is_folder || !beside || !tm_store_is_file(beside))
         return;
     if (output->in_place && tm_casts_convert(config->casts))
         tm_log(log,

@@ -257,6 +257,6 @@ bool tm_start(TmSession *session, GError **error)
         return start_writable(session, error);
     if (!open_sources(session, (const char *const *)session->config->sources, error))
         return false;
-    session->fit = tm_fit_new(session->source);
-    return build_tree(session, true, error);
+    session->fit = tm_fit_new(session->source, error);
+    return session->fit && build_tree(session, true, error);
 }

@@ -46,8 +46,10 @@ cJSON *tm_session_status(TmSession *session)
 
     cJSON *status = cJSON_CreateObject();
     cJSON *sources = cJSON_AddArrayToObject(status, "sources");
-    for (char **source = session->config->sources; *source; source++)
-        cJSON_AddItemToArray(sources, tm_json_valid(*source));
+    for (char **source = session->config->sources; *source; source++) {
+        g_autofree char *shown = tm_source_shown(*source);
+        cJSON_AddItemToArray(sources, tm_json_valid(shown));
+    }
     cJSON_AddItemToObject(status, "output", tm_json_valid(session->output ? session->output->path : NULL));
     cJSON_AddItemToObject(status, "work_folder",
                           tm_json_valid(session->output ? session->output->work.path : NULL));

@@ -126,6 +126,7 @@ TmCheckpoint *tm_checkpoint_new(void)
     checkpoint->shards = g_ptr_array_new_with_free_func(shard_free);
     checkpoint->components = g_ptr_array_new_with_free_func(component_free);
     checkpoint->warnings = g_ptr_array_new_with_free_func(g_free);
+    checkpoint->leases = g_ptr_array_new_with_free_func(tm_lease_free);
     checkpoint->borrowed = g_ptr_array_new_with_free_func((GDestroyNotify)tm_encoding_free);
     checkpoint->by_name = g_hash_table_new(hash_name, same_name);
     checkpoint->by_file = g_hash_table_new(NULL, NULL);
@@ -142,6 +143,7 @@ void tm_checkpoint_free(TmCheckpoint *checkpoint)
     g_ptr_array_unref(checkpoint->shards);
     g_ptr_array_unref(checkpoint->components);
     g_ptr_array_unref(checkpoint->warnings);
+    g_ptr_array_unref(checkpoint->leases);
     g_free(checkpoint->root);
     tm_arena_clear(&checkpoint->arena);
     g_free(checkpoint);
@@ -282,4 +284,12 @@ uint64_t tm_checkpoint_stamp(const TmCheckpoint *checkpoint)
     for (guint i = 0; i < checkpoint->shards->len; i++)
         sum += tm_file_stamp(tm_checkpoint_file(checkpoint, i));
     return sum;
+}
+
+bool tm_checkpoint_is_remote(const TmCheckpoint *checkpoint)
+{
+    for (guint i = 0; i < checkpoint->leases->len; i++)
+        if (((const TmLease *)checkpoint->leases->pdata[i])->site)
+            return true;
+    return false;
 }

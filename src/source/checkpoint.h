@@ -4,7 +4,7 @@
 #include "format/arena.h"
 #include "format/names.h"
 #include "format/safetensors/index.h"
-#include "io/file.h"
+#include "source/store.h"
 
 /* What the user has asked of opening one. */
 typedef struct {
@@ -50,6 +50,7 @@ typedef struct {
     GPtrArray *shards;     /* of TmShard */
     GPtrArray *components; /* of TmComponent; never empty */
     GPtrArray *warnings;   /* of strings */
+    GPtrArray *leases;     /* of TmLease, one for each source */
     char *root;            /* the folder of the first source's model, or NULL */
     bool whole;            /* that source was a folder */
     bool found_below;      /* and the root lies below it */
@@ -143,6 +144,9 @@ bool tm_checkpoint_require_single(const TmCheckpoint *checkpoint, GError **error
 
 /* The warnings, with several that differ only in paths, names and numbers as one and a count. */
 GStrv tm_checkpoint_warnings(const TmCheckpoint *checkpoint);
+
+/* Whether a source is remote. */
+bool tm_checkpoint_is_remote(const TmCheckpoint *checkpoint);
 
 /* The sum of the files' stamps. */
 uint64_t tm_checkpoint_stamp(const TmCheckpoint *checkpoint);

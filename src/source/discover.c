@@ -6,11 +6,11 @@
 #include "format/text.h"
 #include "io/file.h"
 #include "io/linux.h"
+#include "source/store.h"
 
 #include <string.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
-#include <unistd.h>
 
 static void found_free(gpointer data)
 {
@@ -34,7 +34,7 @@ static TmFound *add_found(GPtrArray *all, const char *prefix)
 bool tm_read_index(const char *path, GBytes **text, GPtrArray **shards, GError **error)
 {
     g_autoptr(GBytes) bytes =
-        tm_read_whole(path, TM_MAX_INDEX, "the index is over the limit of 256 MiB", error);
+        tm_store_read(path, TM_MAX_INDEX, "the index is over the limit of 256 MiB", error);
     if (!bytes)
         return false;
     *text = tm_json_decode(bytes, error);
@@ -66,12 +66,12 @@ static IndexKind judge_index(const Search *search, const char *folder, const cha
         return INDEX_BROKEN;
     }
     g_autofree char *whole = g_build_filename(folder, lone, NULL);
-    bool may_yield = g_file_test(whole, G_FILE_TEST_IS_REGULAR) &&
-                     !g_ptr_array_find_with_equal_func(shards, lone, g_str_equal, NULL);
+    bool may_yield =
+        tm_store_is_file(whole) && !g_ptr_array_find_with_equal_func(shards, lone, g_str_equal, NULL);
     bool missing = false;
     for (guint i = 0; i < shards->len; i++) {
         g_autofree char *path = g_build_filename(folder, shards->pdata[i], NULL);
-        missing = missing || (may_yield && access(path, F_OK) != 0);
+        missing = missing || (may_yield && !tm_store_mode(path));
         g_hash_table_add(search->claimed, g_canonicalize_filename(path, "/"));
     }
     return missing ? INDEX_STALE : INDEX_GOOD;
@@ -132,7 +132,7 @@ static GPtrArray *scan_files(const Search *search, const char *folder, const GPt
             continue;
         g_autofree char *path = g_build_filename(folder, name, NULL);
         g_autofree char *key = g_canonicalize_filename(path, "/");
-        if (g_hash_table_contains(search->claimed, key) || g_file_test(path, G_FILE_TEST_IS_DIR) ||
+        if (g_hash_table_contains(search->claimed, key) || tm_store_is_folder(path) ||
             is_output(search, path))
             continue;
         add_archive(here, name, path);
@@ -162,7 +162,7 @@ static void name_subfolders(GPtrArray *here, const GPtrArray *names, const char 
 static bool scan(const Search *search, const char *folder, const char *prefix, int depth, GError **error)
 {
     GPtrArray *all = search->all;
-    g_autoptr(GPtrArray) names = tm_list_folder(folder, depth == 0 ? error : NULL);
+    g_autoptr(GPtrArray) names = tm_store_list(folder, depth == 0 ? error : NULL);
     if (!names)
         return depth > 0;
     g_autoptr(GPtrArray) here = scan_files(search, folder, names, error);
@@ -173,7 +173,7 @@ static bool scan(const Search *search, const char *folder, const char *prefix, i
         const char *name = names->pdata[i];
         g_autofree char *path = g_build_filename(folder, name, NULL);
         g_autofree char *below = g_strconcat(prefix, name, "/", NULL);
-        if (name[0] != '.' && g_utf8_validate(name, -1, NULL) && g_file_test(path, G_FILE_TEST_IS_DIR) &&
+        if (name[0] != '.' && g_utf8_validate(name, -1, NULL) && tm_store_is_folder(path) &&
             !is_output(search, path) && !scan(search, path, below, depth + 1, error))
             return false;
     }
@@ -192,7 +192,7 @@ static bool discover_folder(const char *folder, const char *output, GPtrArray *a
     if (all->len == 0)
         return tm_fail(
             error, ENOENT, "%s: no checkpoint in this folder: it %s", folder,
-            g_file_test(distributed, G_FILE_TEST_IS_REGULAR)
+            tm_store_is_file(distributed)
                 ? "is " TM_DISTRIBUTED
                 : "has no *.safetensors file or index, and no usual name of PyTorch, GGUF or .npz");
     if (all->len == 1)
@@ -205,7 +205,7 @@ static bool add_parts(const char *path, const char *stem, TmFound *found, GError
 {
     g_autofree char *folder = g_path_get_dirname(path);
     g_autofree char *own = g_path_get_basename(stem);
-    g_autoptr(GPtrArray) names = tm_list_folder(folder, error);
+    g_autoptr(GPtrArray) names = tm_store_list(folder, error);
     for (guint i = 0; names && i < names->len; i++) {
         guint total = 0;
         g_autofree char *other = tm_family_has_file(TM_FAMILY_GGUF, names->pdata[i])
@@ -222,7 +222,7 @@ static bool add_parts(const char *path, const char *stem, TmFound *found, GError
 static bool discover_file(const char *path, GPtrArray *all, GError **error)
 {
     char head[TM_SNIFF_SIZE];
-    g_autoptr(TmFile) file = tm_file_open(path, error);
+    g_autoptr(TmFile) file = tm_store_open(path, error);
     if (!file || !tm_file_read(file, head, MIN(tm_file_size(file), sizeof head), 0, error))
         return false;
     TmFound *found = add_found(all, "");
@@ -250,7 +250,7 @@ char *tm_live_model_of(const char *source)
 GPtrArray *tm_discover(const char *source, const char *output, GError **error)
 {
     g_autoptr(GPtrArray) all = g_ptr_array_new_with_free_func(found_free);
-    bool ok = g_file_test(source, G_FILE_TEST_IS_DIR) ? discover_folder(source, output, all, error)
-                                                      : discover_file(source, all, error);
+    bool ok = tm_store_is_folder(source) ? discover_folder(source, output, all, error)
+                                         : discover_file(source, all, error);
     return ok ? g_steal_pointer(&all) : NULL;
 }

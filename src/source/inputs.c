@@ -4,6 +4,7 @@
 #include "format/safetensors/header.h"
 #include "format/text.h"
 #include "source/discover.h"
+#include "source/store.h"
 #include "tensor/npy_file.h"
 
 #include <string.h>
@@ -143,9 +144,9 @@ static bool add_input(TmInputs *inputs, const char *path, GError **error)
     g_autofree char *name = g_path_get_basename(path);
     if (g_file_test(path, G_FILE_TEST_IS_DIR) && !means_live_model(inputs, path))
         return add_folder(inputs, path, error);
-    if (tm_names_is_tensor(name))
+    if (tm_names_is_tensor(name) && !tm_is_remote(path))
         return limit_readers(&inputs->folder_readers, path, error) && add_array(inputs, path, name, error);
-    if (strcmp(name, TM_METADATA_FILE) == 0)
+    if (strcmp(name, TM_METADATA_FILE) == 0 && !tm_is_remote(path))
         return add_metadata(inputs, path, error);
     add_checkpoint(inputs, path);
     return true;

@@ -3,9 +3,12 @@
 #include "format/metadata.h"
 #include "format/safetensors/index.h"
 #include "format/text.h"
+#include "source/store.h"
 #include "source/table.h"
 
 #include <string.h>
+
+enum { SHARDS_AT_ONCE = 128 };
 
 typedef struct {
     TmCheckpoint *checkpoint;
@@ -45,10 +48,23 @@ static void merge(GTree *into, GTree *from, GTree *disputed)
     tm_metadata_merge(into, from);
 }
 
+/* A file that lies far away then knows how far to fetch ahead. */
+static void divide(const Loader *loader, TmFile *file, guint first)
+{
+    void *data = NULL;
+    const TmFileOperations *far = tm_file_far(file, &data);
+    if (!far)
+        return;
+    GArray *starts = g_array_new(FALSE, FALSE, sizeof(uint64_t));
+    for (guint i = first; i < loader->checkpoint->tensors->len; i++)
+        g_array_append_val(starts, tensor_at(loader, i)->offset);
+    far->divide(data, starts);
+}
+
 static bool load_file(const Loader *loader, const char *path, const char *shard, GError **error)
 {
     TmCheckpoint *checkpoint = loader->checkpoint;
-    g_autoptr(TmFile) file = tm_file_open(path, error);
+    g_autoptr(TmFile) file = tm_store_open(path, error);
     g_autoptr(GTree) metadata = tm_metadata_new();
     g_autoptr(GPtrArray) warnings = g_ptr_array_new_with_free_func(g_free);
     TmListing listing = {checkpoint->tensors,
@@ -66,6 +82,7 @@ static bool load_file(const Loader *loader, const char *path, const char *shard,
     }
     for (guint i = first; i < checkpoint->tensors->len; i++)
         tensor_at(loader, i)->file = file;
+    divide(loader, file, first);
     for (guint i = 0; i < warnings->len; i++)
         WARN(loader, "%s: %s", path, (char *)warnings->pdata[i]);
     loader->component->foreign |= !native;
@@ -84,7 +101,7 @@ static bool load_shard(const Loader *loader, const char *path, const char *shard
     g_autoptr(GError) failure = NULL;
     if (load_file(loader, path, shard, &failure))
         return true;
-    if (loader->how.salvage && failure->code != EFBIG) {
+    if (loader->how.salvage && failure->code != EFBIG && !tm_error_is_passing(failure)) {
         WARN(loader, "%s; this shard is skipped", failure->message);
         return true;
     }
@@ -93,6 +110,31 @@ static bool load_shard(const Loader *loader, const char *path, const char *shard
                        path);
     g_propagate_error(error, g_steal_pointer(&failure));
     return false;
+}
+
+/* Has the headers of some shards that lie far away fetched side by side: their starts, and then the rest. */
+static void prepare_shards(char *const *paths, guint count)
+{
+    bool far = false;
+    for (guint i = 0; i < count; i++)
+        far |= tm_store_warm(paths[i]);
+    /* Whatever fails here fails again in its turn. One failure is enough to wait for. */
+    for (guint i = 0; far && i < count; i++) {
+        g_autoptr(TmFile) file = tm_store_open(paths[i], NULL);
+        far = file && tm_source_expect_header(file);
+    }
+}
+
+static bool load_shards(const Loader *loader, const GPtrArray *paths, const GPtrArray *names, GError **error)
+{
+    for (guint i = 0; i < paths->len; i++) {
+        if (i % SHARDS_AT_ONCE == 0)
+            prepare_shards((char **)paths->pdata + i, MIN(paths->len - i, SHARDS_AT_ONCE));
+        g_autofree char *own = g_path_get_basename(paths->pdata[i]);
+        if (!load_shard(loader, paths->pdata[i], names ? names->pdata[i] : own, error))
+            return false;
+    }
+    return true;
 }
 
 /* The comparison of an index with the headers of its shards. */
@@ -182,11 +224,11 @@ static bool load_indexed(const Loader *loader, const char *index, GError **error
     g_autofree char *folder = g_path_get_dirname(index);
     guint first = loader->checkpoint->tensors->len;
     guint next = loader->checkpoint->shards->len;
-    for (guint i = 0; i < shards->len; i++) {
-        g_autofree char *path = g_build_filename(folder, shards->pdata[i], NULL);
-        if (!load_shard(loader, path, shards->pdata[i], error))
-            return false;
-    }
+    g_autoptr(GPtrArray) paths = g_ptr_array_new_with_free_func(g_free);
+    for (guint i = 0; i < shards->len; i++)
+        g_ptr_array_add(paths, g_build_filename(folder, shards->pdata[i], NULL));
+    if (!load_shards(loader, paths, shards, error))
+        return false;
     g_autoptr(GHashTable) files = g_hash_table_new(g_str_hash, g_str_equal);
     for (; next < loader->checkpoint->shards->len; next++) {
         const TmShard *shard = tm_checkpoint_shard(loader->checkpoint, next);
@@ -205,12 +247,7 @@ static bool load_numbered(const Loader *loader, const TmFound *found, GError **e
             return tm_fail(error, ENOENT, "%s; download the missing ones, or use --salvage", damage);
         WARN(loader, "%s", damage);
     }
-    for (guint i = 0; i < found->files->len; i++) {
-        g_autofree char *shard = g_path_get_basename(found->files->pdata[i]);
-        if (!load_shard(loader, found->files->pdata[i], shard, error))
-            return false;
-    }
-    return true;
+    return load_shards(loader, found->files, NULL, error);
 }
 
 bool tm_load(TmCheckpoint *checkpoint, TmComponent *component, const TmFound *found, TmOpening how,

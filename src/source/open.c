@@ -6,6 +6,7 @@
 #include "source/load.h"
 #include "source/quantized/codes.h"
 #include "source/quantized/dequantize.h"
+#include "source/store.h"
 #include "source/table.h"
 
 #include <string.h>
@@ -16,7 +17,7 @@ enum { LIGHT_BLOCKS = 24, LIGHT_BLOCK_SIZE = 4096 };
 static bool has_file(const char *folder, const char *name)
 {
     g_autofree char *path = g_build_filename(folder, name, NULL);
-    return g_file_test(path, G_FILE_TEST_IS_REGULAR);
+    return tm_store_is_file(path);
 }
 
 /* In a Hugging Face cache, the model is the one snapshot that holds all that was found. */
@@ -35,7 +36,7 @@ static void find_root(TmCheckpoint *checkpoint, const char *source, const GPtrAr
 {
     const TmFound *first = all->pdata[0];
     g_autofree char *beside = g_path_get_dirname(tm_found_lead(first));
-    checkpoint->whole = g_file_test(source, G_FILE_TEST_IS_DIR);
+    checkpoint->whole = tm_store_is_folder(source);
     g_autofree char *top = checkpoint->whole ? top_of(source, all) : NULL;
     if (top && (all->len > 1 || has_file(top, "model_index.json") || has_file(top, "modules.json")))
         checkpoint->root = g_steal_pointer(&top);
@@ -43,7 +44,8 @@ static void find_root(TmCheckpoint *checkpoint, const char *source, const GPtrAr
     else if (top || first->index || has_file(beside, "config.json") ||
              has_file(beside, "adapter_config.json"))
         checkpoint->root = g_steal_pointer(&beside);
-    checkpoint->found_below = top && !tm_same_file(top, checkpoint->root);
+    checkpoint->found_below =
+        top && strcmp(top, checkpoint->root) != 0 && !tm_same_file(top, checkpoint->root);
 }
 
 static void place_component(TmComponent *component, const char *root, const char *lead)
@@ -57,18 +59,24 @@ static void place_component(TmComponent *component, const char *root, const char
 
 static bool limit_folder_readers(TmCheckpoint *checkpoint, const char *source, GError **error)
 {
-    struct stat st;
-    if (stat(source, &st) != 0)
+    TmStanding st;
+    if (!tm_store_look(source, &st))
         return tm_fail_errno(error, "%s", source);
-    checkpoint->folder_readers &= S_ISDIR(st.st_mode) ? tm_readers(st.st_mode) : checkpoint->readers;
+    checkpoint->folder_readers &= S_ISDIR(st.mode) ? tm_readers(st.mode) : checkpoint->readers;
     return true;
 }
 
 static bool add_source(TmCheckpoint *checkpoint, const char *source, bool alone, TmOpening how,
                        const char *output, GError **error)
 {
-    g_autofree char *live = tm_live_model_of(source);
-    source = live ? live : source;
+    TmLease *lease = tm_store_lease(source, error);
+    if (!lease)
+        return false;
+    g_ptr_array_add(checkpoint->leases, lease);
+    if (lease->warning)
+        g_ptr_array_add(checkpoint->warnings, g_strdup(lease->warning));
+    g_autofree char *live = tm_live_model_of(lease->path);
+    source = live ? live : lease->path;
     g_autoptr(GPtrArray) all = tm_discover(source, output, error);
     if (!all)
         return false;

@@ -6,6 +6,9 @@
 
 extern const TmSourceFormat tm_safetensors_format, tm_zip_format, tm_torch_legacy_format, tm_gguf_format;
 
+/* The headers of many shards must fit in memory together. */
+enum { MAX_EXPECTED_HEADER = 512 << 10 };
+
 /* The first that recognises a file reads it. */
 static const TmSourceFormat *const formats[] = {&tm_safetensors_format, &tm_zip_format,
                                                 &tm_torch_legacy_format, &tm_gguf_format, NULL};
@@ -36,8 +39,24 @@ bool tm_source_list(TmFile *file, TmListing *listing, bool *native, GError **err
     return format->list(file, head, listing, error) || tm_fail_prefix(error, "%s: ", path);
 }
 
+bool tm_source_expect_header(TmFile *file)
+{
+    char head[TM_SNIFF_SIZE];
+    const TmSourceFormat *format = NULL;
+    void *data = NULL;
+    const TmFileOperations *far = tm_file_far(file, &data);
+    if (far && !recognise(file, head, &format, NULL))
+        return false;
+    if (format && format->header_size)
+        far->expect(data, MIN(format->header_size(head, tm_file_size(file)), MAX_EXPECTED_HEADER), 0, NULL);
+    return true;
+}
+
 bool tm_source_sample(TmFile *file, TmSampling sampling, uint64_t *sample, GError **error)
 {
+    /* Its version stands for its bytes. */
+    if (tm_file_is_diverted(file))
+        return tm_file_sample(file, sampling, sample, error);
     char head[TM_SNIFF_SIZE];
     const TmSourceFormat *format = NULL;
     uint64_t size = tm_file_size(file);

@@ -14,3 +14,6 @@ bool tm_source_sample(TmFile *file, TmSampling sampling, uint64_t *sample, GErro
 
 /* For whatever is about to be relied on or replaced. */
 #define TM_THOROUGH ((TmSampling){.blocks = 64, .block_size = 16384})
+
+/* Has the rest of its header fetched soon, if it lies far away. Fails if its start cannot be read. */
+bool tm_source_expect_header(TmFile *file);

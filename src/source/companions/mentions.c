@@ -3,6 +3,7 @@
 #include "format/config.h"
 #include "format/json.h"
 #include "io/file.h"
+#include "source/store.h"
 
 #include <string.h>
 
@@ -125,7 +126,7 @@ static void read_voices(const Reader *reader, TmJson *json, int depth)
 static void name_language_model(const Reader *reader)
 {
     g_autofree char *folder = g_build_filename(reader->mentions->root, reader->folder, LANGUAGE_MODEL, NULL);
-    g_autoptr(GPtrArray) names = tm_list_folder(folder, NULL);
+    g_autoptr(GPtrArray) names = tm_store_list(folder, NULL);
     name_path(reader, LANGUAGE_MODEL, "");
     for (guint i = 0; names && i < names->len; i++)
         if (g_regex_match_simple("^[^.].*\\.(bin|binary|arpa)$", names->pdata[i], G_REGEX_RAW, 0))
@@ -137,7 +138,7 @@ static bool read_text(const TmMentions *mentions, const char *path, GBytes **tex
 {
     g_autofree char *whole = g_build_filename(mentions->root, path, NULL);
     g_autoptr(GError) why = NULL;
-    *text = tm_read_whole(whole, MAX_TEXT, "over the limit of 64 MiB for a config or a module", &why);
+    *text = tm_store_read(whole, MAX_TEXT, "over the limit of 64 MiB for a config or a module", &why);
     return *text || why->code == ENOENT || why->code == ENOTDIR || why->code == EACCES ||
            why->code == ELOOP || why->code == EINVAL || why->code == ENAMETOOLONG ||
            tm_fail(error, why->code, "%s", why->message);

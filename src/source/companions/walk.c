@@ -2,16 +2,14 @@
 
 #include "format/config.h"
 #include "format/names.h"
-#include "io/linux.h"
 #include "source/companions/kinds.h"
 #include "source/companions/mentions.h"
 #include "source/names.h"
 #include "source/quantized/settings.h"
+#include "source/store.h"
 
-#include <fcntl.h>
 #include <fnmatch.h>
 #include <string.h>
-#include <unistd.h>
 
 #define TEMPLATES "additional_chat_templates"
 
@@ -44,8 +42,8 @@ typedef struct {
     const char *name;
     char *path;
     char *whole;
-    struct statx st; /* of what it leads to */
-    bool asked;      /* a glob matches it */
+    TmStanding st;
+    bool asked; /* a glob matches it */
 } Entry;
 
 static void entry_clear(Entry *entry)
@@ -115,7 +113,7 @@ static bool is_cached_blob(const char *real)
 {
     g_autofree char *folder = g_path_get_dirname(real);
     g_autofree char *snapshots = g_build_filename(folder, "..", "snapshots", NULL);
-    return g_str_has_suffix(folder, "/blobs") && g_file_test(snapshots, G_FILE_TEST_IS_DIR);
+    return g_str_has_suffix(folder, "/blobs") && tm_store_is_folder(snapshots);
 }
 
 static bool is_at_home(const Folder *folder, const char *real)
@@ -128,24 +126,15 @@ static bool is_at_home(const Folder *folder, const char *real)
 static const char *bar_of(const Walk *walk, const Folder *folder, const Entry *entry, const char *real)
 {
     const TmCheckpoint *checkpoint = walk->model->checkpoint;
-    bool is_folder = S_ISDIR(entry->st.stx_mode);
+    bool is_folder = S_ISDIR(entry->st.mode);
     if (!is_at_home(folder, real) && (is_folder || !is_cached_blob(real)))
         return "it is a link that leads out of the model";
-    if (is_folder && (entry->st.stx_attributes & STATX_ATTR_MOUNT_ROOT))
+    if (is_folder && entry->st.mount_point)
         return "it is a mount point";
     mode_t readers = checkpoint->readers & (is_folder ? checkpoint->folder_readers : ACCESSPERMS);
-    if (folder->take != TAKE_ALL && (readers & ~tm_readers(entry->st.stx_mode)))
+    if (folder->take != TAKE_ALL && (readers & ~tm_readers(entry->st.mode)))
         return "fewer may read it than the weights";
-    return faccessat(AT_FDCWD, entry->whole, R_OK, AT_EACCESS) != 0 && errno == EACCES ? "it cannot be read"
-                                                                                       : NULL;
-}
-
-static char *resolve(const char *path, GError **error)
-{
-    char *real = realpath(path, NULL);
-    if (!real)
-        tm_set_errno(error, "%s", path);
-    return real;
+    return entry->st.unreadable ? "it cannot be read" : NULL;
 }
 
 /* `bar` is NULL unless loaders will miss it. */
@@ -158,7 +147,7 @@ static void leave_behind(const Walk *walk, const char *path, const char *bar)
 
 static bool add_companion(TmModel *model, const Entry *entry, GError **error)
 {
-    TmFile *file = tm_file_open(entry->whole, error);
+    TmFile *file = tm_store_open(entry->whole, error);
     if (!file)
         return false;
     tm_file_hold_sparingly(file);
@@ -208,7 +197,7 @@ static bool visit_file(const Walk *walk, const Folder *folder, const Entry *entr
         leave_behind(walk, entry->path, NULL);
         return true;
     }
-    g_autofree char *real = resolve(entry->whole, error);
+    g_autofree char *real = tm_store_resolve(entry->whole, error);
     if (!real)
         return false;
     const char *bar = bar_of(walk, folder, entry, real);
@@ -240,7 +229,7 @@ static bool visit_folder(const Walk *walk, const Folder *above, const Entry *ent
 {
     TmModel *model = walk->model;
     g_autofree char *path = g_strconcat(entry->path, "/", NULL);
-    g_autofree char *real = resolve(entry->whole, error);
+    g_autofree char *real = tm_store_resolve(entry->whole, error);
     if (!real)
         return false;
     const char *bar = bar_of(walk, above, entry, real);
@@ -257,7 +246,7 @@ static bool visit_folder(const Walk *walk, const Folder *above, const Entry *ent
     }
     guint taken = model->companions->len;
     guint left = model->left_behind->len;
-    g_hash_table_insert(model->folders, g_strdup(path), GUINT_TO_POINTER(tm_readers(entry->st.stx_mode)));
+    g_hash_table_insert(model->folders, g_strdup(path), GUINT_TO_POINTER(tm_readers(entry->st.mode)));
     if (!walk_folder(walk, folder, real, error))
         return false;
     if (!holds && model->companions->len == taken && model->left_behind->len > left) {
@@ -275,22 +264,22 @@ static bool visit(const Walk *walk, const Folder *folder, const char *name, GErr
     if (g_hash_table_contains(walk->own, key) || tm_names_is_litter(name) ||
         (name[0] == '.' && g_str_has_suffix(name, ".tensormount")) || tm_same_file(entry.whole, walk->output))
         return true;
-    if (statx(AT_FDCWD, entry.whole, 0, STATX_TYPE | STATX_MODE, &entry.st) != 0 && errno != ENOENT &&
-        errno != ELOOP && errno != ENOTCONN && errno != EACCES && errno != ENOTDIR)
+    if (!tm_store_look(entry.whole, &entry.st) && errno != ENOENT && errno != ELOOP && errno != ENOTCONN &&
+        errno != EACCES && errno != ENOTDIR)
         return tm_fail_errno(error, "%s", entry.whole);
-    if (!S_ISDIR(entry.st.stx_mode) && !S_ISREG(entry.st.stx_mode)) {
+    if (!S_ISDIR(entry.st.mode) && !S_ISREG(entry.st.mode)) {
         leave_behind(walk, entry.path, NULL);
         return true;
     }
     entry.asked = is_asked_for(walk, entry.path);
-    return (S_ISDIR(entry.st.stx_mode) ? visit_folder : visit_file)(walk, folder, &entry, error);
+    return (S_ISDIR(entry.st.mode) ? visit_folder : visit_file)(walk, folder, &entry, error);
 }
 
 /* A composite model has its weights in subfolders. Any project may have a config.json. */
 static bool has_model_config(const char *real)
 {
     g_autofree char *path = g_build_filename(real, "config.json", NULL);
-    g_autoptr(GBytes) text = tm_read_whole(path, TM_MAX_CONFIG, "too large", NULL);
+    g_autoptr(GBytes) text = tm_store_read(path, TM_MAX_CONFIG, "too large", NULL);
     return text && g_bytes_get_size(text) && strstr(g_bytes_get_data(text, NULL), "\"model_type\"");
 }
 
@@ -330,7 +319,7 @@ static void settle(const Walk *walk, Folder *folder, const char *real, const GPt
 static bool walk_folder(const Walk *walk, Folder folder, const char *real, GError **error)
 {
     g_autoptr(GError) why = NULL;
-    g_autoptr(GPtrArray) names = tm_list_folder(real, &why);
+    g_autoptr(GPtrArray) names = tm_store_list(real, &why);
     /* A lone file may lie in a folder that we may only pass through. */
     if (!names)
         return (!*folder.path && !walk->model->checkpoint->root && why->code == EACCES) ||
@@ -373,7 +362,7 @@ TmModel *tm_model_open(const TmCheckpoint *checkpoint, char *const *globs, const
     g_autoptr(GHashTable) inside = g_hash_table_new(g_str_hash, g_str_equal);
     const Walk walk = {model, output, globs, matched, {model->root, named, ways, model->modules},
                        own,   inside};
-    g_autofree char *real = model->root ? resolve(model->root, error) : NULL;
+    g_autofree char *real = model->root ? tm_store_resolve(model->root, error) : NULL;
     if (model->root && !(real && walk_folder(&walk, (Folder){.path = ""}, real, error)))
         return NULL;
     for (guint i = 0; i < model->left_behind->len; i++)

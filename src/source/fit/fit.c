@@ -4,6 +4,7 @@
 #include "format/json.h"
 #include "format/text.h"
 #include "source/names.h"
+#include "source/store.h"
 
 #include <string.h>
 
@@ -30,7 +31,7 @@ static const cJSON *config_of(const TmFit *fit, size_t component)
     return g_hash_table_lookup(fit->configs, tm_checkpoint_component(fit->source, component)->folder);
 }
 
-TmFit *tm_fit_new(const TmCheckpoint *source)
+TmFit *tm_fit_new(const TmCheckpoint *source, GError **error)
 {
     TmFit *fit = g_new(TmFit, 1);
     *fit = (TmFit){source, g_hash_table_new_full(g_str_hash, g_str_equal, NULL, (GDestroyNotify)cJSON_Delete),
@@ -40,11 +41,20 @@ TmFit *tm_fit_new(const TmCheckpoint *source)
         if (g_hash_table_contains(fit->configs, component->folder))
             continue;
         g_autofree char *path = g_build_filename(source->root, component->folder, "config.json", NULL);
-        g_autoptr(GBytes) text = tm_read_whole(path, TM_MAX_CONFIG, "too large", NULL);
+        g_autoptr(GError) why = NULL;
+        g_autoptr(GBytes) text = tm_store_mode(path) || errno != ENOENT
+                                     ? tm_store_read(path, TM_MAX_CONFIG, "too large", &why)
+                                     : NULL;
+        /* With a config that is there but out of reach, any tensors would seem to fit. */
+        if (why && (why->code == EIO || tm_error_is_passing(why))) {
+            g_propagate_error(error, g_steal_pointer(&why));
+            tm_fit_free(fit);
+            return NULL;
+        }
         g_hash_table_insert(fit->configs, component->folder, tm_fit_parse(text, component->dequantized));
         g_autofree char *stated =
             g_build_filename(source->root, component->folder, tm_fit_stated(fit, i), NULL);
-        if (*tm_fit_stated(fit, i) && !g_file_test(stated, G_FILE_TEST_EXISTS))
+        if (*tm_fit_stated(fit, i) && !tm_store_mode(stated))
             g_hash_table_insert(fit->missing, component->folder, (gpointer)component);
     }
     return fit;

@@ -9,7 +9,7 @@
 typedef struct TmFit TmFit;
 
 /* The source must outlive it. A config that cannot be read is none. */
-TmFit *tm_fit_new(const TmCheckpoint *source);
+TmFit *tm_fit_new(const TmCheckpoint *source, GError **error);
 void tm_fit_free(TmFit *fit);
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(TmFit, tm_fit_free)

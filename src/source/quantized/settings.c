@@ -2,6 +2,7 @@
 
 #include "format/config.h"
 #include "io/file.h"
+#include "source/store.h"
 
 #include <string.h>
 
@@ -106,7 +107,7 @@ static bool add_entries(const Reader *reader, const cJSON *config, bool complete
 static bool read_file(const char *path, cJSON **object, GError **error)
 {
     g_autoptr(GError) problem = NULL;
-    g_autoptr(GBytes) text = tm_read_whole(path, TM_MAX_CONFIG, "over the limit of 4 MiB", &problem);
+    g_autoptr(GBytes) text = tm_store_read(path, TM_MAX_CONFIG, "over the limit of 4 MiB", &problem);
     if (!text)
         return problem->code == ENOENT || tm_fail(error, problem->code, "%s", problem->message);
     *object = tm_settings_parse(text, error);
@@ -137,7 +138,7 @@ static bool add_side_files(const Reader *reader, bool own, GError **error)
         if (!add_side_file(reader, side_files[i][0], side_files[i][1], error))
             return false;
     }
-    g_autoptr(GPtrArray) names = own ? tm_list_folder(reader->folder, error) : g_ptr_array_new();
+    g_autoptr(GPtrArray) names = own ? tm_store_list(reader->folder, error) : g_ptr_array_new();
     for (guint i = 0; names && i < names->len; i++)
         if (strcasestr(names->pdata[i], "quant") && tm_is_settings_name(names->pdata[i]) &&
             !g_hash_table_contains(known, names->pdata[i]) &&
@@ -160,8 +161,7 @@ TmSettings *tm_settings_read(const char *folder, bool own, const char *header, G
     g_autoptr(TmSettings) settings = g_new0(TmSettings, 1);
     settings->methods = g_ptr_array_new_with_free_func((GDestroyNotify)tm_method_free);
     g_autofree char *of_gptq = g_build_filename(folder, side_files[0][0], NULL);
-    const Reader reader = {settings, folder,
-                           g_file_test(of_gptq, G_FILE_TEST_EXISTS) ? side_files[0][1] : ""};
+    const Reader reader = {settings, folder, tm_store_mode(of_gptq) ? side_files[0][1] : ""};
     g_autoptr(cJSON) config = NULL;
     g_autoptr(cJSON) params = NULL;
     bool ok = add_config(&reader, "config.json", true, &config, error) &&
