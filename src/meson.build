@@ -243,6 +243,7 @@ sources = {
     'fuse/direct.c',
     'fuse/loop.c',
     'fuse/operations.c',
+    'fuse/patience.c',
     'fuse/point.c',
     'fuse/server.c',
     'fuse/sync.c',

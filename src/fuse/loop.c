@@ -1,5 +1,6 @@
 #include "fuse/loop.h"
 
+#include "fuse/patience.h"
 #include "io/lock.h"
 #include "io/workers.h"
 
@@ -25,7 +26,7 @@ typedef struct {
     bool own_policy; /* the user has chosen none for scheduling */
     pthread_mutex_t lock;
     pthread_cond_t changed;
-    pthread_t threads[MAX_WORKERS];
+    pthread_t threads[TM_MAX_WAITING];
     size_t started;
     size_t waiting;
     size_t listeners;
@@ -129,6 +130,7 @@ static void *work(void *data)
     int result = 0;
     bool more = true;
     bool streaming = false;
+    tm_patience_set(tm_patience_of_worker(loop->server));
     give_way(loop, streaming); /* It has the policy of the thread that started it. */
     while (begin_listening(loop, !more, streaming) &&
            (result = receive(loop, &buffer, buffer.mem && !streaming)) > 0) {
@@ -157,10 +159,12 @@ int tm_loop_run(TmServer *server)
     /* A request that poll has announced may be withdrawn before it is read. */
     if (fcntl(fuse_session_fd(server->fuse), F_SETFL, O_NONBLOCK) != 0)
         return errno;
-    Loop loop = {server, server->config->single_thread ? 0 : MAX_WORKERS - 1, tm_count_cores(),
+    size_t most = tm_checkpoint_is_remote(server->session->source) ? TM_MAX_WAITING : MAX_WORKERS;
+    Loop loop = {server, server->config->single_thread ? 0 : most - 1, tm_count_cores(),
                  .own_policy = sched_getscheduler(0) == SCHED_OTHER, .lock = PTHREAD_MUTEX_INITIALIZER};
     tm_cond_init(&loop.changed);
     work(&loop);
+    tm_patience_set((TmPatience){0});
     for (size_t i = 0; i < loop.started; i++)
         pthread_join(loop.threads[i], NULL);
     return loop.failure;

@@ -1,6 +1,7 @@
 #include "fuse/operations.h"
 
 #include "fuse/direct.h"
+#include "fuse/patience.h"
 #include "fuse/sync.h"
 
 #include <float.h>
@@ -39,6 +40,9 @@ static void op_init(void *data, struct fuse_conn_info *connection)
     TmServer *server = data;
     connection->max_read = server->max_read;
     connection->max_write = MAX_REQUEST;
+    /* With the kernel's dozen, read-ahead that waits for a server would hold up that of all other files. */
+    if (tm_checkpoint_is_remote(server->session->source))
+        connection->max_background = connection->congestion_threshold = TM_MAX_WAITING / 2;
     connection->want &=
         ~(unsigned)(FUSE_CAP_READDIRPLUS_AUTO | FUSE_CAP_HANDLE_KILLPRIV | FUSE_CAP_SPLICE_READ);
     tm_direct_ask(server, connection);
@@ -211,7 +215,8 @@ static void op_rename(fuse_req_t req, fuse_ino_t parent, const char *name, fuse_
 static void push_contents(TmServer *server, fuse_ino_t ino, const TmOpened *opened)
 {
     g_auto(TmSlice) slice = {0};
-    if (server->config->session->output || !opened->first || opened->size > MAX_PUSHED ||
+    if (server->config->session->output || tm_checkpoint_is_remote(server->session->source) ||
+        !opened->first || opened->size > MAX_PUSHED ||
         tm_vfs_read(server->session->vfs, opened->handle, opened->size, 0, &slice) != 0)
         return;
     struct fuse_bufvec contents = FUSE_BUFVEC_INIT(slice.pieces[0].iov_len);
@@ -273,7 +278,9 @@ static void op_create(fuse_req_t req, fuse_ino_t parent, const char *name, mode_
 static void op_read(fuse_req_t req, fuse_ino_t ino, size_t size, off_t offset, struct fuse_file_info *info)
 {
     g_auto(TmSlice) slice = {0};
+    TmPatience outer = tm_patience_set(tm_patience_of_request(req));
     int failure = tm_vfs_read(vfs_of(req), handle_of(info), size, (uint64_t)offset, &slice);
+    tm_patience_set(outer);
     if (failure)
         fuse_reply_err(req, failure);
     else

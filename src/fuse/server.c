@@ -1,5 +1,7 @@
 #include "fuse/server.h"
 
+#include "fuse/patience.h"
+
 #include <poll.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
@@ -22,6 +24,7 @@ static void *run_job(void *data)
 {
     Job job = *(Job *)data;
     g_free(data);
+    tm_patience_set(tm_patience_of_job(job.server));
     job.run(job.server, job.data);
     end_job(job.server);
     return NULL;

@@ -11,6 +11,9 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
+/* The requests that can wait for a server at once. */
+enum { TM_MAX_WAITING = 256 };
+
 typedef struct {
     const TmMountConfig *config;
     TmSession *session;
