@@ -21,10 +21,43 @@ static bool open_sources(TmSession *session, const char *const *sources, GError 
     return session->source != NULL;
 }
 
+/* The pairs of a source and what it has stood for, where those differ. A URL with a secret is its own pin. */
+static void note_pins(TmSession *session)
+{
+    g_autoptr(GStrvBuilder) pins = g_strv_builder_new();
+    char *const *sources = session->config->sources;
+    for (guint i = 0; sources[i] && session->stage->base.kind == TM_BASE_SOURCE; i++) {
+        const TmLease *lease = session->source->leases->pdata[i];
+        g_autofree char *shown = tm_source_shown(sources[i]);
+        if (strcmp(shown, lease->shown) != 0)
+            g_strv_builder_add_many(pins, shown, lease->shown, NULL);
+    }
+    g_strfreev(session->stage->pins);
+    session->stage->pins = g_strv_builder_end(pins);
+}
+
+/* A branch may have moved on since. */
+static GStrv follow_pins(char *const *sources, char *const *pins)
+{
+    g_autoptr(GStrvBuilder) pinned = g_strv_builder_new();
+    for (; *sources; sources++) {
+        g_autofree char *shown = tm_source_shown(*sources);
+        const char *meant = *sources;
+        for (char *const *pin = pins; pin && pin[0] && pin[1]; pin += 2)
+            meant = strcmp(pin[0], shown) == 0 ? pin[1] : meant;
+        g_strv_builder_add(pinned, meant);
+    }
+    return g_strv_builder_end(pinned);
+}
+
 static uint64_t hash_command(const TmSession *session)
 {
-    g_autofree char *joined = g_strjoinv("\n", session->config->sources);
-    return g_str_hash(joined);
+    g_autoptr(GString) joined = g_string_new(NULL);
+    for (char **source = session->config->sources; *source; source++) {
+        g_autofree char *shown = tm_source_shown(*source);
+        g_string_append_printf(joined, "%s%s", joined->len ? "\n" : "", shown);
+    }
+    return g_str_hash(joined->str);
 }
 
 /* Of the options that decide which tensors the source has. */
@@ -66,6 +99,7 @@ static bool choose_base(TmSession *session, uint64_t stamp, bool continued, GErr
         .existed = exists,
         .output_stamp = stamp,
     };
+    note_pins(session);
     return tm_checkpoint_sample(session->source, &session->stage->base.sample, error);
 }
 
@@ -177,10 +211,11 @@ static bool reopen_base(TmSession *session, const TmSurvey *survey, GError **err
         return open_output_as_source(session, error) &&
                tm_checkpoint_sample(session->source, &session->stage->base.sample, error) &&
                tm_output_holds_ours(session->output, session->source, error);
-    if (!open_sources(session,
-                      base->kind == TM_BASE_SOURCE ? (const char *const *)sources : (const char *[]){NULL},
-                      error))
+    g_auto(GStrv) pinned =
+        follow_pins(base->kind == TM_BASE_SOURCE ? sources : (char *[]){NULL}, survey->pins);
+    if (!open_sources(session, (const char *const *)pinned, error))
         return false;
+    note_pins(session);
     if (!tm_checkpoint_sample(session->source, &session->stage->base.sample, error))
         return false;
     if (tm_checkpoint_stamp(session->source) != base->stamp ||
@@ -235,6 +270,15 @@ static bool continue_from_output(TmSession *session, const TmSurvey *survey, GEr
     return true;
 }
 
+/* Then nothing is wrong with the work, and nobody should be told to remove it. */
+static bool is_out_of_reach(const TmSession *session, const GError *cause)
+{
+    bool remote = false;
+    for (char **source = session->config->sources; *source; source++)
+        remote |= tm_is_remote(*source);
+    return remote && (tm_error_is_passing(cause) || cause->code == EACCES || cause->code == ELIBACC);
+}
+
 static bool start_writable(TmSession *session, GError **error)
 {
     g_auto(TmSurvey) survey = {0};
@@ -247,6 +291,10 @@ static bool start_writable(TmSession *session, GError **error)
         return start_afresh(session, survey.stamp, false, error);
     if (resume(session, &survey, &cause))
         return true;
+    if (is_out_of_reach(session, cause))
+        return tm_fail(error, cause->code,
+                       "%s; the unpublished changes to %s stay in %s until a mount reaches it",
+                       cause->message, session->output->path, session->output->work.path);
     return survey.concluded ? continue_from_output(session, &survey, error)
                             : refuse_to_resume(session, cause, error);
 }

@@ -10,11 +10,12 @@ GString *tm_record(GString *out, const char *word, char *const *texts)
     return tm_line_end(out);
 }
 
-GString *tm_record_base(GString *out, const TmBase *base)
+GString *tm_record_base(GString *out, const TmBase *base, char *const *pins)
 {
     tm_line_numbers(g_string_append(out, TM_WORK_MAGIC), &(uint64_t){TM_WORK_VERSION}, 1);
     tm_line_numbers(g_string_append(tm_line_end(out), "base"), base->fields, TM_BASE_FIELDS);
-    return tm_line_end(out);
+    tm_line_end(out);
+    return pins && *pins ? tm_record(out, "pins", pins) : out;
 }
 
 GString *tm_record_blob(GString *out, const TmBlob *blob)
@@ -60,6 +61,9 @@ static bool survey_line(GStrv fields, void *data, GError **error)
     } else if (g_str_equal(fields[0], "manifest")) {
         g_strfreev(survey->manifest);
         survey->manifest = g_strdupv(fields + 1);
+    } else if (g_str_equal(fields[0], "pins")) {
+        g_strfreev(survey->pins);
+        survey->pins = g_strdupv(fields + 1);
     } else if (g_str_equal(fields[0], "installed")) {
         survey->published = true;
     } else if (!g_str_equal(fields[0], "blob")) {
@@ -72,6 +76,7 @@ static bool survey_line(GStrv fields, void *data, GError **error)
 
 void tm_survey_clear(TmSurvey *survey)
 {
+    g_strfreev(survey->pins);
     g_strfreev(survey->manifest);
     *survey = (TmSurvey){.stamp = survey->stamp};
 }

@@ -6,7 +6,7 @@
 
 #define TM_WORK_MAGIC "tensormount-work"
 
-enum { TM_WORK_VERSION = 7, TM_BASE_FIELDS = 8 };
+enum { TM_WORK_VERSION = 8, TM_BASE_FIELDS = 8 };
 enum { TM_BASE_NONE, TM_BASE_SOURCE, TM_BASE_OUTPUT };
 
 /* What the journal's changes apply to. */
@@ -26,8 +26,8 @@ typedef union {
 
 /* Each of these appends whole lines to `out`, and returns it. */
 
-/* A journal's first lines. */
-GString *tm_record_base(GString *out, const TmBase *base);
+/* A journal's first lines. `pins` is NULL, or holds pairs of a source and what it stood for. */
+GString *tm_record_base(GString *out, const TmBase *base, char *const *pins);
 
 /* A word, and texts that end in NULL, unless `texts` is NULL. */
 GString *tm_record(GString *out, const char *word, char *const *texts);
@@ -42,6 +42,7 @@ GString *tm_record_publish(GString *out, uint64_t stamp, bool synced);
 typedef struct {
     uint64_t stamp; /* the output's, as the caller has found it */
     TmBase base;
+    GStrv pins;
     GStrv manifest;
     uint64_t lines;
     bool has_changes;

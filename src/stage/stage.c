@@ -17,6 +17,7 @@ TmStage *tm_stage_new(const TmWorkdir *work, const char *output)
 
 void tm_stage_free(TmStage *stage)
 {
+    g_strfreev(stage->pins);
     tm_journal_close(&stage->journal);
     tm_blobs_clear(&stage->blobs);
     g_free(stage);
@@ -150,7 +151,7 @@ bool tm_stage_begin(TmStage *stage, char *const *manifest, GError **error)
 {
     if (mkdir(stage->blobs.folder, 0777) != 0)
         return tm_fail_errno(error, "cannot make %s", stage->blobs.folder);
-    g_autoptr(GString) lines = tm_record_base(g_string_new(NULL), &stage->base);
+    g_autoptr(GString) lines = tm_record_base(g_string_new(NULL), &stage->base, stage->pins);
     if (*manifest)
         tm_record(lines, "manifest", manifest);
     if (!tm_next_begin(stage, lines, &stage->journal, error) || !tm_journal_sync(&stage->journal, error))

@@ -16,6 +16,7 @@ typedef struct {
     TmBlobs blobs;
     TmJournal journal;
     TmBase base;
+    GStrv pins;    /* as for tm_record_base */
     bool unsynced; /* the last publish skipped syncing the blobs */
 
     pthread_mutex_t sync_lock; /* Linux tells only one fsync of an error */

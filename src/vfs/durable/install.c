@@ -68,7 +68,7 @@ static bool rebase(TmVfs *vfs, TmOutput *output, const TmPlan *plan, const GStri
     TmAliases aliases = aliases_in(vfs, plan);
     TmBase base = vfs->stage->base;
     base.stamp = base.output_stamp = output->next_stamp;
-    g_autoptr(GString) start = tm_record_base(g_string_new(NULL), &base);
+    g_autoptr(GString) start = tm_record_base(g_string_new(NULL), &base, NULL);
     bool ok = stage_orphans(vfs, &aliases, error) &&
               switch_journal(vfs, &aliases, start, publish, output, installed, error);
     TmAliases unused = *installed ? vfs->aliases : aliases;
@@ -100,7 +100,7 @@ static GString *record_manifest(const TmOutput *output)
 bool tm_vfs_record_anew(TmVfs *vfs, GError **error)
 {
     TM_HOLDING(&vfs->lock);
-    g_autoptr(GString) start = tm_record_base(g_string_new(NULL), &vfs->stage->base);
+    g_autoptr(GString) start = tm_record_base(g_string_new(NULL), &vfs->stage->base, vfs->stage->pins);
     g_autoptr(GString) ending = record_manifest(vfs->config.output);
     if (vfs->config.output->published)
         tm_record(ending, "installed", NULL);

@@ -141,8 +141,8 @@ static bool play_remove(TmVfs *vfs, const char *path)
 
 static bool play_line(GStrv fields, void *data, GError **error)
 {
-    static const char *const surveyed[] = {TM_WORK_MAGIC, "base",   "manifest", "publish",
-                                           "installed",   "synced", NULL};
+    static const char *const surveyed[] = {TM_WORK_MAGIC, "base",      "pins",   "manifest",
+                                           "publish",     "installed", "synced", NULL};
     const Replay *replay = data;
     TmTree *tree = replay->vfs->tree;
     bool ok = true;
