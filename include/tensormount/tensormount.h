@@ -71,8 +71,14 @@ TENSORMOUNT_API tensormount_checkpoint *tensormount_open(const char *source, uns
 TENSORMOUNT_API tensormount_checkpoint *tensormount_open_with(const char *const *sources,
                                                               const char *const *options);
 
-/* A hash of the sizes and modification times of its files, to tell whether two are the same. */
+/* A hash of the sizes and the modification times or versions of its files, to tell whether two are the same.
+ */
 TENSORMOUNT_API uint64_t tensormount_stamp(const tensormount_checkpoint *checkpoint);
+
+/* Its sources as another process would name them: absolute paths, and a revision of the Hub as its commit. A
+ * URL keeps its password and its query only `with_secrets`. NULL after the last. */
+TENSORMOUNT_API const char *tensormount_source(const tensormount_checkpoint *checkpoint, size_t index,
+                                               int with_secrets);
 
 /* NULL is allowed. */
 TENSORMOUNT_API void tensormount_close(tensormount_checkpoint *checkpoint);

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from ._calls import Error, Progress, check_progress, watched
 from ._library import CheckpointHandle, decode, encode, library
-from ._options import Opening, PathLike, anchored, c_list, words
+from ._options import Opening, PathLike, c_list, path_bytes, words
 from ._tensor import Tensor
 
 if TYPE_CHECKING:
@@ -30,6 +30,7 @@ class _Address(NamedTuple):
     sources: tuple[bytes, ...]
     options: tuple[bytes, ...]
     stamp: int | None = None
+    shown: tuple[bytes, ...] = ()
 
     @property
     def _progress(self) -> Progress:
@@ -50,7 +51,7 @@ class _Address(NamedTuple):
         return handle
 
     def __str__(self) -> str:
-        return ", ".join(repr(os.fsdecode(source)) for source in self.sources)
+        return ", ".join(repr(os.fsdecode(source)) for source in self.shown)
 
 
 _recently_opened = lru_cache(maxsize=8)(_Address.open)
@@ -70,7 +71,11 @@ class Checkpoint(Mapping[str, Tensor]):
         self._progress = progress
         handle = address.open(progress)
         self._handle: CheckpointHandle | None = handle
-        self._address = address._replace(stamp=library.tensormount_stamp(handle))
+        pinned, shown = (
+            tuple(library.tensormount_source(handle, index, whole) for index in range(len(address.sources)))
+            for whole in (True, False)
+        )
+        self._address = _Address(pinned, address.options, library.tensormount_stamp(handle), shown)
 
     def _open_handle(self) -> CheckpointHandle:
         handle = self._handle
@@ -134,7 +139,7 @@ class Checkpoint(Mapping[str, Tensor]):
 
 
 def open(*sources: PathLike, progress: Progress = None, **options: Unpack[Opening]) -> Checkpoint:
-    """Opens a SafeTensors, PyTorch, GGUF or .npz file, an index or a model folder. It reads only headers.
+    """Opens a SafeTensors, PyTorch, GGUF or .npz file, an index, a model folder or a URL. It reads only headers.
 
     Args:
         sources: Several are merged.
@@ -146,5 +151,5 @@ def open(*sources: PathLike, progress: Progress = None, **options: Unpack[Openin
     Raises:
         Error: A source cannot be read, or an option is wrong.
     """
-    address = _Address(tuple(map(anchored, sources)), tuple(words(Opening, options)))
+    address = _Address(tuple(map(path_bytes, sources)), tuple(words(Opening, options)))
     return Checkpoint(address, check_progress(progress))

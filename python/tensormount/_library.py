@@ -79,6 +79,7 @@ _FUNCTIONS: dict[str, list[Any]] = {
     "listen": [None, c_void_p, c_void_p],
     "open_with": [CheckpointHandle, _texts, _texts],
     "stamp": [c_uint64, c_void_p],
+    "source": [c_char_p, c_void_p, c_size_t, c_int],
     "close": [None, c_void_p],
     "count": [c_size_t, c_void_p],
     "at": [c_void_p, c_void_p, c_size_t],

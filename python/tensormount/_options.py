@@ -1,6 +1,7 @@
 """Keywords and paths, as the words of a command line. The library says what they mean."""
 
 import os
+import re
 from collections.abc import Iterable, Mapping
 from ctypes import Array, c_char_p
 from typing import Any, TypedDict
@@ -63,7 +64,7 @@ def path_bytes(path: PathLike) -> bytes:
 
 def anchored(path: PathLike) -> bytes:
     encoded = path_bytes(path)
-    return os.path.join(os.getcwdb(), encoded) if encoded and not os.path.isabs(encoded) else encoded
+    return encoded if re.match(rb"$|/|\w+://", encoded) else os.path.join(os.getcwdb(), encoded)
 
 
 def _values(key: str, value: object) -> list[str]:

@@ -48,7 +48,7 @@ tensormount_checkpoint *tensormount_open(const char *source, unsigned flags)
         (flags & ~(TENSORMOUNT_RAW | TENSORMOUNT_SALVAGE | TENSORMOUNT_DEQUANTIZE | TENSORMOUNT_STRINGS)))
         return tm_call_refuse(EINVAL, source ? "unknown flags" : "no source");
     g_auto(TmCall) call = tm_call_begin(NULL, 0);
-    g_autofree char *path = tm_absolute(source, &call.error);
+    g_autofree char *path = tm_source_anchor(source, &call.error);
     char *every_key[] = {"*", NULL};
     TmOpening how = {flags & TENSORMOUNT_SALVAGE, flags & TENSORMOUNT_DEQUANTIZE,
                      flags & TENSORMOUNT_STRINGS ? every_key : NULL};
@@ -69,6 +69,13 @@ tensormount_checkpoint *tensormount_open_with(const char *const *sources, const 
 uint64_t tensormount_stamp(const tensormount_checkpoint *checkpoint)
 {
     return checkpoint->inner ? tm_checkpoint_stamp(checkpoint->inner) : 0;
+}
+
+const char *tensormount_source(const tensormount_checkpoint *checkpoint, size_t index, int with_secrets)
+{
+    const GPtrArray *leases = checkpoint->inner ? checkpoint->inner->leases : NULL;
+    const TmLease *lease = leases && index < leases->len ? leases->pdata[index] : NULL;
+    return !lease ? NULL : with_secrets ? lease->pinned : lease->shown;
 }
 
 static void unmap(gpointer file, gpointer mapping, gpointer unused)
@@ -182,8 +189,9 @@ const void *tensormount_data(tensormount_checkpoint *checkpoint, const tensormou
                              size_t *size)
 {
     TmRange range;
-    if (checkpoint->lender || !tm_payload_range(tm_inner(tensor), tm_inner(tensor)->dtype, &range))
-        return tm_call_refuse(ENOTSUP, "the tensor is not stored as one plain range");
+    if (checkpoint->lender || !tm_payload_range(tm_inner(tensor), tm_inner(tensor)->dtype, &range) ||
+        tm_file_is_diverted(range.file))
+        return tm_call_refuse(ENOTSUP, "the tensor is not stored as one plain range of a local file");
     g_auto(TmCall) call = tm_call_on(checkpoint);
     const char *mapping = map_file(checkpoint, range.file, &call.error);
     g_auto(TmLoan) loan = {0};
