@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 from harness import BUILD, SANITIZED, end_process, mounts_below, run
+from hubs import Hub
 
 # A library with AddressSanitizer loads only into a Python that has its runtime first.
 PRELOADED = "libasan" in os.environ.get("LD_PRELOAD", "")
@@ -72,6 +73,18 @@ def in_memory(monkeypatch):
     with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
         monkeypatch.chdir(folder)
         yield Path(folder)
+
+
+@pytest.fixture
+def hub(tmp_path, monkeypatch):
+    """An empty Hub on loopback, which all programs of the test take for the real one."""
+    with contextlib.closing(Hub()) as server:
+        for name, value in server.environment(tmp_path / "hf").items():
+            if value:
+                monkeypatch.setenv(name, value)
+            else:
+                monkeypatch.delenv(name, raising=False)
+        yield server
 
 
 @pytest.hookimpl(wrapper=True)
