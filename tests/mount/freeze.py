@@ -7,12 +7,13 @@ import os
 import shutil
 import sys
 import tempfile
-from contextlib import chdir
+from contextlib import chdir, closing
 from pathlib import Path
 
 import numpy as np
 from harness import FAULTY, Mount, run, sh
-from judges import BF16, f32, npy, save, save_sharded
+from hubs import REPO, Hub
+from judges import BF16, f32, npy, reference, save, save_sharded
 
 SHARDS = [{"a": f32(3), "b": f32(4).astype(BF16)}, {"c": f32(5), "gone": f32(1)}, {"still": f32(6)}]
 MORE_COMPANIONS = ["--companion=*.dat", "--companion=extra"]
@@ -81,6 +82,21 @@ def with_piles():
     return mount
 
 
+def publish_source(hub):
+    hub.commit({"model.safetensors": reference(SHARDS[0] | SHARDS[1] | SHARDS[2], {"k": "v"})})
+
+
+def on_the_hub():
+    with closing(Hub()) as hub:
+        publish_source(hub)
+        wanted = os.environ | hub.environment(os.path.abspath("cache"))
+        mount = Mount(
+            f"hf://{REPO}", "-O", "out", "--no-autosave", env={k: v for k, v in wanted.items() if v}
+        )
+        edit(mount)
+    return mount
+
+
 def freeze(target, crash):
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
         crash().kill()
@@ -99,3 +115,4 @@ if __name__ == "__main__":
     freeze(root / "companions-new", lambda: with_companions("out/"))
     freeze(root / "companions-in-place", lambda: with_companions("m/"))
     freeze(root / "piles", with_piles)
+    freeze(root / "remote", on_the_hub)

@@ -6,8 +6,9 @@ import shutil
 from pathlib import Path
 
 import pytest
-from freeze import MORE_COMPANIONS, PILED, PILING
+from freeze import MORE_COMPANIONS, PILED, PILING, publish_source
 from harness import ROOT, Mount, read_folder
+from hubs import REPO
 from judges import BF16, all_stored, f32, load, metadata_of, npy
 
 RELEASED = ROOT / "tests/mount/released"
@@ -84,6 +85,15 @@ def test_piles_resume(version, crashes):
     assert "half.npy: incomplete: 140 of 164 bytes" in Mount(*PILING).unmount(code=3).stderr
     assert load("out") == all_stored(PILED)
     assert read_folder("out.left-out") == {"half.npy": npy(f32(9))[:140]}
+
+
+@versions("remote")
+def test_a_remote_source_resumes_at_its_commit(version, hub):
+    thaw(version, "remote")
+    publish_source(hub)
+    hub.commit({"README.md": b"The weights have moved."})
+    Mount(f"hf://{REPO}", "-O", "out").unmount()
+    assert load("out") == all_stored(EDITED) and metadata_of("out") == {"k": "w"}
 
 
 @versions("odd-tensors")
