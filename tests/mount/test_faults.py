@@ -11,7 +11,8 @@ import pytest
 from driver import Died, Driver, Plain
 from forge import gguf_of, tensor, torch_zip, zipped
 from harness import SANITIZED, read_folder, sh
-from judges import BF16, f32, load, metadata_of, npy, save, save_sharded, values
+from hubs import REPO
+from judges import BF16, f32, load, metadata_of, npy, reference, save, save_sharded, values
 
 SOURCE = [{"a": f32(2100), "b": f32(9)}, {"c": f32(4).astype(BF16), "d": f32(5), "e": f32(6)}]
 ARRAYS = SOURCE[0] | SOURCE[1]
@@ -42,6 +43,7 @@ SETUPS = {
     "npz": ("out", "z", 0),
     "gguf": ("out", "g", 0),
     "pickle": ("out/", "p/m.pt", 0, "--metadata=note --companion=extra.dat"),
+    "remote": ("out/", f"hf://{REPO}", 0, "--cast=F16"),
     "raw tree": ("out/", "src", 0, "--raw --tree"),
 }
 
@@ -236,7 +238,8 @@ def stride(setup):
 @pytest.mark.parametrize(
     "setup", [pytest.param(setup, marks=[pytest.mark.long] * (setup != "new file")) for setup in SETUPS]
 )
-def test_a_fault_at_every_call(setup, kind, in_memory):
+def test_a_fault_at_every_call(setup, kind, in_memory, hub):
+    hub.commit({"model.safetensors": reference(ARRAYS), "config.json": b"{}"})
     scenario = Scenario(*SETUPS[setup])
     assert len(scenario.calls) > 150
     sweep(scenario, kind, KINDS.index(kind) + len(KINDS) * list(SETUPS).index(setup), stride(setup))

@@ -14,6 +14,7 @@ import pytest
 from driver import Driver, Mounted, Plain
 from forge import gguf_of, state_dict, zipped
 from harness import SANITIZED
+from hubs import REPO
 from judges import BF16, all_stored, f32, is_appended, load, npy, parse, reference, save, stored, values
 
 FOLDERS = ["d", "e", "d/e"]
@@ -72,7 +73,8 @@ class Model:
         if source == ["out"]:
             self.refill(save("out", {"a": f32(3), self.name_of("d/b.npy"): f32(2, 2)}))
         elif source:
-            Path(*source).write_bytes(FOREIGN[source[0]]())
+            if source[0] in FOREIGN:
+                Path(*source).write_bytes(FOREIGN[source[0]]())
             self.refill(all_stored(VECTORS))
         self.ours = make("out", *source, options=options)
 
@@ -293,9 +295,10 @@ def test_6_000_operations_on_a_mount(seed, options):
     Model(Mounted, seed, ["out"] * (seed % 2), options).run(500 if SANITIZED else 1_500)
 
 
-@pytest.mark.parametrize("source", FOREIGN)
-def test_short_lives_on_other_formats(source, in_memory):
+@pytest.mark.parametrize("source", [*FOREIGN, f"hf://{REPO}"])
+def test_short_lives_on_other_formats(source, in_memory, hub):
     """Short, as the source's tensors are soon all replaced."""
+    hub.commit({"model.safetensors": reference(VECTORS)})
     for seed in range(3 if SANITIZED else 15):
         os.mkdir(f"life{seed}")
         with contextlib.chdir(f"life{seed}"):

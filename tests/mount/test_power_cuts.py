@@ -14,6 +14,7 @@ import pytest
 from disks import Disk, fsync
 from forge import gguf_of, state_dict
 from harness import FAULTY, SANITIZED, Mount, needs_root, read_folder, run, sh
+from hubs import REPO
 from judges import all_stored, f32, load, npy, save, save_sharded, stored, values
 
 pytestmark = needs_root
@@ -30,6 +31,7 @@ SETUPS = {
     "dequantized": ("fp8", "out", "--dequantize"),
     "torch": ("pt", "out", "--metadata=*"),
     "gguf": ("gguf", "out"),
+    "remote": (f"hf://{REPO}", "out"),
     "written once": ("", "out"),
     "shards written once": ("", "out/", "--max-shard-size=300000"),
     "chosen": ("more", "out", "--exclude=junk", "--rename=^x.=", "--cast=*=F32"),
@@ -49,7 +51,7 @@ def until_the_daemon_dies():
 class Life:
     """One mount, up to the cut. For each name it knows the values that may come back; None is no tensor."""
 
-    def __init__(self, seed, source, output, *options):
+    def __init__(self, hub, seed, source, output, *options):
         self.rng, self.count = random.Random(seed), 0
         self.now = {name: self.array() for name in NAMES[:3]}
         shutil.rmtree("disk/run", ignore_errors=True)
@@ -65,19 +67,26 @@ class Life:
         Path("disk/run/many/extra.dat").write_text("extra")
         Path("disk/run/pt").write_bytes(state_dict(self.now))
         Path("disk/run/gguf").write_bytes(gguf_of(self.now))
+        hub.commit({"model.safetensors": Path("disk/run/one").read_bytes()})
         self.configs = ["0"]
         self.appends = not source
         self.durable = True  # nothing has been written since all was
         run("sync", "-f", "disk")
         self.output = f"disk/run/{output}"
-        self.command = [*[f"disk/run/{source}"] * bool(source), "-O", self.output, "--no-autosave", *options]
+        self.command = [
+            *[source if "://" in source else f"disk/run/{source}"] * bool(source),
+            "-O",
+            self.output,
+            "--no-autosave",
+            *options,
+        ]
         self.allowed = defaultdict(lambda: {None})
         if not source:
             self.now, self.configs = {}, [None]
         self.settle(*NAMES)
         self.archives = [all_stored(self.now) if output.rstrip("/") == source else None]
         # The daemon may die first, at any of its calls.
-        call = self.rng.randrange(400) + {"": 40, "one": 130}.get(source, 260)
+        call = self.rng.randrange(400) + {"": 40, "one": 130, f"hf://{REPO}": 40}.get(source, 260)
         fault = {"TM_FAULT": f"kill:{call}"} if self.rng.random() < 0.6 else {}
         self.mount = self.start(**fault)
 
@@ -254,12 +263,12 @@ class Life:
 @pytest.mark.parametrize(
     ("kind", "setup"),
     [("xfs", setup) for setup in SETUPS]
-    + [("ext4", s) for s in SETUPS if not re.match("reflink|torch|gguf|deq", s)],
+    + [("ext4", s) for s in SETUPS if not re.match("reflink|torch|gguf|deq|remote", s)],
 )
-def test_random_edits_and_cuts(kind, setup):
+def test_random_edits_and_cuts(kind, setup, hub):
     disk = Disk(kind)
     for number in range(CUTS):
-        life = Life(f"{kind} {setup} {number}", *SETUPS[setup])
+        life = Life(hub, f"{kind} {setup} {number}", *SETUPS[setup])
         with until_the_daemon_dies(), contextlib.ExitStack() as files:
             with until_the_daemon_dies():
                 life.live()

@@ -47,6 +47,7 @@ USE = """
     ldconfig -p > libraries
     user python3 "$(echo pip-*.whl)/pip" install -q --user --break-system-packages --no-index -f . tensormount
     user tensormount ls m > listed
+    user tensormount ls http://127.0.0.1:9/m 2> no-libcurl || true
     user python3 without.py > no-device
     mknod -m 666 /dev/fuse c 10 229
     rm -r edited packed
@@ -112,6 +113,7 @@ def test_the_wheel_in_a_minimal_root():
 
     assert not re.search("lib(glib|cjson|fuse|deflate|curl)", (home / "libraries").read_text())
     assert "BF16" in (home / "listed").read_text()
+    assert "install the package libcurl4" in (home / "no-libcurl").read_text()
     assert load(home / "edited") == all_stored({"a": a, "b": b * BF16(2)})
     assert load(home / "packed") == all_stored({"a": a.astype("f2"), "b": b.astype("f2") * 2})
     for name, missing in ("no-device", "cannot open /dev/fuse"), ("no-helper", "fusermount3 is missing. "):
@@ -141,4 +143,7 @@ def test_a_build_from_git_names_all_that_is_missing():
     sh(f"git -c safe.directory='*' clone -q file://{ROOT} clone")
     environment = os.environ | {"PKG_CONFIG_LIBDIR": os.path.abspath("found"), "CC": "missing"}
     done = pip_install(f"git+file://{os.getcwd()}/clone", env=environment, code=1)
-    assert ": gcc libc6-dev libglib2.0-dev libdeflate-dev libcjson-dev libfuse3-dev\n" in done.stderr
+    assert (
+        ": gcc libc6-dev libglib2.0-dev libdeflate-dev libcjson-dev libcurl4-openssl-dev libfuse3-dev\n"
+        in done.stderr
+    )

@@ -18,6 +18,7 @@ import safetensors.torch
 import torch
 import transformers
 from harness import ROOT, Mount, read_folder, sh, tm
+from hubs import REPO
 from judges import is_appended
 from sentence_transformers import SentenceTransformer
 from transformers import AutoModel
@@ -76,6 +77,14 @@ def test_an_untouched_copy(model):
     Mount("in", "-O", "out/").unmount()
     assert read_folder("out").keys() == read_folder("in").keys()
     check("out", model)
+
+
+def test_a_model_on_the_hub_loads_from_the_live_model_and_each_byte_comes_once(model, hub):
+    hub.commit(files := read_folder("in"))
+    check(str(Mount(f"hf://{REPO}") / ".model"), model)
+    assert hub.sent("model.safetensors") <= 1.05 * len(files["model.safetensors"])
+    tm("pack", f"hf://{REPO}", "-O", "out/", "--cast=BF16")
+    check("out", model.to(torch.bfloat16))
 
 
 @pytest.mark.parametrize("output", ["out", "in"])
