@@ -54,6 +54,7 @@ sources = {
   'remote': files(
     'remote/address.c',
     'remote/ahead.c',
+    'remote/digest.c',
     'remote/extents.c',
     'remote/fetch.c',
     'remote/http.c',

@@ -139,20 +139,18 @@ bool tm_object_measure(TmObject *object, GError **error)
 static void digest(TmObject *object)
 {
     object->digester = getpid();
-    if (!object->digest)
-        object->digest = g_checksum_new(G_CHECKSUM_SHA256);
     for (TmFetched *next; object->digested < object->size && (next = extent_at(object, object->digested)) &&
                           next->state == TM_FETCH_READY;) {
         uint64_t skip = object->digested - next->offset;
         next->users++;
         pthread_mutex_unlock(tm_extents_lock());
-        g_checksum_update(object->digest, (const guchar *)next->data + skip, (gssize)(next->size - skip));
+        tm_digest_add(&object->digest, next->data + skip, next->size - skip);
         pthread_mutex_lock(tm_extents_lock());
         object->digested = end_of(next);
         tm_extent_release(next);
     }
-    if (object->digested == object->size)
-        object->damaged = strcmp(g_checksum_get_string(object->digest), object->sha256) != 0;
+    g_autofree char *found = object->digested == object->size ? tm_digest_finish(&object->digest) : NULL;
+    object->damaged = found && strcmp(found, object->sha256) != 0;
     object->digester = 0;
     tm_extents_signal();
 }

@@ -37,7 +37,7 @@ void tm_object_free(gpointer data)
 {
     TmObject *object = data;
     g_clear_pointer(&object->starts, g_array_unref);
-    g_clear_pointer(&object->digest, g_checksum_free);
+    tm_digest_clear(&object->digest);
     g_free(object->validator);
     g_free(object->location);
     g_free(object->spelling);

@@ -1,6 +1,7 @@
 /* What a site is made of. For this layer alone. */
 #pragma once
 
+#include "remote/digest.h"
 #include "remote/web.h"
 
 #include <stdatomic.h>
@@ -26,8 +27,11 @@ typedef struct {
     char *validator; /* of a plain URL, from its first answer */
 
     /* Under the lock of remote/extents.h. */
-    GArray *starts; /* of its tensors, or NULL */
-    GChecksum *digest;
+    GArray *starts;  /* of its tensors, or NULL */
+    uint64_t served; /* the bytes that were read of it */
+    guint probes;    /* reads around the start of a tensor that found nothing fetched */
+    guint scouted;   /* the starts that were fetched for those */
+    TmDigest digest; /* its digester's, while there is one */
     uint64_t digested;
     pid_t digester; /* the process in which a thread is at it, or 0 */
     bool damaged;
