@@ -1,5 +1,5 @@
 check = dependency('check', include_type: 'system')
-foreach name : ['api', 'convert', 'header', 'image', 'names', 'npy', 'payload', 'ranges', 'transpose']
+foreach name : ['api', 'convert', 'digest', 'header', 'image', 'names', 'npy', 'payload', 'ranges', 'transpose']
   test(
     name,
     executable(
