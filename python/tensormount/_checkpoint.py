@@ -139,7 +139,7 @@ class Checkpoint(Mapping[str, Tensor]):
 
 
 def open(*sources: PathLike, progress: Progress = None, **options: Unpack[Opening]) -> Checkpoint:
-    """Opens a SafeTensors, PyTorch, GGUF or .npz file, an index, a model folder or a URL. It reads only headers.
+    """Opens a SafeTensors, PyTorch, GGUF or .npz file, an index, a model folder or a URL, by its headers.
 
     Args:
         sources: Several are merged.

@@ -67,6 +67,12 @@ bool tm_ranges_next(const TmRanges *ranges, uint64_t *start, uint64_t *end)
     return node != NULL;
 }
 
+uint64_t tm_ranges_skip(const TmRanges *ranges, uint64_t offset)
+{
+    GTreeNode *node = last_starting_by(ranges, offset);
+    return MAX(offset, node ? END(node) : ranges->prefix);
+}
+
 void tm_ranges_clear(TmRanges *ranges)
 {
     g_clear_pointer(&ranges->rest, g_tree_unref);

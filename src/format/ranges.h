@@ -19,4 +19,7 @@ void tm_ranges_clip(TmRanges *ranges, uint64_t end);
 /* Steps to the first range that ends after *end. Start with *end at 0. */
 bool tm_ranges_next(const TmRanges *ranges, uint64_t *start, uint64_t *end);
 
+/* The first offset from this one on that it does not hold. */
+uint64_t tm_ranges_skip(const TmRanges *ranges, uint64_t offset);
+
 void tm_ranges_clear(TmRanges *ranges);

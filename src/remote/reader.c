@@ -14,6 +14,10 @@ enum {
     SLACK = 256 << 10,
     /* No owner has more ranges queued than this, whatever size a server claims. */
     MAX_EXPECTED = 1 << 16,
+    /* What a page fault reads on either side, and a page. */
+    AROUND = 132 << 10,
+    LEAST_PROBES = 3,
+    SCOUTS = 8,
 };
 
 static uint64_t end_of(const TmFetched *extent)
@@ -34,10 +38,8 @@ static uint64_t end_of_gap(TmObject *object, uint64_t offset, uint64_t limit)
     return MIN(MIN(limit, object->size), next ? next->offset : limit);
 }
 
-void tm_object_expect(void *data, uint64_t size, uint64_t offset, const void *owner)
+static void expect(TmObject *object, uint64_t size, uint64_t offset, const void *owner)
 {
-    TmObject *object = data;
-    TM_HOLDING(tm_extents_lock());
     uint64_t end = MIN(offset + size, object->size);
     /* So that even a modest range comes over several connections. */
     uint64_t piece = CLAMP(size / 8, 1 << 20, TM_MAX_FETCH);
@@ -46,9 +48,15 @@ void tm_object_expect(void *data, uint64_t size, uint64_t offset, const void *ow
         if (!extent)
             extent = tm_extent_add((TmFetched){object, offset,
                                                end_of_gap(object, offset, MIN(offset + piece, end)) - offset,
-                                               owner, .expected = true});
+                                               owner, .expected = owner != NULL, .run = offset});
         offset = end_of(extent);
     }
+}
+
+void tm_object_expect(void *object, uint64_t size, uint64_t offset, const void *owner)
+{
+    TM_HOLDING(tm_extents_lock());
+    expect(object, size, offset, owner);
     tm_extents_pump();
 }
 
@@ -71,13 +79,17 @@ void tm_object_divide(void *data, GArray *starts)
     object->starts = starts;
 }
 
-static void guess(TmObject *object, uint64_t run, uint64_t offset, uint64_t end)
+/* What has been read before is mostly in the kernel's cache, unless this is read `again` too. */
+static void guess(TmObject *object, uint64_t run, uint64_t offset, uint64_t end, bool again)
 {
-    TmGuess ahead = tm_guess_ahead(object->starts, object->size, run, offset, end);
-    for (uint64_t at = end; at < ahead.end;) {
+    TmGuess ahead = tm_guess_ahead(object->starts, object->size, object->bytes_served, run, offset, end);
+    for (uint64_t at = end; (at = again ? at : tm_ranges_skip(&object->served, at)) < ahead.end;) {
         TmFetched *extent = extent_at(object, at);
         if (!extent) {
             uint64_t stop = end_of_gap(object, at, MIN(at + ahead.piece, ahead.end));
+            uint64_t known = stop;
+            if (!again && tm_ranges_next(&object->served, &known, &(uint64_t){at}))
+                stop = MIN(stop, known);
             if ((stop - at < ahead.piece && stop == ahead.end && stop != ahead.edge) ||
                 !tm_extents_have_room(stop - at))
                 return;
@@ -87,6 +99,25 @@ static void guess(TmObject *object, uint64_t run, uint64_t offset, uint64_t end)
         }
         tm_extent_touch(extent);
         at = end_of(extent);
+    }
+}
+
+/* A loader that maps a file first touches the start of every tensor, one after the other and in any order.
+ * The kernel reads around each, which no reader of single tensors does. */
+static void scout(TmObject *object, uint64_t offset, uint64_t end)
+{
+    const GArray *starts = object->starts;
+    if ((extent_at(object, offset) && extent_at(object, end - 1)) || !tm_reads_a_tail(starts, offset, end) ||
+        ++object->probes < LEAST_PROBES)
+        return;
+    for (guint last = MIN(object->scouted + object->probes * SCOUTS, starts->len); object->scouted < last;) {
+        uint64_t from = g_array_index(starts, uint64_t, object->scouted);
+        uint64_t to = from;
+        while (object->scouted < last &&
+               g_array_index(starts, uint64_t, object->scouted) - to <= 2 * (uint64_t)AROUND)
+            to = g_array_index(starts, uint64_t, object->scouted++);
+        from -= MIN(from, AROUND);
+        expect(object, to + AROUND - from, from, NULL);
     }
 }
 
@@ -176,12 +207,18 @@ bool tm_object_read(void *data, void *out, size_t size, uint64_t offset, GError 
     TM_HOLDING(tm_extents_lock());
     uint64_t end = offset + size;
     uint64_t run = find_run(object, offset);
+    bool again = tm_ranges_skip(&object->served, offset) >= end;
+    if (size && !again && run == offset)
+        scout(object, offset, end);
+    /* Once it has too many gaps, more is fetched twice. */
+    (void)tm_ranges_add(&object->served, offset, end);
+    object->bytes_served += size;
     bool ok = true;
     for (uint64_t at = offset; ok && at < end;) {
         TmFetched *extent = demand(object, run, at, end);
         uint64_t stop = MIN(end, end_of(extent));
         if (!extent->expected)
-            guess(object, run, offset, MIN(end, at + 2 * (uint64_t)TM_MAX_FETCH));
+            guess(object, run, offset, MIN(end, at + 2 * (uint64_t)TM_MAX_FETCH), again);
         if ((ok = await(extent, error))) {
             pthread_mutex_unlock(tm_extents_lock());
             memcpy((char *)out + (at - offset), extent->data + (at - extent->offset), stop - at);

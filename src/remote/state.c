@@ -37,6 +37,7 @@ void tm_object_free(gpointer data)
 {
     TmObject *object = data;
     g_clear_pointer(&object->starts, g_array_unref);
+    tm_ranges_clear(&object->served);
     tm_digest_clear(&object->digest);
     g_free(object->validator);
     g_free(object->location);

@@ -1,6 +1,7 @@
 /* What a site is made of. For this layer alone. */
 #pragma once
 
+#include "format/ranges.h"
 #include "remote/digest.h"
 #include "remote/web.h"
 
@@ -28,7 +29,8 @@ typedef struct {
 
     /* Under the lock of remote/extents.h. */
     GArray *starts;  /* of its tensors, or NULL */
-    uint64_t served; /* the bytes that were read of it */
+    TmRanges served; /* what was read of it */
+    uint64_t bytes_served;
     guint probes;    /* reads around the start of a tensor that found nothing fetched */
     guint scouted;   /* the starts that were fetched for those */
     TmDigest digest; /* its digester's, while there is one */

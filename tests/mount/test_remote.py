@@ -12,7 +12,7 @@ import forge
 import huggingface_hub
 import numpy as np
 import pytest
-from harness import MIB, Mount, read_folder, run, tm
+from harness import MIB, Mount, read_folder, run, tm, wait_until
 from hubs import REPO
 from judges import BF16, all_stored, f32, load, npy, reference, save_sharded, values
 
@@ -245,6 +245,20 @@ def test_a_mount_fetches_what_is_read_and_each_byte_about_once(hub):
     with ThreadPoolExecutor(len(parts)) as pool:
         assert b"".join(pool.map(lambda at: whole[at : at + 3 * MIB].copy().data, parts)) == weights
     assert hub.sent() < 1.05 * len(weights)
+
+
+@pytest.mark.parametrize("options", [[], ["--rename=^w1=z"]])
+def test_a_loader_that_touches_every_tensor_does_not_wait_for_each(hub, options):
+    hub.commit({"model.safetensors": reference({f"w{n:02}": f32(MIB // 4) for n in range(40)})})
+    mount = Mount(SOURCE, *options)
+    order = np.random.default_rng(0).permutation(39) + 1
+    with open(mount / ".model/model.safetensors", "rb", 0) as file:
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_RANDOM)
+        start = 8 + int.from_bytes(file.read(8), "little")
+        for number in order[:10]:
+            os.pread(file.fileno(), 1 << 17, start + number * MIB - (1 << 16))
+    wait_until(lambda: len({(each.range[1] + MIB // 2) // MIB for each in hub.log if each.range}) == 40)
+    assert hub.sent() < 12 * MIB
 
 
 def test_a_pack_fetches_each_byte_once_and_only_what_it_keeps(hub):

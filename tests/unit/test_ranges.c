@@ -27,6 +27,9 @@ START_TEST(ranges_hold_what_was_added)
             memset(got + start, true, end - start);
         }
         ck_assert(memcmp(got, want, sizeof got) == 0 && !want[ranges.prefix]);
+        start = g_rand_int(random) % SIZE;
+        ck_assert_ptr_eq(want + tm_ranges_skip(&ranges, start),
+                         memchr(want + start, false, SIZE + 1 - start));
     }
     tm_ranges_clear(&ranges);
 }
