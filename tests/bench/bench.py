@@ -12,6 +12,7 @@ from pathlib import Path
 
 import chart
 from data import MIB
+from remote_rows import remote
 from rows import Row, all_rows
 from runs import Contender, Sample, run
 
@@ -35,7 +36,8 @@ class Figures:
     def memory(self) -> str:
         daemon = f" + {self.warm_up.daemon_peak / MIB:.0f}" if self.warm_up.daemon_peak else ""
         wrote = f"; writes {self.warm_up.written / MIB:,.1f}" if self.with_writes else ""
-        return f"{self.warm_up.client_peak / MIB:,.0f}{daemon}{wrote}"
+        fetched = f"; fetches {self.warm_up.fetched / MIB:,.1f}" if self.warm_up.fetched else ""
+        return f"{self.warm_up.client_peak / MIB:,.0f}{daemon}{wrote}{fetched}"
 
 
 def run_undisturbed(contender: Contender) -> Sample:
@@ -114,7 +116,7 @@ def main() -> None:
     parser.add_argument("--chart", type=Path, help="draw the ratios into this image")
     options = parser.parse_args()
 
-    rows = all_rows(options.program, options.probe, options.new_program)
+    rows = [*all_rows(options.program, options.probe, options.new_program), *remote(options.program)]
     rows = [row for row in rows if re.search(options.only, row.work)]
     with tempfile.TemporaryDirectory(dir=options.folder) as folder, chdir(folder):
         os.mkdir("mnt")

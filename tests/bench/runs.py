@@ -6,7 +6,7 @@ import shutil
 import subprocess
 import sys
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import cache
@@ -28,6 +28,7 @@ class Contender:
     cold: Sequence[str] = ()  # files to drop from it
     disk: str = ""  # an image to mount as `disk`
     again: bool = False  # time the second of two runs on one mount
+    fetched: Callable[[], int] | None = None  # the bytes that its server has sent so far
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,7 @@ class Sample:
     daemon_peak: int
     disk_peak: int
     written: int
+    fetched: int
     value: float
 
 
@@ -108,6 +110,8 @@ def run(contender: Contender, watch_memory: bool) -> Sample:
     if contender.disk:
         subprocess.run(["mount", "-o", "loop", contender.disk, "disk"], check=True)
     peaks, disk = [0], [0]
+    fetched = contender.fetched or int
+    before = fetched()
     try:
         prepare_cache(contender)
         with watching(peaks, disk) if watch_memory else nullcontext():
@@ -128,5 +132,6 @@ def run(contender: Contender, watch_memory: bool) -> Sample:
         max(peaks),
         max(disk),
         int(result["written"]),
+        fetched() - before,
         result["value"],
     )

@@ -179,6 +179,8 @@ class Hub:
 
     def answer_as_hub(self, exchange):
         path = re.sub("^/api/(resolve-cache/)?(models/)?", "/", exchange.path)
+        if re.fullmatch("/api/models/[^/]+/[^/]+", exchange.path):
+            path += "/revision/main"
         match = re.fullmatch(r"/((?:datasets/)?[^/]+/[^/]+)/(revision|tree|resolve)/([^/]+)/?(.*)", path)
         repo, call, revision, name = map(unquote, match.groups()) if match else [None] * 4
         sha = self.refs.get((repo, revision))
