@@ -116,9 +116,10 @@ bool tm_session_finish(TmSession *session, TmPublishMode ending, TmProgress *pro
     return true;
 }
 
+/* Each save would fetch all of a remote source again. */
 bool tm_session_start_autosave(TmSession *session, GError **error)
 {
-    return !session->output || session->output->is_folder ||
+    return !session->output || session->output->is_folder || tm_checkpoint_is_remote(session->source) ||
            (session->autosave = tm_autosave_start(session, error));
 }
 

@@ -142,7 +142,7 @@ def test_two_versions_of_a_plain_url_are_never_mixed(hub, validator):
         hub.meddle(lambda each: each.headers.update({validator: each.headers.pop("ETag")}))
     elif validator != "ETag":
         hub.meddle(with_headers(ETag=None))
-    mount = Mount(hub.publish("m", WEIGHTS), "-O", "out", "--no-autosave")
+    mount = Mount(hub.publish("m", WEIGHTS), "-O", "out")
     assert (mount / "z.npy").read_bytes() == npy(TENSORS["z"])
     url = hub.publish("m", reference(TENSORS | {"b": TENSORS["b"] + 1}))
     with pytest.raises(OSError, match="Input/output"):
@@ -269,18 +269,20 @@ def test_stalled_readers_block_no_other_file_and_can_be_ended(hub):
     mount.unmount(timeout=30)
 
 
-@pytest.mark.parametrize("publisher", ["autosave", "commit"])
-def test_a_stalled_publish_does_not_block_a_discard(hub, publisher):
+def test_nothing_is_saved_unasked_and_a_stalled_commit_does_not_block_a_discard(hub):
     two_shards(hub)
-    options = ["--no-autosave"] * (publisher == "commit")
-    mount = Mount(SOURCE, "-O", "out", *options, env=os.environ | {"HF_HUB_DOWNLOAD_TIMEOUT": "1000"})
+    mount = Mount(SOURCE, "-O", "out", env=os.environ | {"HF_HUB_DOWNLOAD_TIMEOUT": "1000"})
+    local = Mount("m", "-O", "saved", at="other")
     hub.meddle(stall)
-    np.save(mount / "c.npy", f32(1))
-    commit = options and subprocess.Popen([BINARY, "commit", mount.path], stderr=subprocess.DEVNULL)
+    for each in mount, local:
+        np.save(each / "c.npy", f32(1))
+    wait_until(Path("saved").exists)
+    assert not stalled(hub)
+    commit = subprocess.Popen([BINARY, "commit", mount.path], stderr=subprocess.DEVNULL)
     wait_until(lambda: stalled(hub))
     assert mount.status()["publishing"]
     mount.unmount("--discard", timeout=30)
-    assert (not commit or commit.wait(30) == 1) and os.listdir() == ["m"]
+    assert commit.wait(30) == 1 and not list(Path().glob("*out*"))
 
 
 @pytest.mark.parametrize("output", ["out", "out/"])
