@@ -18,6 +18,9 @@ shards, or a model folder. No pickle is executed, and outputs are SafeTensors. T
 metadata is the file \_\_metadata\_\_.json. BF16, FP8, F4 and GGUF's blocks are shown
 as float32, exactly. Separate scales are applied only with *--dequantize*.
 
+A _SOURCE_ may be remote: *hf://*_NS_/_NAME_[@_REVISION_][/_PATH_] on the Hugging Face
+Hub, or the URL of a checkpoint or an index. Only what is read is fetched.
+
 With *--output* the folder can be changed with ordinary tools. Changes are staged
 on disk beside the output, and _published_ by writing a new archive and renaming
 it into place, on *commit* and on any unmount. Autosave, *sync* _MOUNTPOINT_,
@@ -182,6 +185,15 @@ Options may stand anywhere. *tensormount* _COMMAND_ *-h* lists those of a comman
 *3*
 	Published, but not whole: files were left out, or the weights do not fit their
 	config. Or a signal left the changes unpublished.
+
+# ENVIRONMENT
+
+*HF_TOKEN*, *HF_ENDPOINT*, *HF_HOME*, *HF_HUB_CACHE*, *HF_HUB_OFFLINE*
+	For a remote source, these and the variables for timeouts, proxies and
+	certificates mean what they mean to huggingface_hub.
+
+*TENSORMOUNT_RETRIES*
+	How often a request that has failed is made again. The default is 5.
 
 # FILES
 

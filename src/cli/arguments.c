@@ -94,6 +94,7 @@ char *tm_options_help(TmCommand command)
     }
     g_string_append(
         help, "\nA SOURCE is a SafeTensors, PyTorch, GGUF or .npz file, an index, or a model folder.\n"
+              "It may be remote: hf://NS/NAME[@REVISION][/PATH], or the URL of a file.\n"
               "Exit status: 0 done, 1 failed, 2 usage, 3 files left out, or changes left unpublished.\n");
     return g_string_free(help, FALSE);
 }
