@@ -1,7 +1,5 @@
 #include "fuse/patience.h"
 
-#include "io/lock.h"
-
 #include <signal.h>
 #include <string.h>
 
@@ -41,16 +39,4 @@ static bool is_awaited(void *req)
 TmPatience tm_patience_of_request(fuse_req_t req)
 {
     return (TmPatience){is_awaited, req};
-}
-
-static bool is_kept(void *data)
-{
-    TmServer *server = data;
-    TM_HOLDING(&server->lock);
-    return server->ending < TM_PUBLISH_ABANDON;
-}
-
-TmPatience tm_patience_of_job(TmServer *server)
-{
-    return (TmPatience){is_kept, server};
 }

@@ -1,4 +1,4 @@
-/* How long the daemon's threads wait for a server. */
+/* How long the daemon's workers wait for a server. */
 #pragma once
 
 #include "fuse/server.h"
@@ -9,6 +9,3 @@ TmPatience tm_patience_of_worker(TmServer *server);
 
 /* While it serves this request: until then, or until its caller is told to end. */
 TmPatience tm_patience_of_request(fuse_req_t req);
-
-/* A job, which may be publishing: until the changes are to be dropped. */
-TmPatience tm_patience_of_job(TmServer *server);

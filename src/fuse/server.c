@@ -1,6 +1,7 @@
 #include "fuse/server.h"
 
-#include "fuse/patience.h"
+#include "io/lock.h"
+#include "io/patience.h"
 
 #include <poll.h>
 #include <sys/eventfd.h>
@@ -20,11 +21,19 @@ static void end_job(TmServer *server)
     pthread_mutex_unlock(&server->lock);
 }
 
+/* A job may be publishing, so it waits for a server until the changes are to be dropped. */
+static bool is_kept(void *data)
+{
+    TmServer *server = data;
+    TM_HOLDING(&server->lock);
+    return server->ending < TM_PUBLISH_ABANDON;
+}
+
 static void *run_job(void *data)
 {
     Job job = *(Job *)data;
     g_free(data);
-    tm_patience_set(tm_patience_of_job(job.server));
+    tm_patience_set((TmPatience){is_kept, job.server});
     job.run(job.server, job.data);
     end_job(job.server);
     return NULL;
