@@ -21,7 +21,7 @@ enum {
     SMALL_FILES = 16 << 20,
 };
 
-static struct {
+typedef struct {
     pthread_mutex_t lock;
     pthread_cond_t changed;
     GTree *all;
@@ -31,7 +31,9 @@ static struct {
     uint64_t bytes;  /* that those hold */
     uint64_t unread; /* of that, what an owner has yet to read */
     bool ending;
-} cache;
+} Cache;
+
+static Cache cache;
 
 static int by_place(gconstpointer a, gconstpointer b)
 {
@@ -48,7 +50,7 @@ static void start_anew(void)
     /* It cannot be freed safely, but it is not lost. */
     static GSList *volatile inherited;
     inherited = g_slist_prepend(inherited, cache.all);
-    cache = (__typeof__(cache)){PTHREAD_MUTEX_INITIALIZER, .all = g_tree_new(by_place)};
+    cache = (Cache){PTHREAD_MUTEX_INITIALIZER, .all = g_tree_new(by_place)};
     tm_cond_init(&cache.changed);
     tm_fetch_restart();
 }

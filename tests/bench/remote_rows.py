@@ -19,7 +19,8 @@ LATENCY = 0.05
 
 
 def shards(count: int) -> dict[str, bytes]:
-    files, places = {}, {}
+    files = {}
+    places: dict[str, str] = {}
     for number in range(1, count + 1):
         name = f"model-{number:05}-of-{count:05}.safetensors"
         tensors = {f"layers.{number}.experts.{n}.weight": np.zeros(1024, np.float32) for n in range(500)}
