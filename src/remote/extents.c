@@ -8,10 +8,12 @@
 
 #include <signal.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 
 enum {
     ALL_MEMORY = 128 << 20, /* only what a reader waits for may go beyond */
     OVERHEAD = 256,
+    LEAST_MAPPED = 128 << 10,
     MAX_FETCHING = 16, /* likewise */
     STACK_SIZE = 512 << 10,
     /* What was fetched ahead makes way once its reader has not come nearer for so long. */
@@ -119,12 +121,28 @@ static void disown(TmFetched *extent)
     extent->owner = NULL;
 }
 
+/* The heap would keep the holes between large ranges, which doubles the memory. */
+static char *allocate(uint64_t size)
+{
+    if (size < LEAST_MAPPED)
+        return g_try_malloc(size);
+    void *data = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (data == MAP_FAILED)
+        return NULL;
+    /* Only a hint, which saves most page faults. */
+    (void)madvise(data, size, MADV_HUGEPAGE);
+    return data;
+}
+
 static void free_if_unused(TmFetched *extent)
 {
     if (extent->users || !extent->dropped)
         return;
     g_clear_error(&extent->error);
-    g_free(extent->data);
+    if (extent->size < LEAST_MAPPED)
+        g_free(extent->data);
+    else if (extent->data)
+        munmap(extent->data, extent->size);
     g_free(extent);
 }
 
@@ -273,7 +291,7 @@ void tm_extent_demand(TmFetched *extent)
     extent->state = TM_FETCH_FETCHING;
     extent->touched = g_get_monotonic_time();
     extent->users++;
-    extent->data = g_try_malloc(extent->size);
+    extent->data = allocate(extent->size);
     int failure = extent->data ? spawn(extent) : ENOMEM;
     if (failure) {
         tm_set_error(&extent->error, EREMOTEIO, "%s: cannot start to fetch: %s", extent->object->path,
