@@ -138,7 +138,7 @@ int tm_run_check(TmOptions *options, TmConsole *console, GError **error)
     if (checkpoint ? !fit : is_no_finding(damage, error))
         return TM_EXIT_FAILED;
     if (fit)
-        tm_fit_source(fit, misfits);
+        tm_fit_source(fit, false, misfits);
     TmSelection *selection = options->config.selection;
     if (checkpoint &&
         !(tm_selection_apply(selection, checkpoint, error) && tm_selection_check(selection, error)))

@@ -26,9 +26,14 @@ static cJSON *read_config(const Job *job, const TmComponent *component, const ch
     if (!written && (whole || companion))
         file = whole ? tm_file_open(whole, NULL) : tm_file_as_now(companion->file, NULL);
     TmRange range = written ? written->range : (TmRange){file, 0, file ? tm_file_size(file) : 0};
+    g_autoptr(GError) why = NULL;
     g_autoptr(GBytes) text = range.file && range.size <= TM_MAX_CONFIG
-                                 ? tm_file_read_bytes(range.file, range.size, range.offset, NULL)
+                                 ? tm_file_read_bytes(range.file, range.size, range.offset, &why)
                                  : NULL;
+    if (why && tm_error_is_passing(why))
+        g_ptr_array_add(
+            job->messages.made,
+            g_strdup_printf("%s: the weights could not be held against it: %s", path, why->message));
     return tm_fit_parse(text, component->dequantized && !written && !whole);
 }
 

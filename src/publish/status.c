@@ -39,8 +39,10 @@ static TmPlan *judge_tree(const TmSession *session, TmMessages misfits)
 cJSON *tm_session_status(TmSession *session)
 {
     g_auto(TmMessages) misfits = tm_messages_new();
+    /* Comparing tied weights would fetch them both at every look. */
+    misfits.hasty = tm_checkpoint_is_remote(session->source);
     if (session->fit)
-        tm_fit_source(session->fit, misfits.made);
+        tm_fit_source(session->fit, misfits.hasty, misfits.made);
     g_autoptr(TmPlan) plan = session->output ? judge_tree(session, misfits) : NULL;
     g_autoptr(TmPlan) published = plan ? tm_published_plan(session) : NULL;
 

@@ -139,12 +139,12 @@ static void find_missing_file(const TmFit *fit, size_t number, GPtrArray *messag
                                         component->folder, tm_fit_stated(fit, number), component->lead));
 }
 
-void tm_fit_source(const TmFit *fit, GPtrArray *messages)
+void tm_fit_source(const TmFit *fit, bool hasty, GPtrArray *messages)
 {
     for (guint i = 0; i < fit->source->components->len; i++) {
         find_missing_file(fit, i, messages);
         g_autoptr(TmWeights) weights = is_model(fit, i) ? weights_of(fit, i) : NULL;
-        g_autoptr(GArray) misfits = weights ? judge(weights, NULL, true) : NULL;
+        g_autoptr(GArray) misfits = weights ? judge(weights, NULL, !hasty) : NULL;
         for (guint j = 0, said = 0; misfits && j < misfits->len; j++)
             say(messages, &said, tm_checkpoint_component(fit->source, i),
                 &g_array_index(misfits, TmMisfit, j));
@@ -153,7 +153,8 @@ void tm_fit_source(const TmFit *fit, GPtrArray *messages)
 
 TmMessages tm_messages_new(void)
 {
-    return (TmMessages){g_ptr_array_new_with_free_func(g_free), g_ptr_array_new_with_free_func(g_free)};
+    return (TmMessages){g_ptr_array_new_with_free_func(g_free), g_ptr_array_new_with_free_func(g_free),
+                        false};
 }
 
 void tm_messages_clear(TmMessages *messages)
@@ -187,7 +188,7 @@ void tm_fit_result(const TmFit *fit, size_t number, const TmWeights *result, boo
 {
     const TmComponent *component = tm_checkpoint_component(fit->source, number);
     g_autoptr(TmWeights) before = weights_of(fit, number);
-    g_autoptr(GArray) misfits = judge(result, before, true);
+    g_autoptr(GArray) misfits = judge(result, before, !messages.hasty);
     if (!own_config)
         find_lone_shard(component, misfits);
     /* Loaders refuse a model with a piece missing, and would not refuse what is salvaged from it. */

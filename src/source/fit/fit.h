@@ -8,14 +8,15 @@
 /* A source, and the configs that it had when it was opened. It never changes, so any thread may use it. */
 typedef struct TmFit TmFit;
 
-/* The source must outlive it. A config that cannot be read is none. */
+/* The source must outlive it. It fails if a config is damaged or out of reach; any other that cannot be read
+ * is none. */
 TmFit *tm_fit_new(const TmCheckpoint *source, GError **error);
 void tm_fit_free(TmFit *fit);
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(TmFit, tm_fit_free)
 
-/* Adds the misfits of each component that a loader would take. */
-void tm_fit_source(const TmFit *fit, GPtrArray *messages);
+/* Adds the misfits of each component that a loader would take. With `hasty` it reads no values. */
+void tm_fit_source(const TmFit *fit, bool hasty, GPtrArray *messages);
 
 /* The file that a component's config states for transformers to load, or "". */
 const char *tm_fit_stated(const TmFit *fit, size_t component);
@@ -29,6 +30,7 @@ cJSON *tm_fit_parse(GBytes *text, bool plain);
 typedef struct {
     GPtrArray *made;      /* by the conversion or the edits */
     GPtrArray *inherited; /* that the source model already had */
+    bool hasty;           /* no values are to be read for them */
 } TmMessages;
 
 TmMessages tm_messages_new(void);

@@ -16,8 +16,8 @@ static bool share_storage(const TmTensor *a, const TmTensor *b)
            tm_tensors_same_shape(a, b);
 }
 
-/* As the narrower of their types, since a loader gives both one type. */
-static Likeness compare(const TmWeight *a, const TmWeight *b)
+/* As the narrower of their types, since a loader gives both one type. What cannot be read may not pass. */
+static Likeness compare(const TmWeight *a, const TmWeight *b, GArray *misfits)
 {
     if (!tm_tensors_same_shape(a->tensor, b->tensor) || !tm_dtype_castable(a->dtype) ||
         !tm_dtype_castable(b->dtype))
@@ -29,9 +29,14 @@ static Likeness compare(const TmWeight *a, const TmWeight *b)
     g_autofree char *buffer = g_malloc(2 * MIN(size, PIECE));
     for (uint64_t done = 0; done < size; done += PIECE) {
         size_t count = MIN(size - done, PIECE);
-        if (!tm_payload_read(a->tensor, type, buffer, count, done, NULL) ||
-            !tm_payload_read(b->tensor, type, buffer + count, count, done, NULL))
+        g_autoptr(GError) why = NULL;
+        if (!tm_payload_read(a->tensor, type, buffer, count, done, &why) ||
+            !tm_payload_read(b->tensor, type, buffer + count, count, done, &why)) {
+            if (why->code != ERANGE)
+                tm_misfit(misfits, NULL, "'%.200s' and '%.200s' may be tied, and could not be compared: %s",
+                          a->name, b->name, why->message);
             return UNKNOWN;
+        }
         if (memcmp(buffer, buffer + count, count) != 0)
             return DIFFERENT;
     }
@@ -50,7 +55,7 @@ static void judge_pair(const TmWeights *now, const TmWeights *before, const char
     if (!a || !b || (!sure && !as_before) ||
         (as_before && a->tensor == old_a->tensor && b->tensor == old_b->tensor))
         return;
-    if (compare(a, b) == DIFFERENT && (!as_before || compare(old_a, old_b) == EQUAL))
+    if (compare(a, b, misfits) == DIFFERENT && (!as_before || compare(old_a, old_b, misfits) == EQUAL))
         tm_misfit(
             misfits, NULL,
             "'%.200s' and '%.200s' are tied, as tie_word_embeddings is not false, but they differ; give both "
@@ -99,7 +104,7 @@ static void find_lost_end(const TmWeights *now, const TmWeights *before, GArray 
         if (tm_is_head_name(tm_weights_at(now, i)->name))
             return;
     if (ends[0] && ends[1] && tm_weights_find(now, ends[0]->name) && tm_weights_are_causal(now) &&
-        compare(ends[0], ends[1]) == DIFFERENT)
+        compare(ends[0], ends[1], misfits) == DIFFERENT)
         tm_misfit(misfits, NULL,
                   "tie_word_embeddings is not set, and '%.200s' is gone though it differed from '%.200s'; "
                   "put it back, or set it to true",
