@@ -218,7 +218,8 @@ bool tm_fetch(TmObject *object, char *out, size_t size, uint64_t offset, GError 
     g_autoptr(GError) cause = NULL;
     TmRetries retries = {.most = web->retries};
     if (object->site->hub && web->offline)
-        tm_set_error(&cause, EREMOTEIO, "it is no longer in the cache");
+        tm_set_error(&cause, EREMOTEIO,
+                     "the cache does not have it, and the Hub is out of reach or HF_HUB_OFFLINE is set");
     for (size_t done = 0; !cause && done < MIN(size, object->size - offset);) {
         g_auto(TmAnswer) answer = {0};
         g_autoptr(GError) failure = NULL;

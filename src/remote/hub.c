@@ -87,6 +87,7 @@ static void entry_clear(Entry *entry)
 
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Entry, entry_clear)
 
+/* Of the Hub's listing, or of the cache's copy of that. */
 static void read_entry(TmJson *json, Entry *entry)
 {
     g_autoptr(GString) key = g_string_new(NULL);
@@ -95,8 +96,10 @@ static void read_entry(TmJson *json, Entry *entry)
             tm_json_string(json, key->str[0] == 't' ? entry->type : entry->path);
         } else if (strcmp(key->str, "size") == 0) {
             tm_json_uint(json, &entry->size);
-        } else if (strcmp(key->str, "oid") == 0 && !entry->oid) {
+        } else if ((strcmp(key->str, "oid") == 0 || strcmp(key->str, "blob_id") == 0) && !entry->oid) {
             entry->oid = read_hash(json);
+        } else if (strcmp(key->str, "lfs_sha256") == 0 && !entry->sha256) {
+            entry->sha256 = read_hash(json);
         } else if (strcmp(key->str, "lfs") == 0 && tm_json_peek(json) == '{') {
             for (tm_json_open(json, '{'); tm_json_member(json, key);)
                 if (strcmp(key->str, "oid") == 0 && !entry->sha256)
@@ -188,6 +191,7 @@ static char *cached_commit(const TmSite *site, const char *revision)
                                                                              : NULL;
 }
 
+/* Gives the files their modes, and enters them if there is no listing. */
 static bool list_snapshot(TmSite *site, const char *folder, int depth, GError **error)
 {
     g_autofree char *whole = g_build_filename(site->cached, "snapshots", site->commit, folder, NULL);
@@ -200,13 +204,58 @@ static bool list_snapshot(TmSite *site, const char *folder, int depth, GError **
         /* A link to nothing is what is left of a file that was deleted. */
         if (stat(path, &st) != 0 || !tm_is_plain_path(name))
             continue;
-        TmObject *object = S_ISREG(st.st_mode) ? tm_object_add(site, name, (uint64_t)st.st_size) : NULL;
+        if (S_ISREG(st.st_mode) && site->doubt)
+            tm_object_add(site, name, (uint64_t)st.st_size);
+        TmObject *object = S_ISREG(st.st_mode) ? g_hash_table_lookup(site->objects, name) : NULL;
         if (object)
             object->mode = st.st_mode;
         if (S_ISDIR(st.st_mode) && depth < MAX_DEPTH && !list_snapshot(site, below, depth + 1, error))
             return false;
     }
     return names != NULL;
+}
+
+static bool read_kept_files(TmSite *site, TmJson *json, GError **error)
+{
+    g_autoptr(GString) path = g_string_new(NULL);
+    for (tm_json_open(json, '{'); tm_json_member(json, path);) {
+        g_auto(Entry) entry = {g_string_new("file"), g_string_new(path->str), .size = TM_UNKNOWN_SIZE};
+        read_entry(json, &entry);
+        if (!json->problem && g_str_has_prefix(path->str, site->base) && !add_entry(site, &entry, error))
+            return false;
+    }
+    return true;
+}
+
+/* A snapshot has only the files that somebody has asked for. The listing that the cache may keep tells what
+ * is missing, so that it fails to be read and is not taken to be absent. */
+static bool open_cached(TmSite *site, GError **error)
+{
+    g_autofree char *snapshot = g_build_filename(site->cached, "snapshots", site->commit, NULL);
+    g_autofree char *path = g_strconcat(site->cached, "/trees/", site->commit, ".json", NULL);
+    g_autoptr(GBytes) text = tm_read_whole(path, MAX_PAGE, "", NULL);
+    TmJson json =
+        tm_json_begin(text ? g_bytes_get_data(text, NULL) : "{}", text ? g_bytes_get_size(text) : 2);
+    g_autoptr(GString) key = g_string_new(NULL);
+    struct stat st;
+    if (stat(snapshot, &st) != 0)
+        return tm_fail_errno(error, "%s", snapshot);
+    site->readers = tm_readers(st.st_mode);
+    for (tm_json_open(&json, '{'); tm_json_member(&json, key);) {
+        if (strcmp(key->str, "files") != 0)
+            tm_json_skip(&json);
+        else if (!read_kept_files(site, &json, error))
+            return false;
+    }
+    if (!tm_json_finish(&json, error))
+        return tm_fail_prefix(error, "%s: ", path);
+    if (g_hash_table_size(site->objects) == 0)
+        site->doubt =
+            g_strconcat("the cache cannot tell whether it has all of the model; to take it as it is, name ",
+                        snapshot, NULL);
+    if (site->doubt && !site->warning)
+        site->warning = g_strdup(site->doubt);
+    return list_snapshot(site, site->base, 0, error);
 }
 
 static void place(TmSite *site, const TmHubAddress *address)
@@ -243,7 +292,7 @@ bool tm_hub_open(TmSite *site, const TmHubAddress *address, GError **error)
     site->web.offline = true;
     site->commit = g_steal_pointer(&cached);
     place(site, address);
-    return list_snapshot(site, site->base, 0, error);
+    return open_cached(site, error);
 }
 
 TmFile *tm_hub_cached(const TmObject *object)

@@ -18,7 +18,8 @@ static void site_free(TmSite *site)
     g_hash_table_unref(site->objects);
     g_hash_table_unref(site->folders);
     tm_web_clear(&site->web);
-    char *all[] = {site->root, site->base, site->url, site->query, site->warning, site->commit, site->cached};
+    char *all[] = {site->root,    site->base,  site->url,    site->query,
+                   site->warning, site->doubt, site->commit, site->cached};
     for (size_t i = 0; i < G_N_ELEMENTS(all); i++)
         g_free(all[i]);
     g_free(site);
@@ -120,7 +121,8 @@ TmSite *tm_site_open(const char *source, TmOpenedSite *opened, GError **error)
     }
     char *path = g_build_filename(site->root, site->hub ? address.path : site->named->name, NULL);
     *opened = (TmOpenedSite){path, g_strdup(site->hub ? path : source),
-                             site->warning ? g_strconcat(shown, ": ", site->warning, NULL) : NULL};
+                             site->warning ? g_strconcat(shown, ": ", site->warning, NULL) : NULL,
+                             g_strdup(site->doubt)};
     return g_steal_pointer(&site);
 }
 
@@ -209,13 +211,8 @@ TmFile *tm_site_file(const char *path, GError **error)
     TmObject *object = find_object(site, name);
     if (!object)
         return fail_missing(path, error);
-    g_autoptr(GError) failure = NULL;
-    if (!tm_object_measure(object, &failure)) {
-        /* A bucket that may not be listed refuses what it lacks. */
-        bool lacks = failure->code == EACCES && object != site->named;
-        tm_set_error(error, lacks ? ENOENT : failure->code, "%s", failure->message);
+    if (!tm_object_measure(object, error))
         return NULL;
-    }
     const TmPinned pinned = {object->path, object->size, tm_object_version(object), object->mode};
     TmFile *file = site->hub ? tm_hub_cached(object) : NULL;
     if (file) {

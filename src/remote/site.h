@@ -9,11 +9,13 @@
 
 typedef struct TmSite TmSite;
 
-/* Also gives what a second opening needs in order to get the same, and a warning or NULL. */
+/* Also gives what a second opening needs in order to get the same, a warning or NULL, and why
+ * its listing may lack files or NULL. */
 typedef struct {
     char *path;
     char *pinned;
     char *warning;
+    char *doubt;
 } TmOpenedSite;
 
 TmSite *tm_site_open(const char *source, TmOpenedSite *opened, GError **error);

@@ -56,6 +56,7 @@ struct TmSite {
 
     /* Of the Hub. */
     char *warning; /* or NULL */
+    char *doubt;   /* why it may have files that we do not know of, or NULL */
     char *commit;
     char *cached; /* the repository's folder in the cache */
 };

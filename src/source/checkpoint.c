@@ -293,3 +293,13 @@ bool tm_checkpoint_is_remote(const TmCheckpoint *checkpoint)
             return true;
     return false;
 }
+
+bool tm_checkpoint_require_listing(const TmCheckpoint *checkpoint, guint sources, GError **error)
+{
+    for (guint i = 0; i < MIN(sources, checkpoint->leases->len); i++) {
+        const TmLease *lease = checkpoint->leases->pdata[i];
+        if (lease->doubt)
+            return tm_fail(error, EREMOTEIO, "%s: %s", lease->shown, lease->doubt);
+    }
+    return true;
+}

@@ -145,6 +145,9 @@ bool tm_checkpoint_require_single(const TmCheckpoint *checkpoint, GError **error
 /* The warnings, with several that differ only in paths, names and numbers as one and a count. */
 GStrv tm_checkpoint_warnings(const TmCheckpoint *checkpoint);
 
+/* Fails unless all files beside the weights of its first so many sources are known. */
+bool tm_checkpoint_require_listing(const TmCheckpoint *checkpoint, guint sources, GError **error);
+
 /* Whether a source is remote. */
 bool tm_checkpoint_is_remote(const TmCheckpoint *checkpoint);
 

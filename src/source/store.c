@@ -60,8 +60,9 @@ TmLease *tm_store_lease(const char *source, GError **error)
     if (!site && tm_is_remote(source))
         return NULL;
     if (!site)
-        opened = (TmOpenedSite){g_strdup(source), g_strdup(source), NULL};
-    const TmLease lease = {opened.path, opened.pinned, tm_source_shown(opened.pinned), opened.warning, site};
+        opened = (TmOpenedSite){g_strdup(source), g_strdup(source), NULL, NULL};
+    const TmLease lease = {opened.path,    opened.pinned, tm_source_shown(opened.pinned),
+                           opened.warning, opened.doubt,  site};
     return g_memdup2(&lease, sizeof lease);
 }
 
@@ -69,6 +70,7 @@ void tm_lease_free(gpointer data)
 {
     TmLease *lease = data;
     g_clear_pointer(&lease->site, tm_site_close);
+    g_free(lease->doubt);
     g_free(lease->warning);
     g_free(lease->shown);
     g_free(lease->pinned);

@@ -11,6 +11,7 @@ typedef struct {
     char *pinned;  /* what names the same in a later opening. It may be a secret */
     char *shown;   /* that, with none */
     char *warning; /* or NULL */
+    char *doubt;   /* why its folders may have files that cannot be seen, or NULL */
     struct TmSite *site;
 } TmLease;
 

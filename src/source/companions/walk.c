@@ -276,21 +276,25 @@ static bool visit(const Walk *walk, const Folder *folder, const char *name, GErr
 }
 
 /* A composite model has its weights in subfolders. Any project may have a config.json. */
-static bool has_model_config(const char *real)
+static bool has_model_config(const char *real, GError **error)
 {
+    g_autoptr(GError) why = NULL;
     g_autofree char *path = g_build_filename(real, "config.json", NULL);
-    g_autoptr(GBytes) text = tm_store_read(path, TM_MAX_CONFIG, "too large", NULL);
+    g_autoptr(GBytes) text = tm_store_read(path, TM_MAX_CONFIG, "too large", &why);
+    if (why && (why->code == EIO || tm_error_is_passing(why)))
+        return tm_fail(error, why->code, "%s", why->message);
     return text && g_bytes_get_size(text) && strstr(g_bytes_get_data(text, NULL), "\"model_type\"");
 }
 
 /* Whether the user has named a folder that is a model, and not one in which checkpoints happen to lie. */
-static bool is_model_folder(const Walk *walk, const Folder *root, const char *real, const GPtrArray *names)
+static bool is_model_folder(const Walk *walk, const Folder *root, const char *real, const GPtrArray *names,
+                            GError **error)
 {
     const TmCheckpoint *checkpoint = walk->model->checkpoint;
     if (!checkpoint->whole || checkpoint->found_below)
         return false;
     if (!has_component(walk, "", false))
-        return root->has_parts || has_model_config(real);
+        return root->has_parts || has_model_config(real, error);
     bool others_below = false;
     for (guint i = 0; i < checkpoint->components->len; i++)
         others_below |= *tm_checkpoint_component(checkpoint, i)->folder != '\0';
@@ -299,13 +303,14 @@ static bool is_model_folder(const Walk *walk, const Folder *root, const char *re
 }
 
 /* Decides by its names how much of it goes along. */
-static void settle(const Walk *walk, Folder *folder, const char *real, const GPtrArray *names)
+static bool settle(const Walk *walk, Folder *folder, const char *real, const GPtrArray *names, GError **error)
 {
+    g_autoptr(GError) why = NULL;
     bool component = has_component(walk, folder->path, false);
     folder->has_parts = walk->model->checkpoint->whole && has_component(walk, folder->path, true) &&
                         (has_name(names, "model_index.json") || has_name(names, "modules.json"));
     if (!*folder->path)
-        folder->in_model = is_model_folder(walk, folder, real, names);
+        folder->in_model = is_model_folder(walk, folder, real, names, &why);
     if (folder->in_model &&
         (!*folder->path || component || has_kind(names, TM_FILE_NEEDED) || has_kind(names, TM_FILE_CARD) ||
          (folder->is_part && has_kind(names, TM_FILE_WEIGHTS))))
@@ -314,6 +319,7 @@ static void settle(const Walk *walk, Folder *folder, const char *real, const GPt
         folder->take = MAX(folder->take, TAKE_LISTED);
     if (folder->take && (!folder->home || (folder->take == TAKE_LISTED && (component || folder->has_parts))))
         folder->home = real;
+    return !why || tm_fail(error, why->code, "%s", why->message);
 }
 
 static bool walk_folder(const Walk *walk, Folder folder, const char *real, GError **error)
@@ -324,8 +330,7 @@ static bool walk_folder(const Walk *walk, Folder folder, const char *real, GErro
     if (!names)
         return (!*folder.path && !walk->model->checkpoint->root && why->code == EACCES) ||
                tm_fail(error, why->code, "%s", why->message);
-    settle(walk, &folder, real, names);
-    bool ok = true;
+    bool ok = settle(walk, &folder, real, names, error);
     for (guint i = 0; ok && folder.take && i < names->len; i++) {
         const char *name = names->pdata[i];
         /* A pipeline's list names weights that have nothing to do with a file beside it. */
@@ -347,6 +352,8 @@ static GHashTable *new_set(void)
 
 TmModel *tm_model_open(const TmCheckpoint *checkpoint, char *const *globs, const char *output, GError **error)
 {
+    if (!tm_checkpoint_require_listing(checkpoint, 1, error))
+        return NULL;
     g_autoptr(TmModel) model = tm_model_new(checkpoint);
     g_autoptr(GHashTable) own = new_set();
     for (guint i = 0; i < checkpoint->shards->len; i++)

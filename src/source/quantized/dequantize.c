@@ -226,7 +226,8 @@ bool tm_dequantize(TmCheckpoint *checkpoint, GError **error)
         checkpoint, g_new0(bool, count), g_new0(TmTensor, count),
         g_hash_table_new_full(g_str_hash, g_str_equal, g_free, (GDestroyNotify)tm_settings_free),
         .unsaid = tm_method_new("")};
-    bool ok = find_layers(&job, error) && check_leftovers(&job, error) && remove_marks(&job, error);
+    bool ok = tm_checkpoint_require_listing(checkpoint, G_MAXUINT, error) && find_layers(&job, error) &&
+              check_leftovers(&job, error) && remove_marks(&job, error);
     g_hash_table_remove_all(checkpoint->by_name);
     g_autofree const char **names = g_new(const char *, count);
     for (guint i = 0; i < count; i++) {

@@ -161,7 +161,10 @@ TmSettings *tm_settings_read(const char *folder, bool own, const char *header, G
     g_autoptr(TmSettings) settings = g_new0(TmSettings, 1);
     settings->methods = g_ptr_array_new_with_free_func((GDestroyNotify)tm_method_free);
     g_autofree char *of_gptq = g_build_filename(folder, side_files[0][0], NULL);
-    const Reader reader = {settings, folder, tm_store_mode(of_gptq) ? side_files[0][1] : ""};
+    g_autoptr(cJSON) there = NULL;
+    if (!read_file(of_gptq, &there, error))
+        return NULL;
+    const Reader reader = {settings, folder, there ? side_files[0][1] : ""};
     g_autoptr(cJSON) config = NULL;
     g_autoptr(cJSON) params = NULL;
     bool ok = add_config(&reader, "config.json", true, &config, error) &&
