@@ -250,6 +250,14 @@ static bool set_list(TmOptions *options, const char *value, GError **error)
     }
 }
 
+/* Of the argument that is a folder of this machine, or -1. */
+static int place_among(const TmOptions *options)
+{
+    TmCommand command = options->command;
+    bool last = command == TM_MOUNT || command == TM_COMMIT || command == TM_UNMOUNT || command == TM_STATUS;
+    return last ? options->count - 1 : command == TM_EXTRACT ? 1 : -1;
+}
+
 bool tm_options_check(const TmOptions *options, GError **error)
 {
     const TmConfig *config = &options->config;
@@ -261,6 +269,8 @@ bool tm_options_check(const TmOptions *options, GError **error)
         (command == TM_PACK && !config->output))
         return tm_fail(error, EINVAL, "usage: tensormount %s%s%s", tm_commands[command].name,
                        command == TM_MOUNT ? "" : " ", tm_commands[command].usage);
+    if (place_among(options) >= 0 && tm_is_remote(options->arguments[place_among(options)]))
+        return tm_fail(error, EINVAL, "only a source can be a URL, and it comes first");
     if (command == TM_MOUNT && !config->output && config->force)
         return tm_fail(error, EINVAL, "--force needs --output");
     if (config->output && !options->remount &&

@@ -1,5 +1,7 @@
 #include "remote/address.h"
 
+#include "remote/web.h"
+
 #include <string.h>
 
 #define SCHEME "hf://"
@@ -27,7 +29,9 @@ char *tm_source_shown(const char *source)
     if (!tm_is_remote(source) || begins(source, SCHEME))
         return g_strdup(source);
     const char *host = strstr(source, "//") + strlen("//");
-    const char *at = g_strrstr_len(host, (gssize)strcspn(host, "/?#"), "@");
+    /* One that is not valid may have anything in its password. */
+    g_autofree char *origin = tm_url_origin(source);
+    const char *at = g_strrstr_len(host, origin ? (gssize)strcspn(host, "/?#") : -1, "@");
     const char *rest = at ? at + 1 : host;
     return g_strdup_printf("%.*s%.*s", (int)(host - source), source, (int)strcspn(rest, "?#"), rest);
 }

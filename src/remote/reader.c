@@ -194,9 +194,10 @@ static bool check_digest(TmObject *object, GError **error)
             return false;
     if (object->sha256 && !object->digester && object->digested < object->size)
         digest(object);
-    return !object->damaged ||
-           tm_fail(error, EIO, "%s: damaged: its bytes do not have the SHA-256 that the Hub lists",
-                   object->path);
+    return !object->damaged || tm_fail(error, EIO,
+                                       "%s: damaged: its bytes do not have the SHA-256 that the Hub lists; "
+                                       "only opening it again, as by a new mount, fetches them anew",
+                                       object->path);
 }
 
 bool tm_object_read(void *data, void *out, size_t size, uint64_t offset, GError **error)

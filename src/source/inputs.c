@@ -142,11 +142,15 @@ static bool means_live_model(const TmInputs *inputs, const char *path)
 static bool add_input(TmInputs *inputs, const char *path, GError **error)
 {
     g_autofree char *name = g_path_get_basename(path);
+    if (tm_is_remote(path)) {
+        add_checkpoint(inputs, path);
+        return true;
+    }
     if (g_file_test(path, G_FILE_TEST_IS_DIR) && !means_live_model(inputs, path))
         return add_folder(inputs, path, error);
-    if (tm_names_is_tensor(name) && !tm_is_remote(path))
+    if (tm_names_is_tensor(name))
         return limit_readers(&inputs->folder_readers, path, error) && add_array(inputs, path, name, error);
-    if (strcmp(name, TM_METADATA_FILE) == 0 && !tm_is_remote(path))
+    if (strcmp(name, TM_METADATA_FILE) == 0)
         return add_metadata(inputs, path, error);
     add_checkpoint(inputs, path);
     return true;
