@@ -78,6 +78,7 @@ static void reply_entry(fuse_req_t req, fuse_ino_t parent, const char *name, int
 static void look_up(fuse_req_t req, fuse_ino_t parent, const char *name)
 {
     struct stat st = {0};
+    TM_SERVING(req);
     int failure = tm_vfs_lookup(vfs_of(req), parent, name, &st);
     /* An entry with inode 0 lets the kernel cache that there is none. */
     reply_entry(req, parent, name, failure == ENOENT ? 0 : failure, &st);
@@ -228,6 +229,7 @@ static int open_file(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *info
 {
     TmServer *server = server_of(req);
     TmOpened opened;
+    TM_SERVING(req);
     int failure = tm_vfs_open(server->session->vfs, ino, info->flags, fuse_req_ctx(req)->pid, &opened);
     if (failure)
         return failure;
@@ -278,9 +280,8 @@ static void op_create(fuse_req_t req, fuse_ino_t parent, const char *name, mode_
 static void op_read(fuse_req_t req, fuse_ino_t ino, size_t size, off_t offset, struct fuse_file_info *info)
 {
     g_auto(TmSlice) slice = {0};
-    TmPatience outer = tm_patience_set(tm_patience_of_request(req));
+    TM_SERVING(req);
     int failure = tm_vfs_read(vfs_of(req), handle_of(info), size, (uint64_t)offset, &slice);
-    tm_patience_set(outer);
     if (failure)
         fuse_reply_err(req, failure);
     else
@@ -326,6 +327,7 @@ static void op_release(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *in
 static void open_folder(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *info)
 {
     TmOpened opened = {0};
+    TM_SERVING(req);
     int failure = tm_vfs_open(vfs_of(req), ino, O_RDONLY, 0, &opened);
     info->fh = (uintptr_t)opened.handle;
     info->cache_readdir = info->keep_cache = !server_of(req)->config->session->output && !tm_ino_is_live(ino);

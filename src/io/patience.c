@@ -28,3 +28,15 @@ bool tm_patience_sleep(int64_t microseconds, GError **error)
     }
     return true;
 }
+
+bool tm_patience_lock(pthread_mutex_t *lock, GError **error)
+{
+    for (;;) {
+        int64_t until = g_get_real_time() + TM_PATIENCE_US;
+        if (pthread_mutex_timedlock(
+                lock, &(struct timespec){until / G_USEC_PER_SEC, until % G_USEC_PER_SEC * 1000}) == 0)
+            return true;
+        if (!tm_patience_lasts(error))
+            return false;
+    }
+}

@@ -3,6 +3,7 @@
 
 #include "format/error.h"
 
+#include <pthread.h>
 #include <stdint.h>
 
 /* A waiting thread asks this often. */
@@ -19,6 +20,9 @@ TmPatience tm_patience_set(TmPatience patience);
 
 /* Fails with ECANCELED once it has run out. */
 bool tm_patience_lasts(GError **error);
+
+/* Takes a lock whose holder may be waiting, unless it runs out. */
+bool tm_patience_lock(pthread_mutex_t *lock, GError **error);
 
 /* Sleeps, unless it runs out. */
 bool tm_patience_sleep(int64_t microseconds, GError **error);

@@ -1,6 +1,7 @@
 #include "vfs/live/refresh.h"
 
 #include "io/lock.h"
+#include "io/patience.h"
 #include "output/folder/companions.h"
 #include "output/layout.h"
 #include "vfs/live/names.h"
@@ -189,8 +190,10 @@ int tm_live_refresh(TmVfs *vfs, TmIno ino, const char *name)
         !needs_refresh(vfs, ino, name))
         return 0;
     tm_unlock(vfs);
-    TM_HOLDING(&vfs->looking);
+    g_autoptr(TmHeld) looking = tm_patience_lock(&vfs->looking, NULL) ? &vfs->looking : NULL;
     tm_lock(vfs);
+    if (!looking)
+        return EINTR;
     if (!needs_refresh(vfs, ino, name))
         return 0;
     tm_unlock(vfs);
