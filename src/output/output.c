@@ -1,6 +1,7 @@
 #include "output/output.h"
 
 #include "format/text.h"
+#include "io/forecast.h"
 #include "io/linux.h"
 #include "output/copy.h"
 #include "output/folder/survey.h"
@@ -147,6 +148,19 @@ static char *cloning_note(const TmProgress *progress)
                                                             : "this filesystem cannot clone");
 }
 
+/* Small ones that lie far away come side by side. They leave room for the weights. */
+static void expect_companions(const GPtrArray *files, TmForecast *forecast)
+{
+    enum { MAX_EXPECTED = 16 << 20 };
+    for (uint64_t i = 0, room = MAX_EXPECTED; i < files->len; i++) {
+        TmFile *original = ((const TmNewFile *)files->pdata[i])->original;
+        uint64_t size = original && tm_file_size(original) <= room ? tm_file_size(original) : 0;
+        tm_forecast_add(forecast, (TmRange){original, 0, size});
+        room -= size;
+    }
+    tm_forecast_issue(forecast);
+}
+
 bool tm_output_prepare(TmOutput *output, const TmPlan *plan, TmProgress *progress, GError **error)
 {
     g_autoptr(GPtrArray) files = tm_layout_files(output->layout, plan, error);
@@ -154,6 +168,8 @@ bool tm_output_prepare(TmOutput *output, const TmPlan *plan, TmProgress *progres
         return false;
     for (guint i = 0; i < files->len; i++)
         progress->total += ((const TmNewFile *)files->pdata[i])->image->size;
+    g_auto(TmForecast) forecast = {0};
+    expect_companions(files, &forecast);
     g_ptr_array_set_size(output->fresh, 0);
     g_ptr_array_set_size(output->stale, 0);
     output->recopied = 0;
