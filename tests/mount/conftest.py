@@ -8,7 +8,7 @@ import threading
 from pathlib import Path
 
 import pytest
-from harness import BUILD, SANITIZED, end_process, mounts_below, run
+from harness import BUILD, ROOT, SANITIZED, end_process, mounts_below, run
 from hubs import Hub
 
 # A library with AddressSanitizer loads only into a Python that has its runtime first.
@@ -45,6 +45,7 @@ def sandbox(tmp_path, monkeypatch, request):
         monkeypatch.setenv(
             name, f"log_path={tmp_path}/sanitizer:print_stacktrace=1:detect_leaks={int(not PRELOADED)}"
         )
+    monkeypatch.setenv("TSAN_OPTIONS", f"suppressions={ROOT}/tests/harness/races.txt", prepend=":")
     monkeypatch.setenv("PYTHONPATH", str(BUILD / "python"), prepend=":")
     marker = f"TM_TEST={tmp_path}".encode()
     limit = request.node.get_closest_marker("timeout")
