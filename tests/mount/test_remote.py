@@ -4,6 +4,7 @@ import io
 import json
 import mmap
 import os
+import shutil
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -13,7 +14,7 @@ import huggingface_hub
 import numpy as np
 import pytest
 from harness import MIB, Mount, read_folder, run, tm, wait_until
-from hubs import REPO
+from hubs import REPO, fail
 from judges import BF16, all_stored, f32, load, npy, reference, save_sharded, values
 
 SOURCE = f"hf://{REPO}"
@@ -120,15 +121,56 @@ def test_every_command_reads_it(hub):
     assert "a path on this machine" in tm("pack", "m", "-O", SOURCE, code=2).stderr
 
 
-def test_a_quantized_model_is_dequantized_on_its_way_down(hub):
+def quantized():
+    """Its files, and the values that they stand for."""
     codes = np.linspace(-4, 4, 256 * 128).reshape(256, 128).astype("float8_e4m3fn")
     scales = np.float32([[2], [0.5]])
     config = {"quantization_config": {"quant_method": "fp8", "weight_block_size": [128, 128]}}
     weights = reference({"l.weight": codes, "l.weight_scale_inv": scales})
-    hub.commit({"config.json": json.dumps(config).encode(), "model.safetensors": weights})
+    files = {"config.json": json.dumps(config).encode(), "model.safetensors": weights}
+    return files, all_stored({"l.weight": codes.astype("f4") * scales.repeat(128, 0)})
+
+
+def test_a_quantized_model_is_dequantized_on_its_way_down(hub):
+    files, plain = quantized()
+    hub.commit(files)
     tm("pack", SOURCE, "--dequantize", "--cast=f32", "-O", "out/")
-    assert np.array_equal(values(load("out")["l.weight"]), codes.astype("f4") * scales.repeat(128, 0))
-    assert "quantization_config" not in Path("out/config.json").read_text()
+    assert load("out") == plain and "quantization_config" not in Path("out/config.json").read_text()
+
+
+def test_settings_that_a_server_refuses_are_not_taken_to_be_absent(hub):
+    files, plain = quantized()
+    url = [hub.publish(name, data) for name, data in files.items()][-1]
+    tm("pack", url, "--dequantize", "--cast=f32", "-O", "out")
+    assert load("out") == plain and hub.sent("config.json")
+    hub.meddle(fail(403), where=lambda exchange: exchange.path.endswith("/config.json"))
+    assert "refuses access (403)" in tm("ls", url, "--dequantize", code=1).stderr
+
+
+@pytest.mark.parametrize("listed", [True, False])
+def test_a_part_of_a_model_in_the_cache_does_not_pass_for_all(hub, listed, monkeypatch):
+    hub.commit(quantized()[0])
+    snapshot = Path(download("allow_patterns='*.safetensors'"))
+    if not listed:
+        shutil.rmtree(snapshot / "../../trees")
+    (snapshot / "model.safetensors").chmod(0o600)
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    words = "config.json: the cache does not have it" if listed else f"to take it as it is, name {snapshot}"
+    for command in ["ls", "--dequantize"], ["pack", "-O", "out/"]:
+        assert words in tm(*command, SOURCE, code=1).stderr.splitlines()[-1]
+    assert (words in tm("extract", SOURCE, "x").stderr) != listed
+    assert Path("x/l.weight.npy").stat().st_mode & 0o777 == 0o600
+
+
+def test_companions_come_side_by_side(hub):
+    hub.commit(
+        files := COMPANIONS
+        | {f"{n}.txt": b"x" for n in range(20)}
+        | {"model.safetensors": FILES["model.safetensors"]()}
+    )
+    hub.latency = 0.02
+    tm("pack", SOURCE, "-O", "out/")
+    assert read_folder("out") == files and hub.most_at_once > 4
 
 
 def test_a_pipeline_its_subfolders_and_its_pages(hub):

@@ -99,6 +99,15 @@ def test_no_secret_is_shown_or_stored(hub, plain, monkeypatch):
     assert load("out") == all_stored(TENSORS | {"c": f32(2)})
 
 
+def test_a_url_in_the_wrong_place_or_with_a_raw_password_is_not_shown(hub):
+    url = hub.publish("m", FILES["model.safetensors"])
+    for command in ["status"], ["unmount"], ["commit"], [url], ["extract", url]:
+        said = tm(*command, f"{url}?s3cret", code=2).stderr
+        assert "only a source can be a URL" in said and "s3cret" not in said
+    said = tm("ls", url.replace("//", "//user:s3cret/x@"), code=1).stderr
+    assert "no valid URL" in said and "s3cret" not in said and not os.listdir()
+
+
 @pytest.mark.parametrize("variable", ["http_proxy", "HTTP_PROXY", "ALL_PROXY"])
 def test_a_proxy_is_used_unless_the_host_is_exempt(hub, variable):
     hub.commit(FILES)

@@ -233,6 +233,28 @@ def test_what_is_out_of_reach_is_not_taken_for_missing_or_damaged(hub, name):
     assert "503" in checked.stderr and not checked.stdout and not Path("out").exists()
 
 
+def test_a_composite_model_does_not_lose_its_companions_to_a_failed_read(hub):
+    weights = {f"{part}/model.safetensors": reference({"w": f32(1)}) for part in "ab"}
+    hub.commit(weights | {"config.json": b'{"model_type": "two"}', "tokenizer.json": b"{}"})
+    mount = Mount(SOURCE)
+    hub.meddle(fail(400), where=lambda exchange: exchange.path.endswith("config.json"))
+    assert "400" in tm("pack", SOURCE, "-O", "out/", code=1).stderr
+    with pytest.raises(OSError, match="Input/output"):
+        os.listdir(mount / ".model")
+    hub.troubles.clear()
+    assert sorted(os.listdir(mount / ".model")) == ["a", "b", "config.json", "tokenizer.json"]
+
+
+def test_tied_weights_that_cannot_be_fetched_do_not_pass_and_status_fetches_none(hub):
+    config = {"model_type": "llama", "architectures": ["LlamaForCausalLM"], "tie_word_embeddings": True}
+    tensors = {"lm_head.weight": f32(500, 500), "model.embed_tokens.weight": f32(500, 500, start=1)}
+    hub.commit({"model.safetensors": reference(tensors), "config.json": json.dumps(config).encode()})
+    assert not Mount(SOURCE).status()["misfits"] and hub.sent() < MIB / 4
+    assert "but they differ" in tm("check", SOURCE, code=1).stdout
+    hub.meddle(fail(503), times=2, where=lambda exchange: exchange.range and exchange.range[0] == MIB // 8)
+    assert "could not be compared" in tm("check", SOURCE, code=1).stdout
+
+
 def stalled(hub):
     return sum(exchange.stalls for exchange in hub.log)
 
@@ -266,6 +288,20 @@ def test_stalled_readers_block_no_other_file_and_can_be_ended(hub):
     for reader in readers:
         reader.terminate()
     assert [reader.wait(30) for reader in readers] == [-signal.SIGTERM] * len(readers)
+    mount.unmount(timeout=30)
+
+
+def test_stalled_looks_into_the_live_model_can_be_ended(hub):
+    hub.commit({"model.safetensors": WEIGHTS, "config.json": b"{}", "tokenizer_config.json": b"{}"})
+    mount = Mount(SOURCE, env=os.environ | {"HF_HUB_DOWNLOAD_TIMEOUT": "1000"})
+    hub.meddle(stall)
+    first = subprocess.Popen(["ls", mount / ".model"])
+    wait_until(lambda: stalled(hub))
+    second = subprocess.Popen(["ls", mount / ".model"])
+    time.sleep(0.2)
+    for reader in second, first:
+        reader.kill()
+        assert reader.wait(30) == -signal.SIGKILL
     mount.unmount(timeout=30)
 
 
