@@ -33,6 +33,9 @@ typedef struct {
     uint64_t bytes;  /* that those hold */
     uint64_t unread; /* of that, what an owner has yet to read */
     bool ending;
+    /* The last thread that is done, unless that has been joined. It joins the one before it. */
+    pthread_t done;
+    bool has_done;
 } Cache;
 
 static Cache cache;
@@ -222,9 +225,16 @@ static void *fetch(void *data)
     TmFetched *extent = data;
     tm_patience_set((TmPatience){is_still_wanted, extent});
     bool ok = tm_fetch(extent->object, extent->data, extent->size, extent->offset, &extent->error);
-    TM_HOLDING(&cache.lock);
+    pthread_mutex_lock(&cache.lock);
     conclude(extent, ok);
     tm_extents_pump();
+    pthread_t before = cache.done;
+    bool joins = cache.has_done;
+    cache.done = pthread_self();
+    cache.has_done = true;
+    pthread_mutex_unlock(&cache.lock);
+    if (joins)
+        pthread_join(before, NULL);
     return NULL;
 }
 
@@ -239,6 +249,10 @@ static void wait_for_threads(const TmSite *site)
         pthread_cond_wait(&cache.changed, &cache.lock);
         link = cache.fetching;
     }
+    /* The TLS library cleans up after a thread as that ends, which must be before the process does. */
+    if (cache.has_done)
+        pthread_join(cache.done, NULL);
+    cache.has_done = false;
 }
 
 /* The TLS library takes itself apart at exit, in a handler that was registered before this one. */
@@ -270,7 +284,6 @@ static int spawn(TmFetched *extent)
     sigset_t before;
     sigfillset(&all);
     (void)pthread_attr_setstacksize(&attributes, STACK_SIZE);
-    (void)pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
     pthread_sigmask(SIG_SETMASK, &all, &before);
     failure = pthread_create(&(pthread_t){0}, &attributes, fetch, extent);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
