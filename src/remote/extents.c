@@ -60,11 +60,25 @@ static void start_anew(void)
     tm_fetch_restart();
 }
 
+/* The TLS library cleans up after a thread as that ends, which must be before the process exits or forks. */
+static void join_done(void)
+{
+    if (cache.has_done)
+        pthread_join(cache.done, NULL);
+    cache.has_done = false;
+}
+
+static void prepare_fork(void)
+{
+    TM_HOLDING(&cache.lock);
+    join_done();
+}
+
 static void set_up(void)
 {
     start_anew();
     /* It fails only without memory, as any allocation after it then would. */
-    (void)pthread_atfork(NULL, NULL, start_anew);
+    (void)pthread_atfork(prepare_fork, NULL, start_anew);
 }
 
 pthread_mutex_t *tm_extents_lock(void)
@@ -249,10 +263,7 @@ static void wait_for_threads(const TmSite *site)
         pthread_cond_wait(&cache.changed, &cache.lock);
         link = cache.fetching;
     }
-    /* The TLS library cleans up after a thread as that ends, which must be before the process does. */
-    if (cache.has_done)
-        pthread_join(cache.done, NULL);
-    cache.has_done = false;
+    join_done();
 }
 
 /* The TLS library takes itself apart at exit, in a handler that was registered before this one. */
