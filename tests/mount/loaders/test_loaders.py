@@ -6,6 +6,7 @@ import logging.handlers
 import os
 import re
 import shutil
+import sys
 import warnings
 from pathlib import Path
 
@@ -17,7 +18,7 @@ import pytest
 import safetensors.torch
 import torch
 import transformers
-from harness import ROOT, Mount, read_folder, sh, tm
+from harness import ROOT, Mount, read_folder, run, sh, tm
 from hubs import REPO
 from judges import is_appended
 from sentence_transformers import SentenceTransformer
@@ -80,8 +81,12 @@ def test_an_untouched_copy(model):
 
 
 def test_a_model_on_the_hub_loads_from_the_live_model_and_each_byte_comes_once(model, hub):
+    """In another process, as a page fault here could stop the Hub."""
     hub.commit(files := read_folder("in"))
-    check(str(Mount(f"hf://{REPO}") / ".model"), model)
+    Mount(f"hf://{REPO}")
+    script = "import torch, transformers; model = transformers.AutoModel.from_pretrained('mnt/.model')"
+    run(sys.executable, "-c", f"{script}; torch.save(model.state_dict(), 'loaded')")
+    torch.testing.assert_close(torch.load("loaded"), model.state_dict(), rtol=0, atol=0)
     assert hub.sent("model.safetensors") <= 1.05 * len(files["model.safetensors"])
     tm("pack", f"hf://{REPO}", "-O", "out/", "--cast=BF16")
     check("out", model.to(torch.bfloat16))
