@@ -1,5 +1,6 @@
 #include "source/store.h"
 
+#include "format/config.h"
 #include "io/linux.h"
 #include "remote/site.h"
 
@@ -114,6 +115,16 @@ GBytes *tm_store_read(const char *path, size_t limit, const char *too_large, GEr
 {
     g_autoptr(TmFile) file = tm_store_open(path, error);
     return tm_file_read_whole(file, limit, too_large, error);
+}
+
+bool tm_store_read_config(const char *path, GBytes **text, GError **error)
+{
+    g_autoptr(GError) why = NULL;
+    TmStanding standing;
+    bool absent = !tm_store_look(path, &standing) && errno == ENOENT;
+    *text = absent ? NULL : tm_store_read(path, TM_MAX_CONFIG, "too large", &why);
+    return !why || (why->code != EIO && !tm_error_is_passing(why)) ||
+           tm_fail(error, why->code, "%s", why->message);
 }
 
 bool tm_store_warm(const char *path)

@@ -50,5 +50,9 @@ GPtrArray *tm_store_list(const char *path, GError **error);
 TmFile *tm_store_open(const char *path, GError **error);
 GBytes *tm_store_read(const char *path, size_t limit, const char *too_large, GError **error);
 
+/* A config that a model can do without. *text is NULL if there is none to be read. It fails if one is there
+ * but damaged or out of reach, as that must not pass for having none. */
+bool tm_store_read_config(const char *path, GBytes **text, GError **error);
+
 /* The file will soon be opened, and read from its start. Returns whether that takes a long way. */
 bool tm_store_warm(const char *path);

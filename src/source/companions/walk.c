@@ -278,12 +278,10 @@ static bool visit(const Walk *walk, const Folder *folder, const char *name, GErr
 /* A composite model has its weights in subfolders. Any project may have a config.json. */
 static bool has_model_config(const char *real, GError **error)
 {
-    g_autoptr(GError) why = NULL;
     g_autofree char *path = g_build_filename(real, "config.json", NULL);
-    g_autoptr(GBytes) text = tm_store_read(path, TM_MAX_CONFIG, "too large", &why);
-    if (why && (why->code == EIO || tm_error_is_passing(why)))
-        return tm_fail(error, why->code, "%s", why->message);
-    return text && g_bytes_get_size(text) && strstr(g_bytes_get_data(text, NULL), "\"model_type\"");
+    g_autoptr(GBytes) text = NULL;
+    return tm_store_read_config(path, &text, error) && text && g_bytes_get_size(text) &&
+           strstr(g_bytes_get_data(text, NULL), "\"model_type\"");
 }
 
 /* Whether the user has named a folder that is a model, and not one in which checkpoints happen to lie. */

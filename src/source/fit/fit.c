@@ -41,13 +41,8 @@ TmFit *tm_fit_new(const TmCheckpoint *source, GError **error)
         if (g_hash_table_contains(fit->configs, component->folder))
             continue;
         g_autofree char *path = g_build_filename(source->root, component->folder, "config.json", NULL);
-        g_autoptr(GError) why = NULL;
-        g_autoptr(GBytes) text = tm_store_mode(path) || errno != ENOENT
-                                     ? tm_store_read(path, TM_MAX_CONFIG, "too large", &why)
-                                     : NULL;
-        /* With a config that is there but out of reach, any tensors would seem to fit. */
-        if (why && (why->code == EIO || tm_error_is_passing(why))) {
-            g_propagate_error(error, g_steal_pointer(&why));
+        g_autoptr(GBytes) text = NULL;
+        if (!tm_store_read_config(path, &text, error)) {
             tm_fit_free(fit);
             return NULL;
         }
