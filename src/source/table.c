@@ -36,7 +36,8 @@ bool tm_source_list(TmFile *file, TmListing *listing, bool *native, GError **err
         return tm_fail(error, EINVAL, "%s: not a checkpoint: it is %s", path,
                        tm_sniff_describe(head, tm_file_size(file)));
     *native = format->native;
-    return format->list(file, head, listing, error) || tm_fail_prefix(error, "%s: ", path);
+    return format->list((TmRange){file, 0, tm_file_size(file)}, head, listing, error) ||
+           tm_fail_prefix(error, "%s: ", path);
 }
 
 bool tm_source_expect_header(TmFile *file)

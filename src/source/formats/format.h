@@ -4,7 +4,7 @@
 #include "format/listing.h"
 #include "io/file.h"
 
-/* `head` is as in format/sniff.h. */
+/* `head` is as in format/sniff.h. Only torch's formats are ever given less than a whole file. */
 typedef struct {
     bool native; /* outputs are of this format */
     bool (*recognise)(const char *head, uint64_t file_size);
@@ -15,7 +15,7 @@ typedef struct {
 
     /* Appends the tensors. The caller sets their file, and comes to own their encodings, and puts
      * the path before an error. */
-    bool (*list)(TmFile *file, const char *head, TmListing *listing, GError **error);
+    bool (*list)(TmRange bytes, const char *head, TmListing *listing, GError **error);
 } TmSourceFormat;
 
 /* Fails with ENODATA if it needs more of the file than it was given. */
@@ -23,4 +23,4 @@ typedef bool TmHeadParser(const char *text, size_t size, void *data, GError **er
 
 /* For a header whose length shows only by parsing it: tries ever more of the file, up to 64 MiB. Gives the
  * text that was enough. */
-GBytes *tm_parse_head(TmFile *file, TmHeadParser *parse, void *data, GError **error);
+GBytes *tm_parse_head(TmRange bytes, TmHeadParser *parse, void *data, GError **error);

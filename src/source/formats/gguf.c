@@ -113,10 +113,11 @@ static bool add_tensor(Job *job, const TmGgufTensor *entry, uint64_t next, GErro
     return tm_listing_add(job->listing, tensor, error);
 }
 
-static bool list(TmFile *file, G_GNUC_UNUSED const char *head, TmListing *listing, GError **error)
+static bool list(TmRange bytes, G_GNUC_UNUSED const char *head, TmListing *listing, GError **error)
 {
+    TmFile *file = bytes.file;
     g_auto(TmGguf) gguf = {0};
-    g_autoptr(GBytes) text = tm_parse_head(file, parse, &gguf, error);
+    g_autoptr(GBytes) text = tm_parse_head(bytes, parse, &gguf, error);
     if (!text)
         return false;
     g_clear_pointer(&text, g_bytes_unref);

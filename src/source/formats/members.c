@@ -9,6 +9,7 @@ enum { EXPECTED_START = 1024 };
 
 struct TmMembers {
     TmFile *file;
+    uint64_t start;
     TmZipDirectory directory;
     TmArena names;
     GArray *all;
@@ -24,25 +25,26 @@ static void stretch_free(gpointer data)
     g_free(stretch);
 }
 
-TmMembers *tm_members_open(TmFile *file, GError **error)
+TmMembers *tm_members_open(TmRange archive, GError **error)
 {
+    TmFile *file = archive.file;
     g_autoptr(TmMembers) members = g_new(TmMembers, 1);
-    *members = (TmMembers){file, .by_name = g_hash_table_new(g_str_hash, g_str_equal),
+    *members = (TmMembers){file, archive.offset, .by_name = g_hash_table_new(g_str_hash, g_str_equal),
                            .located = g_hash_table_new_full(NULL, NULL, NULL, stretch_free)};
-    uint64_t size = tm_file_size(file);
-    g_autoptr(GBytes) tail =
-        tm_file_read_bytes(file, MIN(size, TM_ZIP_TAIL), size - MIN(size, TM_ZIP_TAIL), error);
+    uint64_t size = archive.size;
+    g_autoptr(GBytes) tail = tm_file_read_bytes(file, MIN(size, TM_ZIP_TAIL),
+                                                archive.offset + size - MIN(size, TM_ZIP_TAIL), error);
     if (!tail || !tm_zip_find(g_bytes_get_data(tail, NULL), size, &members->directory, error))
         return NULL;
     g_autoptr(GBytes) text =
-        tm_file_read_bytes(file, members->directory.size, members->directory.offset, error);
+        tm_file_read_bytes(file, members->directory.size, archive.offset + members->directory.offset, error);
     if (!text || !(members->all = tm_zip_members(g_bytes_get_data(text, NULL), members->directory,
                                                  &members->names, error)))
         return NULL;
     const TmZipMember *member = NULL;
     for (size_t i = 0; (member = tm_members_at(members, i)); i++) {
         g_hash_table_insert(members->by_name, (gpointer)member->name, (gpointer)member);
-        tm_forecast_add(&members->starts, (TmRange){file, member->header, EXPECTED_START});
+        tm_forecast_add(&members->starts, (TmRange){file, archive.offset + member->header, EXPECTED_START});
     }
     tm_forecast_issue(&members->starts);
     return g_steal_pointer(&members);
@@ -76,9 +78,10 @@ bool tm_members_locate(TmMembers *members, const TmZipMember *member, TmStretch 
         return true;
     /* The directory's own entry for it follows, so this much is in the file. */
     char local[TM_ZIP_LOCAL_HEADER];
-    if (!tm_file_read(members->file, local, sizeof local, member->header, error) ||
+    if (!tm_file_read(members->file, local, sizeof local, members->start + member->header, error) ||
         !tm_zip_locate(member, local, members->directory, &stretch->offset, error))
         return false;
+    stretch->offset += members->start;
     if (member->method)
         stretch->inflater =
             tm_inflater_new((TmDeflated){stretch->offset, member->stored, member->size, member->crc});

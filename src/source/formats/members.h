@@ -15,7 +15,8 @@ typedef struct {
     TmFile *file;         /* if it has one */
 } TmStretch;
 
-TmMembers *tm_members_open(TmFile *file, GError **error);
+/* The archive may be a part of a file. */
+TmMembers *tm_members_open(TmRange archive, GError **error);
 void tm_members_free(TmMembers *members);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(TmMembers, tm_members_free)
 

@@ -7,13 +7,13 @@ static uint64_t header_size(const char *head, uint64_t file_size)
     return tm_header_length(head, file_size, &length, NULL) ? TM_LENGTH_SIZE + length : 0;
 }
 
-static bool list(TmFile *file, const char *head, TmListing *listing, GError **error)
+static bool list(TmRange bytes, const char *head, TmListing *listing, GError **error)
 {
     uint64_t length = 0;
-    if (!tm_header_length(head, tm_file_size(file), &length, error))
+    if (!tm_header_length(head, bytes.size, &length, error))
         return false;
-    g_autoptr(GBytes) text = tm_file_read_bytes(file, length, TM_LENGTH_SIZE, error);
-    return text && tm_header_parse(g_bytes_get_data(text, NULL), length, tm_file_size(file), listing, error);
+    g_autoptr(GBytes) text = tm_file_read_bytes(bytes.file, length, TM_LENGTH_SIZE, error);
+    return text && tm_header_parse(g_bytes_get_data(text, NULL), length, bytes.size, listing, error);
 }
 
 const TmSourceFormat tm_safetensors_format = {

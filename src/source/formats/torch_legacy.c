@@ -15,8 +15,8 @@ enum { MAGIC_WITHIN = 32, MAX_KEY = 256 };
 typedef struct {
     TmPickles pickles;
     TmValue *values[PICKLES];
-    size_t end;
-    uint64_t file_size;
+    size_t end;           /* of the pickles */
+    uint64_t limit;       /* and of the storages */
     GHashTable *storages; /* by key */
 } Legacy;
 
@@ -78,11 +78,11 @@ static void expect_lengths(const Legacy *legacy, TmFile *file, TmForecast *forec
 {
     const TmValue *key = NULL;
     for (uint64_t i = 0, at = legacy->end;
-         at < legacy->file_size && (key = tm_value_item(legacy->values[PICKLE_KEYS], i)); i++) {
+         at < legacy->limit && (key = tm_value_item(legacy->values[PICKLE_KEYS], i)); i++) {
         g_autofree char *name = text_of(key);
         const Storage *storage = g_hash_table_lookup(legacy->storages, name);
         tm_forecast_add(forecast, (TmRange){file, at, sizeof(uint64_t)});
-        at = storage ? at + sizeof(uint64_t) + storage->stretch.size : legacy->file_size;
+        at = storage ? at + sizeof(uint64_t) + storage->stretch.size : legacy->limit;
     }
     tm_forecast_issue(forecast);
 }
@@ -99,7 +99,7 @@ static bool locate_storages(Legacy *legacy, TmFile *file, TmListing *listing, GE
         uint64_t count = 0;
         if (!storage || storage->stretch.offset)
             return tm_fail(error, EINVAL, "the storage '%s' is of an unknown class, or listed twice", name);
-        if (at + sizeof count + storage->stretch.size > legacy->file_size) {
+        if (at + sizeof count + storage->stretch.size > legacy->limit) {
             if (listing->salvage)
                 tm_listing_warn(listing, "truncated: only the intact tensors are shown");
             return listing->salvage || tm_fail(error, EINVAL,
@@ -114,9 +114,9 @@ static bool locate_storages(Legacy *legacy, TmFile *file, TmListing *listing, GE
         storage->stretch.offset = at + sizeof count;
         at = storage->stretch.offset + storage->stretch.size;
     }
-    if (at < legacy->file_size)
+    if (at < legacy->limit)
         tm_listing_warn(listing, "%" G_GUINT64_FORMAT " bytes after the last storage are ignored",
-                        legacy->file_size - at);
+                        legacy->limit - at);
     return true;
 }
 
@@ -129,17 +129,18 @@ static bool find_storage(const char *key, TmStretch *stretch, void *data, GError
     return true;
 }
 
-static bool list(TmFile *file, G_GNUC_UNUSED const char *head, TmListing *listing, GError **error)
+static bool list(TmRange bytes, G_GNUC_UNUSED const char *head, TmListing *listing, GError **error)
 {
-    g_auto(Legacy) legacy = {.file_size = tm_file_size(file),
+    g_auto(Legacy) legacy = {.limit = bytes.offset + bytes.size,
                              .storages = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free)};
-    g_autoptr(GBytes) text = tm_parse_head(file, parse, &legacy, error);
+    g_autoptr(GBytes) text = tm_parse_head(bytes, parse, &legacy, error);
     if (!text)
         return false;
+    legacy.end += bytes.offset;
     learn_sizes(&legacy);
-    return locate_storages(&legacy, file, listing, error) &&
+    return locate_storages(&legacy, bytes.file, listing, error) &&
            tm_pickled_list(legacy.values[PICKLE_OBJECT], NULL,
-                           (TmStorages){find_storage, &legacy, legacy.file_size}, listing, error);
+                           (TmStorages){find_storage, &legacy, bytes.size}, listing, error);
 }
 
 const TmSourceFormat tm_torch_legacy_format = {.recognise = recognise, .list = list};

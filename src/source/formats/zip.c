@@ -11,12 +11,12 @@ static bool recognise(const char *head, uint64_t file_size)
     return file_size >= 4 && (memcmp(head, "PK\3\4", 4) == 0 || memcmp(head, "PK\5\6", 4) == 0);
 }
 
-static bool list(TmFile *file, G_GNUC_UNUSED const char *head, TmListing *listing, GError **error)
+static bool list(TmRange bytes, G_GNUC_UNUSED const char *head, TmListing *listing, GError **error)
 {
     /* It is zip archives end to end, each with a piece of some tensor. */
-    if (g_str_has_suffix(tm_file_path(file), ".distcp"))
+    if (g_str_has_suffix(tm_file_path(bytes.file), ".distcp"))
         return tm_fail(error, EINVAL, "not a checkpoint: it is a part of " TM_DISTRIBUTED);
-    g_autoptr(TmMembers) members = tm_members_open(file, error);
+    g_autoptr(TmMembers) members = tm_members_open(bytes, error);
     return members && (tm_torch_find(members) ? tm_torch_list : tm_npz_list)(members, listing, error);
 }
 
