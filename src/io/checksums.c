@@ -21,9 +21,9 @@ typedef struct {
 } Part;
 
 typedef struct {
-    TmSummed summed; /* first, for the tree's order */
-    char *tensor;    /* the first that lies in it */
-    uint64_t due;    /* after this many bytes */
+    TmSummed summed;          /* first, for the tree's order */
+    char *tensor;             /* the first that lies in it */
+    atomic_uint_fast64_t due; /* after this many bytes */
     atomic_uint_fast64_t served;
     atomic_bool good;
 
@@ -35,6 +35,7 @@ typedef struct {
 
 struct TmChecksums {
     GTree *stretches;
+    pthread_mutex_t lock; /* of the tree alone */
 };
 
 static int by_offset(gconstpointer a, gconstpointer b, G_GNUC_UNUSED gpointer data)
@@ -51,18 +52,24 @@ static void stretch_free(gpointer data)
     g_free(data);
 }
 
-void tm_checksums_add(TmChecksums **checksums, TmSummed stretch, const char *tensor, uint64_t bytes)
+TmChecksums *tm_checksums_new(void)
 {
-    if (!*checksums)
-        *checksums = g_memdup2(&(TmChecksums){g_tree_new_full(by_offset, NULL, NULL, stretch_free)},
-                               sizeof(TmChecksums));
-    Stretch *known = g_tree_lookup((*checksums)->stretches, &stretch);
+    return g_memdup2(
+        &(TmChecksums){g_tree_new_full(by_offset, NULL, NULL, stretch_free), PTHREAD_MUTEX_INITIALIZER},
+        sizeof(TmChecksums));
+}
+
+void tm_checksums_add(TmChecksums *checksums, TmSummed stretch, const char *tensor, uint64_t bytes)
+{
+    TM_HOLDING(&checksums->lock);
+    Stretch *known = g_tree_lookup(checksums->stretches, &stretch);
     if (!known) {
         known = g_new(Stretch, 1);
         *known = (Stretch){stretch, g_strndup(tensor, 200), stretch.size, .lock = PTHREAD_MUTEX_INITIALIZER};
-        g_tree_insert((*checksums)->stretches, &known->summed, known);
+        g_tree_insert(checksums->stretches, &known->summed, known);
     }
-    known->due = MIN(known->due, bytes);
+    if (bytes < known->due)
+        known->due = bytes;
 }
 
 void tm_checksums_free(TmChecksums *checksums)
@@ -71,8 +78,9 @@ void tm_checksums_free(TmChecksums *checksums)
     g_free(checksums);
 }
 
-static Stretch *find(const TmChecksums *checksums, uint64_t offset)
+static Stretch *find(TmChecksums *checksums, uint64_t offset)
 {
+    TM_HOLDING(&checksums->lock);
     GTreeNode *after = g_tree_upper_bound(checksums->stretches, &(TmSummed){.offset = offset});
     GTreeNode *node = after ? g_tree_node_previous(after) : g_tree_node_last(checksums->stretches);
     Stretch *stretch = node ? g_tree_node_value(node) : NULL;

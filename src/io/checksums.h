@@ -23,9 +23,11 @@ typedef struct {
     const void *data;
 } TmSummable;
 
-/* Notes a tensor in a stretch, of which a whole read takes `bytes`. Makes *checksums if it is NULL. Only
- * before the first read. */
-void tm_checksums_add(TmChecksums **checksums, TmSummed stretch, const char *tensor, uint64_t bytes);
+TmChecksums *tm_checksums_new(void);
+
+/* Notes a tensor in a stretch, of which a whole read takes `bytes`. Only before the first read of that
+ * stretch. */
+void tm_checksums_add(TmChecksums *checksums, TmSummed stretch, const char *tensor, uint64_t bytes);
 void tm_checksums_free(TmChecksums *checksums);
 
 /* Notes a read of the file. `data` is what it gave, or NULL if the kernel has moved the bytes. A

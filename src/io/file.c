@@ -140,9 +140,16 @@ mode_t tm_file_readers(const TmFile *file)
     return tm_readers(file->mode);
 }
 
+void tm_file_expect_checksums(TmFile *file)
+{
+    if (!file->checksums)
+        file->checksums = tm_checksums_new();
+}
+
 void tm_file_add_checksum(TmFile *file, TmSummed stretch, const char *tensor, uint64_t bytes)
 {
-    tm_checksums_add(&file->checksums, stretch, tensor, bytes);
+    tm_file_expect_checksums(file);
+    tm_checksums_add(file->checksums, stretch, tensor, bytes);
 }
 
 bool tm_file_has_checksums(const TmFile *file)

@@ -72,6 +72,9 @@ bool tm_file_sample(TmFile *file, TmSampling sampling, uint64_t *sample, GError 
 void tm_file_add_checksum(TmFile *file, TmSummed stretch, const char *tensor, uint64_t bytes);
 bool tm_file_has_checksums(const TmFile *file);
 
+/* Lets them be added while other threads read the file. */
+void tm_file_expect_checksums(TmFile *file);
+
 /* As tm_checksums_prepare. */
 void tm_range_prepare(TmRange range);
 
