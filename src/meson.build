@@ -210,6 +210,7 @@ sources = {
     'publish/admit.c',
     'publish/autosave.c',
     'publish/changes.c',
+    'publish/config.c',
     'publish/gather.c',
     'publish/migrate/exchange.c',
     'publish/migrate/migrate.c',

@@ -51,7 +51,7 @@ tensormount_checkpoint *tensormount_open(const char *source, unsigned flags)
     g_autofree char *path = tm_source_anchor(source, &call.error);
     char *every_key[] = {"*", NULL};
     TmOpening how = {flags & TENSORMOUNT_SALVAGE, flags & TENSORMOUNT_DEQUANTIZE,
-                     flags & TENSORMOUNT_STRINGS ? every_key : NULL};
+                     .metadata = flags & TENSORMOUNT_STRINGS ? every_key : NULL};
     return wrap(path ? tm_checkpoint_open((const char *[]){path, NULL}, how, &call.error) : NULL,
                 &(TmOptions){.config.style.raw = flags & TENSORMOUNT_RAW});
 }

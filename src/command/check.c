@@ -131,7 +131,7 @@ int tm_run_check(TmOptions *options, TmConsole *console, GError **error)
         return TM_EXIT_FAILED;
     g_autoptr(GError) damage = NULL;
     g_autoptr(TmCheckpoint) checkpoint =
-        tm_checkpoint_open((const char *[]){path, NULL}, options->config.opening, &damage);
+        tm_checkpoint_open((const char *[]){path, NULL}, tm_config_opening(&options->config), &damage);
     /* The config is that of the whole model, whatever part of it is to be read. */
     g_autoptr(GPtrArray) misfits = g_ptr_array_new_with_free_func(g_free);
     g_autoptr(TmFit) fit = checkpoint ? tm_fit_new(checkpoint, error) : NULL;

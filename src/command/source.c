@@ -56,7 +56,8 @@ TmCheckpoint *tm_open_unchecked(const TmOptions *options, TmConsole *console, co
     for (const char *const *path = paths; *path; path++)
         if (!tm_wait_for_writer(console, *path, error))
             return NULL;
-    g_autoptr(TmCheckpoint) checkpoint = tm_checkpoint_open(paths, options->config.opening, error);
+    g_autoptr(TmCheckpoint) checkpoint =
+        tm_checkpoint_open(paths, tm_config_opening(&options->config), error);
     if (checkpoint)
         tm_say_warnings(console, checkpoint);
     return checkpoint && tm_selection_apply(options->config.selection, checkpoint, error)

@@ -23,6 +23,11 @@ void *tm_arena_copy(TmArena *arena, const void *data, size_t size)
     return memcpy(tm_arena_allocate(arena, size), data, size);
 }
 
+const char *tm_arena_text(TmArena *arena, const char *text)
+{
+    return tm_arena_copy(arena, text, strlen(text) + 1);
+}
+
 void tm_arena_clear(TmArena *arena)
 {
     g_slist_free_full(arena->blocks, g_free);

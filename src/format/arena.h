@@ -14,6 +14,8 @@ typedef struct {
 void *tm_arena_allocate(TmArena *arena, size_t size);
 void *tm_arena_copy(TmArena *arena, const void *data, size_t size);
 
+const char *tm_arena_text(TmArena *arena, const char *text);
+
 void tm_arena_clear(TmArena *arena);
 
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(TmArena, tm_arena_clear)

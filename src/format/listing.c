@@ -13,24 +13,33 @@ void tm_listing_warn(TmListing *listing, const char *format, ...)
     va_end(args);
 }
 
-bool tm_listing_refuse(TmListing *listing, const char *name, const char *why, GError **error)
+static void leave_out(TmListing *listing, const char *name, const char *why, bool harmless)
 {
-    if (!listing->salvage)
-        return tm_fail(error, EINVAL, "tensor '%.200s': %s; --salvage shows the others", name, why);
-    tm_listing_warn(listing, "tensor '%.200s' is left out: %s", name, why);
-    return true;
+    TmRefusal refusal = {tm_arena_text(listing->arena, name), tm_arena_text(listing->arena, why),
+                         .harmless = harmless};
+    g_array_append_val(listing->refusals, refusal);
+}
+
+void tm_listing_refuse(TmListing *listing, const char *name, const char *why)
+{
+    leave_out(listing, name, why, false);
+}
+
+void tm_listing_ignore(TmListing *listing, const char *name, const char *why)
+{
+    leave_out(listing, name, why, true);
 }
 
 bool tm_listing_add(TmListing *listing, TmTensor tensor, GError **error)
 {
     bool reserved = strcmp(tensor.name, TM_METADATA_KEY) == 0;
-    tensor.name = tm_arena_copy(listing->arena, tensor.name, strlen(tensor.name) + 1);
+    tensor.name = tm_arena_text(listing->arena, tensor.name);
     tensor.shape = tm_arena_copy(listing->arena, tensor.shape ? tensor.shape : &tensor.size,
                                  tensor.rank * sizeof(uint64_t));
     g_array_append_val(listing->tensors, tensor);
     if (reserved) {
         g_array_set_size(listing->tensors, listing->tensors->len - 1);
-        return tm_listing_refuse(listing, tensor.name, "SafeTensors reserves that name", error);
+        tm_listing_refuse(listing, tensor.name, "SafeTensors reserves that name");
     }
     return listing->tensors->len <= TM_MAX_TENSORS || tm_fail(error, EFBIG, TM_TOO_MANY_TENSORS);
 }

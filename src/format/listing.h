@@ -9,11 +9,20 @@ enum { TM_MAX_TENSORS = 2000000 };
 
 #define TM_TOO_MANY_TENSORS "over the limit of 2,000,000 tensors"
 
+/* What is left out of a file. It counts only if it turns out to be wanted. */
+typedef struct {
+    const char *name;
+    const char *why;
+    const char *path; /* set by whoever opened the file */
+    bool harmless;    /* it is no tensor, so a warning will do */
+} TmRefusal;
+
 typedef struct {
     GArray *tensors; /* of TmTensor */
     TmArena *arena;  /* their names and shapes */
     GTree *metadata;
     GPtrArray *warnings;  /* of owned strings */
+    GArray *refusals;     /* of TmRefusal */
     bool salvage;         /* drop the tensors that a truncated file lacks, and do not fail */
     char *const *strings; /* globs for the strings of a pickle that become metadata, or NULL */
     unsigned withheld;    /* how many others there are */
@@ -26,9 +35,10 @@ void tm_listing_warn(TmListing *listing, const char *format, ...) G_GNUC_PRINTF(
 /* Appends the tensor with a copy of its name and shape. It takes the encoding even if it fails. */
 bool tm_listing_add(TmListing *listing, TmTensor tensor, GError **error);
 
-/* For a tensor that cannot be read: fails, or with `salvage` warns that it is left out. */
-bool tm_listing_refuse(TmListing *listing, const char *name, const char *why, GError **error);
+/* For a tensor that cannot be read, and for something that is none. */
+void tm_listing_refuse(TmListing *listing, const char *name, const char *why);
+void tm_listing_ignore(TmListing *listing, const char *name, const char *why);
 
-/* The same for a file that should go on to `end`. */
+/* For a file that should go on to `end`: fails, or with `salvage` warns. */
 bool tm_listing_truncated(TmListing *listing, uint64_t file_size, uint64_t end, guint intact, guint total,
                           GError **error);

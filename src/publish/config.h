@@ -18,3 +18,6 @@ typedef struct {
     bool force;
     bool replace;
 } TmConfig;
+
+/* All that it asks of opening a source. */
+TmOpening tm_config_opening(const TmConfig *config);

@@ -195,7 +195,8 @@ static bool open_apart(TmPack *pack, GError **error)
 {
     GPtrArray *all = pack->patches;
     for (char **path = (char **)pack->inputs.checkpoints->pdata; *path; path++) {
-        TmCheckpoint *each = tm_checkpoint_open((const char *[]){*path, NULL}, pack->config->opening, error);
+        TmCheckpoint *each =
+            tm_checkpoint_open((const char *[]){*path, NULL}, tm_config_opening(pack->config), error);
         if (!each)
             return false;
         g_ptr_array_add(all, each);
@@ -226,6 +227,6 @@ bool tm_pack_gather(TmPack *pack, char *const *paths, GError **error)
     pack->patches = g_ptr_array_new_with_free_func((GDestroyNotify)tm_checkpoint_free);
     bool ok = config->replace && all[0]
                   ? open_apart(pack, error)
-                  : (pack->source = tm_checkpoint_open(all, config->opening, error)) != NULL;
+                  : (pack->source = tm_checkpoint_open(all, tm_config_opening(config), error)) != NULL;
     return ok && tm_checkpoint_check_keys(pack->source, config->opening, error) && make_plan(pack, error);
 }

@@ -17,7 +17,7 @@ static bool open_sources(TmSession *session, const char *const *sources, GError 
     const char *output = session->output && session->resumed && session->stage->base.kind == TM_BASE_SOURCE
                              ? session->output->path
                              : NULL;
-    session->source = tm_checkpoint_open_except(sources, session->config->opening, output, error);
+    session->source = tm_checkpoint_open_except(sources, tm_config_opening(session->config), output, error);
     return session->source != NULL;
 }
 

@@ -4,14 +4,8 @@
 #include "format/arena.h"
 #include "format/names.h"
 #include "format/safetensors/index.h"
+#include "source/opening.h"
 #include "source/store.h"
-
-/* What the user has asked of opening one. */
-typedef struct {
-    bool salvage;
-    bool dequantize;
-    char **metadata; /* globs for the strings of a pickle that become metadata, or NULL */
-} TmOpening;
 
 /* One checkpoint. There are several only when a folder holds several. */
 typedef struct {

@@ -3,6 +3,7 @@
 #include "format/metadata.h"
 #include "format/safetensors/index.h"
 #include "format/text.h"
+#include "source/selection.h"
 #include "source/store.h"
 #include "source/table.h"
 
@@ -14,8 +15,9 @@ typedef struct {
     TmCheckpoint *checkpoint;
     TmComponent *component;
     TmOpening how;
-    guint numbered;  /* how many shards the names of its files announce */
-    GTree *metadata; /* of this source's shards so far */
+    guint numbered;   /* how many shards the names of its files announce */
+    GTree *metadata;  /* of this source's shards so far */
+    GArray *refusals; /* likewise */
 } Loader;
 
 #define WARN(loader, ...) g_ptr_array_add((loader)->checkpoint->warnings, g_strdup_printf(__VA_ARGS__))
@@ -71,15 +73,20 @@ static bool load_file(const Loader *loader, const char *path, const char *shard,
                          &checkpoint->arena,
                          metadata,
                          warnings,
+                         loader->refusals,
                          .salvage = loader->how.salvage,
                          .strings = loader->how.metadata};
     guint first = checkpoint->tensors->len;
+    guint refused = loader->refusals->len;
     bool native = false;
     if (!file || !tm_source_list(file, &listing, &native, error) ||
         !check_parts(loader, &listing, path, error)) {
         g_array_set_size(checkpoint->tensors, first);
+        g_array_set_size(loader->refusals, refused);
         return false;
     }
+    for (; refused < loader->refusals->len; refused++)
+        g_array_index(loader->refusals, TmRefusal, refused).path = tm_file_path(file);
     for (guint i = first; i < checkpoint->tensors->len; i++)
         tensor_at(loader, i)->file = file;
     divide(loader, file, first);
@@ -250,11 +257,31 @@ static bool load_numbered(const Loader *loader, const TmFound *found, GError **e
     return load_shards(loader, found->files, NULL, error);
 }
 
+static bool settle_refusals(const Loader *loader, GError **error)
+{
+    for (guint i = 0; i < loader->refusals->len; i++) {
+        const TmRefusal *refusal = &g_array_index(loader->refusals, TmRefusal, i);
+        g_autofree char *name = g_strconcat(loader->component->prefix, refusal->name, NULL);
+        loader->component->salvaged |= !refusal->harmless;
+        if (!tm_selection_takes(loader->how.selection, name))
+            continue;
+        if (refusal->harmless)
+            WARN(loader, "%s: '%.200s' is ignored: %s", refusal->path, name, refusal->why);
+        else if (loader->how.salvage)
+            WARN(loader, "%s: tensor '%.200s' is left out: %s", refusal->path, name, refusal->why);
+        else
+            return tm_fail(error, EINVAL, "%s: tensor '%.200s': %s; --exclude or --salvage shows the others",
+                           refusal->path, name, refusal->why);
+    }
+    return true;
+}
+
 bool tm_load(TmCheckpoint *checkpoint, TmComponent *component, const TmFound *found, TmOpening how,
              GError **error)
 {
     g_autoptr(GTree) metadata = tm_metadata_new();
-    Loader loader = {checkpoint, component, how, found->expected, metadata};
+    g_autoptr(GArray) refusals = g_array_new(FALSE, FALSE, sizeof(TmRefusal));
+    Loader loader = {checkpoint, component, how, found->expected, metadata, refusals};
     if (found->stale_index)
         WARN(&loader, "%s: some of its shards are missing, so it is passed over for the whole file beside it",
              found->stale_index);
@@ -267,12 +294,13 @@ bool tm_load(TmCheckpoint *checkpoint, TmComponent *component, const TmFound *fo
         ok = load_numbered(&loader, found, error);
     else
         ok = load_file(&loader, found->files->pdata[0], NULL, error);
+    ok = ok && settle_refusals(&loader, error);
 
     component->salvaged |= how.salvage && checkpoint->warnings->len > warnings;
     merge(component->metadata, metadata, component->disputed);
     for (guint i = first; *component->prefix && i < checkpoint->tensors->len; i++) {
         g_autofree char *name = g_strconcat(component->prefix, tensor_at(&loader, i)->name, NULL);
-        tensor_at(&loader, i)->name = tm_arena_copy(&checkpoint->arena, name, strlen(name) + 1);
+        tensor_at(&loader, i)->name = tm_arena_text(&checkpoint->arena, name);
     }
     return ok;
 }

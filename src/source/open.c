@@ -163,6 +163,10 @@ TmCheckpoint *tm_checkpoint_open_except(const char *const *sources, TmOpening ho
             return NULL;
     if (checkpoint->components->len == 0)
         tm_checkpoint_add_component(checkpoint, "");
+    if (how.salvage && checkpoint->tensors->len == 0 && checkpoint->warnings->len) {
+        tm_set_error(error, EINVAL, "--salvage finds no tensor: %s", (char *)checkpoint->warnings->pdata[0]);
+        return NULL;
+    }
     if (checkpoint->merged)
         drop_disputed(checkpoint);
     guint share = LIGHT_BLOCKS / MAX(checkpoint->shards->len, 1);

@@ -88,8 +88,10 @@ uint64_t tm_selection_hash(const TmSelection *selection)
     return hash;
 }
 
-static bool is_chosen(TmSelection *selection, const char *name)
+bool tm_selection_takes(TmSelection *selection, const char *name)
 {
+    if (!selection)
+        return true;
     bool matched[] = {[TM_INCLUDE] = !selection->includes, [TM_EXCLUDE] = false};
     for (guint i = 0; i < selection->rules->len; i++) {
         Rule *rule = &g_array_index(selection->rules, Rule, i);
@@ -139,7 +141,7 @@ bool tm_selection_name(TmSelection *selection, const char *name, TmArena *arena,
                        GError **error)
 {
     *result = NULL;
-    return !is_chosen(selection, name) || rename_one(selection, name, arena, result, error);
+    return !tm_selection_takes(selection, name) || rename_one(selection, name, arena, result, error);
 }
 
 static bool rename_aliases(TmSelection *selection, TmCheckpoint *checkpoint, GError **error)

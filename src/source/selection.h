@@ -3,8 +3,6 @@
 
 #include "source/checkpoint.h"
 
-typedef struct TmSelection TmSelection;
-
 typedef enum { TM_INCLUDE, TM_EXCLUDE, TM_RENAME } TmRuleKind;
 
 /* Makes *selection if it is NULL. Fails on a bad pattern. */
@@ -16,6 +14,9 @@ bool tm_selection_includes(const TmSelection *selection);
 
 /* Equal for equal options, and 0 for NULL. */
 uint64_t tm_selection_hash(const TmSelection *selection);
+
+/* Whether --include and --exclude let a name pass. It takes NULL. */
+bool tm_selection_takes(TmSelection *selection, const char *name);
 
 /* Sets *result to NULL for a name that is left out, to `name` itself, or to a new name in `arena`. */
 bool tm_selection_name(TmSelection *selection, const char *name, TmArena *arena, const char **result,

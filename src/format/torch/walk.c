@@ -147,14 +147,13 @@ static bool add_tensor(Walk *walk, const TmRebuilt *tensor, const GError *why)
         return tm_fail(
             walk->error, EFBIG,
             "the pickle is over the limit of 500,000 tensors, or of 64 MiB for their names and shapes");
-    if (why && why->code == ENOTSUP) {
-        tm_listing_warn(walk->listing, "'%.200s' is ignored: %s", name, why->message);
-        return true;
-    }
-    if (why || walk->garbled)
-        return tm_listing_refuse(walk->listing, name, why ? why->message : "its name is not UTF-8",
-                                 walk->error);
-    return walk->sink(name, tensor, walk->data, walk->error);
+    if (why && why->code == ENOTSUP)
+        tm_listing_ignore(walk->listing, name, why->message);
+    else if (why || walk->garbled)
+        tm_listing_refuse(walk->listing, name, why ? why->message : "its name is not UTF-8");
+    else
+        return walk->sink(name, tensor, walk->data, walk->error);
+    return true;
 }
 
 /* Visits a value under a longer path. A key that is neither a text nor a number gives way to its `place`. */

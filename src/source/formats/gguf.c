@@ -85,8 +85,10 @@ static bool add_tensor(Job *job, const TmGgufTensor *entry, uint64_t next, GErro
     TmTensor tensor = {entry->name, .shape = entry->shape, .offset = entry->offset, .rank = entry->rank};
     g_autoptr(GArray) shape = g_array_new(FALSE, FALSE, sizeof(uint64_t));
     g_autoptr(GError) why = NULL;
-    if (!describe(entry, next, &tensor, &why) || !restore_shape(job, &tensor, shape, &why))
-        return tm_listing_refuse(job->listing, entry->name, why->message, error);
+    if (!describe(entry, next, &tensor, &why) || !restore_shape(job, &tensor, shape, &why)) {
+        tm_listing_refuse(job->listing, entry->name, why->message);
+        return true;
+    }
     if (tensor.size && tensor.offset < job->end)
         return tm_fail(error, EINVAL, "tensors '%.200s' and '%.200s' overlap", job->previous, entry->name);
     if (tensor.size) {

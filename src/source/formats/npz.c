@@ -51,8 +51,10 @@ static bool add_member(TmMembers *members, const TmZipMember *member, TmListing 
     }
     size_t suffix = g_str_has_suffix(member->name, TM_NPY_SUFFIX) ? strlen(TM_NPY_SUFFIX) : 0;
     g_autofree char *name = g_strndup(member->name, strlen(member->name) - suffix);
-    if (why)
-        return tm_listing_refuse(listing, name, why->message, error);
+    if (why) {
+        tm_listing_refuse(listing, name, why->message);
+        return true;
+    }
     TmTensor tensor = npy.tensor;
     tensor.name = name;
     tm_stretch_place(stretch, npy.tensor.offset, npy.fortran, &tensor);
@@ -63,14 +65,14 @@ static bool add_member(TmMembers *members, const TmZipMember *member, TmListing 
 bool tm_npz_list(TmMembers *members, TmListing *listing, GError **error)
 {
     g_autoptr(GPtrArray) others = g_ptr_array_new();
-    guint before = listing->tensors->len;
+    guint before = listing->tensors->len + listing->refusals->len;
     const TmZipMember *member = NULL;
     for (size_t i = 0; (member = tm_members_at(members, i)); i++)
         if (tm_members_find(members, member->name) == member &&
             !add_member(members, member, listing, others, error))
             return false;
     g_autofree char *names = tm_list_text(others);
-    if (others->len && listing->tensors->len == before)
+    if (others->len && listing->tensors->len + listing->refusals->len == before)
         return tm_fail(error, EINVAL, "not a checkpoint: it is a zip archive of %s; unpack it first", names);
     if (others->len)
         tm_listing_warn(listing, "members that are no arrays are ignored: %s", names);

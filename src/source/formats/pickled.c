@@ -62,9 +62,10 @@ static bool add_tensor(const char *name, const TmRebuilt *rebuilt, void *data, G
     job->bytes += rebuilt->size;
     g_autoptr(GError) why = NULL;
     if (!(rebuilt->content ? place_in_pickle(job, rebuilt, &tensor, &why)
-                           : place_in_storage(job, rebuilt, &tensor, &why)))
-        return why->code == EINVAL ? tm_listing_refuse(job->listing, name, why->message, error)
-                                   : tm_fail(error, why->code, "%s", why->message);
+                           : place_in_storage(job, rebuilt, &tensor, &why))) {
+        tm_listing_refuse(job->listing, name, why->message);
+        return why->code == EINVAL || tm_fail(error, why->code, "%s", why->message);
+    }
 
     if (rebuilt->big_endian)
         tensor.encoding = tm_encoding_swapped(tensor.encoding);
