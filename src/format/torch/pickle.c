@@ -356,3 +356,13 @@ bool tm_value_count(const TmValue *value, uint64_t *count)
     *count = value && value->kind == TM_VALUE_INT ? (uint64_t)value->integer : UINT64_MAX;
     return *count <= INT64_MAX;
 }
+
+char *tm_value_name(const TmValue *global, const char *package)
+{
+    size_t length = strlen(package);
+    if (!global || global->kind != TM_VALUE_GLOBAL || global->count < length ||
+        memcmp(global->bytes, package, length) != 0)
+        return g_strdup("");
+    const char *name = (const char *)memrchr(global->bytes, '.', global->count) + 1;
+    return g_strndup(name, (gsize)(global->bytes + global->count - name));
+}

@@ -69,3 +69,6 @@ TmValue *tm_value_get(const TmValue *value, const char *key);
 
 /* Whether it is an integer that is not negative. */
 bool tm_value_count(const TmValue *value, uint64_t *count);
+
+/* The last word of a global of this package, or "". */
+char *tm_value_name(const TmValue *global, const char *package);

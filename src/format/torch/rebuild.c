@@ -6,66 +6,6 @@
 
 enum { MAX_WRAPPERS = 8 };
 
-static const struct {
-    const char *name;
-    unsigned width;
-    const TmDtype *type;
-} storage_classes[] = {
-    {"DoubleStorage", 8, TM_TYPE(F64)},
-    {"FloatStorage", 4, TM_TYPE(F32)},
-    {"HalfStorage", 2, TM_TYPE(F16)},
-    {"BFloat16Storage", 2, TM_TYPE(BF16)},
-    {"LongStorage", 8, TM_TYPE(I64)},
-    {"IntStorage", 4, TM_TYPE(I32)},
-    {"ShortStorage", 2, TM_TYPE(I16)},
-    {"CharStorage", 1, TM_TYPE(I8)},
-    {"ByteStorage", 1, TM_TYPE(U8)},
-    {"BoolStorage", 1, TM_TYPE(BOOL)},
-    {"ComplexFloatStorage", 8, TM_TYPE(C64)},
-    {"UntypedStorage", 1, TM_TYPE(U8)},
-    {"_UntypedStorage", 1, TM_TYPE(U8)},
-    {"ComplexDoubleStorage", 16, NULL},
-    {"QInt32Storage", 4, NULL},
-    {"QInt8Storage", 1, NULL},
-    {"QUInt8Storage", 1, NULL},
-    {"QUInt4x2Storage", 1, NULL},
-    {"QUInt2x4Storage", 1, NULL},
-};
-
-/* The last word of a global of this package, or "". */
-static char *name_within(const TmValue *global, const char *package)
-{
-    size_t length = strlen(package);
-    if (!global || global->kind != TM_VALUE_GLOBAL || global->count < length ||
-        memcmp(global->bytes, package, length) != 0)
-        return g_strdup("");
-    const char *name = (const char *)memrchr(global->bytes, '.', global->count) + 1;
-    return g_strndup(name, (gsize)(global->bytes + global->count - name));
-}
-
-bool tm_storage_read(const TmValue *value, TmStorage *storage, GError **error)
-{
-    const TmValue *id = value && value->kind == TM_VALUE_PERSISTENT ? value->arguments : NULL;
-    g_autofree char *name = name_within(tm_value_item(id, 1), "torch.");
-    *storage = (TmStorage){.key = tm_value_item(id, 2)};
-    for (size_t i = 0; i < G_N_ELEMENTS(storage_classes) && !storage->width; i++)
-        if (strcmp(name, storage_classes[i].name) == 0)
-            *storage = (TmStorage){storage->key, storage_classes[i].type, .width = storage_classes[i].width};
-    const TmValue *view = tm_value_item(tm_value_item(id, 5), 1);
-    uint64_t count = 0;
-    if (!tm_value_is(tm_value_item(id, 0), "storage") || !storage->key ||
-        storage->key->kind != TM_VALUE_TEXT || !tm_value_count(tm_value_item(id, 4), &count) ||
-        (view && !tm_value_count(view, &storage->start)))
-        return tm_fail(error, EINVAL, "its storage is malformed");
-    if (!storage->width)
-        return tm_fail(error, EINVAL, "its storage is of the unknown class '%s'", name);
-    if (count >= TM_MAX_BYTES / storage->width || storage->start > count)
-        return tm_fail(error, EINVAL, "the size of its storage overflows");
-    storage->size = count * storage->width;
-    storage->start *= storage->width;
-    return true;
-}
-
 static bool read_counts(const TmValue *tuple, uint64_t *counts, uint32_t *rank, GError **why)
 {
     if (!tuple || (tuple->kind != TM_VALUE_TUPLE && tuple->kind != TM_VALUE_LIST))
@@ -105,7 +45,7 @@ static bool measure(TmRebuilt *rebuilt, uint64_t first, GError **why)
 
 static bool read_type(const TmValue *global, TmRebuilt *rebuilt, GError **why)
 {
-    g_autofree char *name = name_within(global, "torch.");
+    g_autofree char *name = tm_value_name(global, "torch.");
     rebuilt->type = strcmp(name, "float4_e2m1fn_x2") == 0 ? TM_TYPE(F4) : NULL;
     for (const TmDtype *type = tm_dtypes; type < tm_dtypes + TM_UNKNOWN; type++)
         if (type->group == 1 && strcmp(name, type->numpy_name) == 0)
@@ -192,26 +132,6 @@ static bool read_numpy_type(const TmValue *dtype, TmRebuilt *rebuilt)
     return rebuilt->type != NULL;
 }
 
-/* Protocol 2 spells bytes as a text to be encoded in Latin-1. Python 2 has them as a text. */
-static const TmValue *latin_text(const TmValue *content)
-{
-    const TmValue *text =
-        tm_value_is(content->callee, "_codecs.encode") ? tm_value_item(content->arguments, 0) : NULL;
-    return text && text->kind == TM_VALUE_TEXT ? text : NULL;
-}
-
-GBytes *tm_rebuild_content(const TmValue *content)
-{
-    const TmValue *text = latin_text(content);
-    if (!text)
-        return content->kind == TM_VALUE_BYTES || content->kind == TM_VALUE_TEXT
-                   ? g_bytes_new(content->bytes, content->count)
-                   : g_bytes_new("", 0);
-    gsize size = 0;
-    char *bytes = g_convert(text->bytes, text->count, "ISO-8859-1", "UTF-8", NULL, &size, NULL);
-    return g_bytes_new_take(bytes, bytes ? size : 0);
-}
-
 static TmRebuiltKind read_numpy(const TmValue *value, const char *function, TmRebuilt *rebuilt, GError **why)
 {
     bool scalar = strcmp(function, "scalar") == 0;
@@ -254,7 +174,7 @@ static TmRebuiltKind read_call(const TmValue *callee, const TmValue *arguments, 
     static const char *const views[] = {"_rebuild_tensor", "_rebuild_tensor_v2", "_rebuild_tensor_v3", NULL};
     static const char *const parameters[] = {"_rebuild_parameter", "_rebuild_parameter_with_state",
                                              "Parameter", NULL};
-    g_autofree char *function = name_within(callee, "torch.");
+    g_autofree char *function = tm_value_name(callee, "torch.");
     const TmValue *first = tm_value_item(arguments, 0);
     bool ok = false;
     if (g_strv_contains(views, function))
@@ -285,7 +205,7 @@ TmRebuiltKind tm_rebuild(const TmValue *value, TmRebuilt *rebuilt, GError **why)
     *rebuilt = (TmRebuilt){0};
     if (storage)
         return read_bare_storage(value, rebuilt, why) ? TM_REBUILT_TENSOR : TM_REBUILT_REFUSED;
-    g_autofree char *function = name_within(value->callee, "numpy.");
+    g_autofree char *function = tm_value_name(value->callee, "numpy.");
     return *function ? read_numpy(value, function, rebuilt, why)
                      : read_call(value->callee, value->arguments, 0, rebuilt, why);
 }

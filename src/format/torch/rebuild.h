@@ -1,21 +1,9 @@
 /* What the calls in a pickle of torch's would rebuild: tensors, and NumPy's arrays and scalars. */
 #pragma once
 
-#include "format/tensor.h"
-#include "format/torch/pickle.h"
+#include "format/torch/storage.h"
 
 enum { TM_TORCH_MAX_RANK = 64 };
-
-typedef struct {
-    const TmValue *key;  /* a text */
-    const TmDtype *type; /* NULL if SafeTensors lacks it */
-    unsigned width;
-    uint64_t size;  /* in bytes */
-    uint64_t start; /* of a legacy view, within the storage of that key */
-} TmStorage;
-
-/* Fails unless the value is the persistent id of a storage. */
-bool tm_storage_read(const TmValue *value, TmStorage *storage, GError **error);
 
 typedef struct {
     const TmDtype *type;
@@ -30,7 +18,7 @@ typedef struct {
     uint64_t start; /* the bytes of the storage before its first */
     uint64_t end;   /* and up to the end of its last */
     TmStorage storage;
-    const TmValue *content; /* in place of a storage, for what lies in the pickle: see tm_rebuild_content */
+    const TmValue *content; /* in place of a storage, for what lies in the pickle: see format/torch/bytes.h */
 } TmRebuilt;
 
 typedef enum {
@@ -41,6 +29,3 @@ typedef enum {
 } TmRebuiltKind;
 
 TmRebuiltKind tm_rebuild(const TmValue *value, TmRebuilt *rebuilt, GError **why);
-
-/* The bytes that a `content` spells. */
-GBytes *tm_rebuild_content(const TmValue *content);

@@ -3,6 +3,7 @@
 #include "format/cursor.h"
 #include "format/numbers/convert.h"
 #include "format/text.h"
+#include "format/torch/bytes.h"
 
 #include <inttypes.h>
 
@@ -95,7 +96,7 @@ static void append_scalar(GString *out, const TmRebuilt *scalar)
     const TmDtype *type = scalar->type;
     uint64_t bits = 0;
     double real = 0;
-    g_autoptr(GBytes) content = tm_rebuild_content(scalar->content);
+    g_autoptr(GBytes) content = tm_value_bytes(scalar->content);
     if (g_bytes_get_size(content) != scalar->size || type->kind == TM_KIND_COMPLEX)
         return;
     memcpy(&bits, g_bytes_get_data(content, NULL), scalar->size);

@@ -1,5 +1,6 @@
 #include "source/formats/pickled.h"
 
+#include "format/torch/bytes.h"
 #include "format/torch/walk.h"
 #include "tensor/encodings/held.h"
 #include "tensor/encodings/negated.h"
@@ -24,7 +25,7 @@ static bool place_in_pickle(Job *job, const TmRebuilt *rebuilt, TmTensor *tensor
     const TmValue *text = tm_value_item(rebuilt->content->arguments, 0);
     gpointer key = (gpointer)(text ? text : rebuilt->content);
     if (!g_hash_table_contains(job->contents, key))
-        g_hash_table_insert(job->contents, key, tm_rebuild_content(rebuilt->content));
+        g_hash_table_insert(job->contents, key, tm_value_bytes(rebuilt->content));
     GBytes *bytes = g_hash_table_lookup(job->contents, key);
     if (g_bytes_get_size(bytes) != rebuilt->size)
         return tm_fail(why, EINVAL, "its bytes do not fit its shape");
