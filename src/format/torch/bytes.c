@@ -8,6 +8,11 @@ static const TmValue *latin_text(const TmValue *content)
     return text && text->kind == TM_VALUE_TEXT ? text : NULL;
 }
 
+bool tm_value_has_bytes(const TmValue *value)
+{
+    return value->kind == TM_VALUE_BYTES || latin_text(value);
+}
+
 GBytes *tm_value_bytes(const TmValue *content)
 {
     const TmValue *text = latin_text(content);

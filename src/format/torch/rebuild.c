@@ -203,6 +203,10 @@ TmRebuiltKind tm_rebuild(const TmValue *value, TmRebuilt *rebuilt, GError **why)
     if (!storage && value->kind != TM_VALUE_OBJECT)
         return TM_REBUILT_NOTHING;
     *rebuilt = (TmRebuilt){0};
+    if (tm_value_is(value->callee, "_io.BytesIO")) {
+        tm_set_error(why, ENOTSUP, "it is a BytesIO, which SafeTensors cannot hold");
+        return TM_REBUILT_REFUSED;
+    }
     if (storage)
         return read_bare_storage(value, rebuilt, why) ? TM_REBUILT_TENSOR : TM_REBUILT_REFUSED;
     g_autofree char *function = tm_value_name(value->callee, "numpy.");

@@ -290,6 +290,11 @@ static __attribute__((noinline)) bool visit_leaf(Walk *walk, const TmValue *valu
     TmRebuilt rebuilt;
     g_autoptr(GError) why = NULL;
     TmRebuiltKind kind = tm_rebuild(value, &rebuilt, &why);
+    /* Any other bytes are more likely a date or a seed than a part of the model. */
+    if (tm_value_has_bytes(value) && g_str_has_suffix(walk->path->str, "_extra_state")) {
+        tm_set_error(&why, ENOTSUP, "it is bytes, which SafeTensors cannot hold");
+        kind = TM_REBUILT_REFUSED;
+    }
     if (kind == TM_REBUILT_TENSOR || kind == TM_REBUILT_REFUSED)
         *ok = add_tensor(walk, &rebuilt, why);
     else if (kind == TM_REBUILT_SCALAR || (value->kind >= TM_VALUE_BOOL && value->kind <= TM_VALUE_TEXT))
