@@ -3,7 +3,7 @@
 #include <string.h>
 
 #define CONVERT "; convert it to SafeTensors first"
-#define PICKLE "a pickle, but not one that torch.save wrote"
+#define PICKLE "a pickle"
 #define MAGIC(bytes) bytes, sizeof(bytes) - 1
 
 enum { TAR_MAGIC = 257 };

@@ -4,6 +4,8 @@
 
 #include <string.h>
 
+#define SHARDED "it is one rank's part of a ShardedTensor; save it with torch.distributed.checkpoint"
+
 enum { MAX_WRAPPERS = 8 };
 
 static bool read_counts(const TmValue *tuple, uint64_t *counts, uint32_t *rank, GError **why)
@@ -101,7 +103,7 @@ static bool read_bare_storage(const TmValue *value, TmRebuilt *rebuilt, GError *
         return false;
     rebuilt->rank = 1;
     rebuilt->strides[0] = 1;
-    rebuilt->shape[0] = rebuilt->storage.size / rebuilt->storage.width;
+    rebuilt->shape[0] = (rebuilt->storage.size - rebuilt->storage.start) / rebuilt->storage.width;
     const TmValue *viewed = tm_value_item(tm_value_item(value->arguments, 5), 2);
     if (viewed && !tm_value_count(viewed, &rebuilt->shape[0]))
         return tm_fail(why, EINVAL, "its storage is malformed");
@@ -139,9 +141,9 @@ static TmRebuiltKind read_numpy(const TmValue *value, const char *function, TmRe
     /* (dtype, bytes), (bytes, dtype, shape, order), or a state of (1, shape, dtype, fortran, bytes) */
     const TmValue *fields = scalar || buffer ? value->arguments : value->state;
     const TmValue *order = tm_value_item(fields, 3);
-    rebuilt->content = tm_value_item(fields, buffer ? 0 : scalar ? 1 : 4);
-    if (!(scalar || buffer || strcmp(function, "_reconstruct") == 0) || !rebuilt->content ||
-        rebuilt->content->kind == TM_VALUE_LIST)
+    rebuilt->storage.content = tm_value_item(fields, buffer ? 0 : scalar ? 1 : 4);
+    if (!(scalar || buffer || strcmp(function, "_reconstruct") == 0) || !rebuilt->storage.content ||
+        rebuilt->storage.content->kind == TM_VALUE_LIST)
         return TM_REBUILT_NOTHING;
     if (!read_numpy_type(tm_value_item(fields, scalar ? 0 : 2U - buffer), rebuilt)) {
         if (!scalar)
@@ -162,9 +164,10 @@ static TmRebuiltKind read_numpy(const TmValue *value, const char *function, TmRe
         rebuilt->strides[axis] = below;
         below *= rebuilt->shape[axis];
     }
-    rebuilt->storage.size = TM_MAX_PICKLE;
+    rebuilt->storage.size = TM_MAX_BYTES;
     if (!measure(rebuilt, 0, why))
         return TM_REBUILT_REFUSED;
+    rebuilt->storage.size = rebuilt->size;
     return scalar ? TM_REBUILT_SCALAR : TM_REBUILT_TENSOR;
 }
 
@@ -185,10 +188,8 @@ static TmRebuiltKind read_call(const TmValue *callee, const TmValue *arguments, 
         return read_call(first, tm_value_item(arguments, 2), depth + 1, rebuilt, why);
     else if (g_str_has_prefix(function, "_rebuild_"))
         ok = refuse_kind(function, why);
-    else if (strcmp(function, "ShardedTensor") == 0 || strcmp(function, "_load_from_bytes") == 0)
-        ok = tm_fail(why, EINVAL,
-                     *function == 'S' ? "it is a part of a distributed checkpoint"
-                                      : "it was pickled without torch.save");
+    else if (strcmp(function, "ShardedTensor") == 0)
+        ok = tm_fail(why, EINVAL, SHARDED);
     else if (depth > 0)
         ok = tm_fail(why, EINVAL, "it is a tensor of a kind that tensormount does not know");
     else
@@ -198,8 +199,7 @@ static TmRebuiltKind read_call(const TmValue *callee, const TmValue *arguments, 
 
 TmRebuiltKind tm_rebuild(const TmValue *value, TmRebuilt *rebuilt, GError **why)
 {
-    bool storage =
-        value->kind == TM_VALUE_PERSISTENT && tm_value_is(tm_value_item(value->arguments, 0), "storage");
+    bool storage = tm_value_is_storage(value);
     if (!storage && value->kind != TM_VALUE_OBJECT)
         return TM_REBUILT_NOTHING;
     *rebuilt = (TmRebuilt){0};

@@ -18,7 +18,6 @@ typedef struct {
     uint64_t start; /* the bytes of the storage before its first */
     uint64_t end;   /* and up to the end of its last */
     TmStorage storage;
-    const TmValue *content; /* in place of a storage, for what lies in the pickle: see format/torch/bytes.h */
 } TmRebuilt;
 
 typedef enum {

@@ -96,7 +96,7 @@ static void append_scalar(GString *out, const TmRebuilt *scalar)
     const TmDtype *type = scalar->type;
     uint64_t bits = 0;
     double real = 0;
-    g_autoptr(GBytes) content = tm_value_bytes(scalar->content);
+    g_autoptr(GBytes) content = tm_value_bytes(scalar->storage.content);
     if (g_bytes_get_size(content) != scalar->size || type->kind == TM_KIND_COMPLEX)
         return;
     memcpy(&bits, g_bytes_get_data(content, NULL), scalar->size);
@@ -122,8 +122,8 @@ static void add_metadata(Walk *walk, const TmValue *value, const TmRebuilt *scal
         walk->listing->withheld += strcmp(walk->path->str, "format") != 0;
         return;
     }
-    const TmValue *spelled = scalar ? tm_value_item(scalar->content->arguments, 0) : NULL;
-    spelled = spelled ? spelled : scalar ? scalar->content : value;
+    const TmValue *spelled = scalar ? tm_value_item(scalar->storage.content->arguments, 0) : NULL;
+    spelled = spelled ? spelled : scalar ? scalar->storage.content : value;
     walk->metadata_bytes += walk->path->len + spelled->count;
     if (g_tree_nnodes(walk->listing->metadata) >= MAX_KEYS || walk->metadata_bytes > MAX_METADATA) {
         walk->dropped++;

@@ -9,27 +9,39 @@
 
 #include <inttypes.h>
 
+#define MISFIT "its bytes do not fit its shape"
+
 /* Ties and strides of 0 let the tensors be larger than their storages. */
 enum { MAX_EXPANSION = 64, FREE_EXPANSION = 1 << 30, MAX_KEY = 256 };
 
 typedef struct {
     TmStorages storages;
     TmListing *listing;
-    GHashTable *contents; /* of NumPy's arrays, by their values */
+    GHashTable *contents; /* of what lies in the pickle, by their values */
     uint64_t bytes;
 } Job;
 
 static bool place_in_pickle(Job *job, const TmRebuilt *rebuilt, TmTensor *tensor, GError **why)
 {
+    const TmValue *content = rebuilt->storage.content;
+    uint64_t size = 0;
+    if (tm_value_is_far(content, &tensor->offset, &size)) {
+        bool inside = job->storages.abridged && tensor->offset + size <= job->storages.bytes;
+        tensor->offset += rebuilt->start;
+        return (inside && size == rebuilt->storage.size) || tm_fail(why, EINVAL, MISFIT);
+    }
     /* Many arrays may spell their bytes by one text. */
-    const TmValue *text = tm_value_item(rebuilt->content->arguments, 0);
-    gpointer key = (gpointer)(text ? text : rebuilt->content);
+    const TmValue *text = tm_value_item(content->arguments, 0);
+    gpointer key = (gpointer)(text ? text : content);
     if (!g_hash_table_contains(job->contents, key))
-        g_hash_table_insert(job->contents, key, tm_value_bytes(rebuilt->content));
+        g_hash_table_insert(job->contents, key, tm_value_bytes(content));
     GBytes *bytes = g_hash_table_lookup(job->contents, key);
-    if (g_bytes_get_size(bytes) != rebuilt->size)
-        return tm_fail(why, EINVAL, "its bytes do not fit its shape");
-    tensor->encoding = tm_encoding_held(bytes);
+    if (g_bytes_get_size(bytes) != rebuilt->storage.size)
+        return tm_fail(why, EINVAL, MISFIT);
+    g_autoptr(GBytes) values = g_bytes_new_from_bytes(bytes, rebuilt->start, rebuilt->end - rebuilt->start);
+    /* Tensors with one offset pass for tied. */
+    tensor->offset = (uintptr_t)g_bytes_get_data(values, NULL) % TM_MAX_BYTES;
+    tensor->encoding = tm_encoding_held(values);
     return true;
 }
 
@@ -62,8 +74,8 @@ static bool add_tensor(const char *name, const TmRebuilt *rebuilt, void *data, G
                        name);
     job->bytes += rebuilt->size;
     g_autoptr(GError) why = NULL;
-    if (!(rebuilt->content ? place_in_pickle(job, rebuilt, &tensor, &why)
-                           : place_in_storage(job, rebuilt, &tensor, &why))) {
+    if (!(rebuilt->storage.content ? place_in_pickle(job, rebuilt, &tensor, &why)
+                                   : place_in_storage(job, rebuilt, &tensor, &why))) {
         tm_listing_refuse(job->listing, name, why->message);
         return why->code == EINVAL || tm_fail(error, why->code, "%s", why->message);
     }

@@ -12,6 +12,7 @@ typedef struct {
     TmStorageFinder *find;
     void *data;
     uint64_t bytes; /* of all of them */
+    bool abridged;  /* the pickle is, and `bytes` is the size of its file */
 } TmStorages;
 
 /* `path` is as for tm_torch_walk. */

@@ -50,7 +50,8 @@ static bool list_pickle(TmMembers *members, const TmZipMember *pickle, const cha
         text ? tm_unpickle(&pickles, g_bytes_get_data(text, NULL), pickle->size, &(size_t){0}, error) : NULL;
     g_autofree char *folder =
         g_strdup_printf("%.*s/", (int)(strlen(pickle->name) - strlen(".pkl")), pickle->name);
-    return root && tm_pickled_list(root, path, (TmStorages){find_storage, &(Archive){members, folder}, bytes},
+    return root && tm_pickled_list(root, path,
+                                   (TmStorages){find_storage, &(Archive){members, folder}, .bytes = bytes},
                                    listing, error);
 }
 

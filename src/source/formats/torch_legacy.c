@@ -140,7 +140,7 @@ static bool list(TmRange bytes, G_GNUC_UNUSED const char *head, TmListing *listi
     learn_sizes(&legacy);
     return locate_storages(&legacy, bytes.file, listing, error) &&
            tm_pickled_list(legacy.values[PICKLE_OBJECT], NULL,
-                           (TmStorages){find_storage, &legacy, bytes.size}, listing, error);
+                           (TmStorages){find_storage, &legacy, .bytes = bytes.size}, listing, error);
 }
 
 const TmSourceFormat tm_torch_legacy_format = {.recognise = recognise, .list = list};
