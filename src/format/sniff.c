@@ -6,8 +6,6 @@
 #define PICKLE "a pickle"
 #define MAGIC(bytes) bytes, sizeof(bytes) - 1
 
-enum { TAR_MAGIC = 257 };
-
 static const struct {
     const char *magic;
     size_t length;
@@ -73,8 +71,6 @@ const char *tm_sniff_describe(const char *head, uint64_t file_size)
         return "empty (0 bytes); download it again";
     if (memmem(head, size, "torch.distributed.checkpoint", strlen("torch.distributed.checkpoint")))
         return "the index of " TM_DISTRIBUTED;
-    if (size == TM_SNIFF_SIZE && memcmp(head + TAR_MAGIC, "ustar", strlen("ustar")) == 0)
-        return "a tar archive, as torch's oldest format is; unpack it, or load and save it with torch";
     if (by_magic(head, size))
         return by_magic(head, size);
     if (first_mark(head, size) == '<')

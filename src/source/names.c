@@ -5,7 +5,7 @@
 #include <string.h>
 
 #define BIN_STEM "^(pytorch_model|diffusion_pytorch_model|adapter_model)"
-#define OTHER_SUFFIXES "bin|pt|pth|ckpt|pkl|npz|gguf"
+#define OTHER_SUFFIXES "bin|pt|pth|ckpt|pkl|nemo|npz|gguf"
 #define VARIANT "(\\.(b?f|fp)(8|16|32)|\\.(non_)?ema)?"
 #define FLAGS (G_REGEX_RAW | G_REGEX_CASELESS)
 
@@ -30,7 +30,7 @@ bool tm_family_has_file(TmFamily family, const char *name)
         return tm_has_extension(name, ".bin") && is(BIN_STEM "([-.].*)?\\.bin$", name);
     if (family == TM_FAMILY_GGUF)
         return tm_has_extension(name, ".gguf");
-    return is("\\.(pt|pth|ckpt|npz)$|^model\\.(bin|pkl)$", name) && !is_trainer_name(name);
+    return is("\\.(pt|pth|ckpt|nemo|npz)$|^model\\.(bin|pkl)$", name) && !is_trainer_name(name);
 }
 
 bool tm_family_has_index(TmFamily family, const char *name)
