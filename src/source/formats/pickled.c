@@ -40,7 +40,7 @@ static bool place_in_pickle(Job *job, const TmRebuilt *rebuilt, TmTensor *tensor
         return tm_fail(why, EINVAL, MISFIT);
     g_autoptr(GBytes) values = g_bytes_new_from_bytes(bytes, rebuilt->start, rebuilt->end - rebuilt->start);
     /* Tensors with one offset pass for tied. */
-    tensor->offset = (uintptr_t)g_bytes_get_data(values, NULL) % TM_MAX_BYTES;
+    tensor->offset = job->bytes;
     tensor->encoding = tm_encoding_held(values);
     return true;
 }
