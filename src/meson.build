@@ -83,6 +83,7 @@ sources = {
     'tensor/encodings/scaled.c',
     'tensor/encodings/strided.c',
     'tensor/encodings/swapped.c',
+    'tensor/encodings/tiled.c',
     'tensor/exact.c',
     'tensor/npy_file.c',
     'tensor/payload.c',
