@@ -119,6 +119,7 @@ sources = {
     'source/formats/torch.c',
     'source/formats/torch_legacy.c',
     'source/formats/zip.c',
+    'source/found.c',
     'source/inputs.c',
     'source/load.c',
     'source/model.c',

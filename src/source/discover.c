@@ -12,25 +12,6 @@
 #include <sys/stat.h>
 #include <sys/vfs.h>
 
-static void found_free(gpointer data)
-{
-    TmFound *found = data;
-    g_free(found->prefix);
-    g_free(found->index);
-    g_free(found->stale_index);
-    g_ptr_array_unref(found->files);
-    g_free(found);
-}
-
-static TmFound *add_found(GPtrArray *all, const char *prefix)
-{
-    TmFound *found = g_new0(TmFound, 1);
-    found->prefix = g_strdup(prefix);
-    found->files = g_ptr_array_new_with_free_func(g_free);
-    g_ptr_array_add(all, found);
-    return found;
-}
-
 bool tm_read_index(const char *path, GBytes **text, GPtrArray **shards, GError **error)
 {
     g_autoptr(GBytes) bytes =
@@ -85,7 +66,7 @@ static void add_archive(GPtrArray *here, const char *name, const char *path)
     if (!stem || !found || found->expected != total || strcmp(found->prefix, stem) != 0) {
         if (!stem)
             stem = g_strndup(name, (gsize)(strrchr(name, '.') - name));
-        found = add_found(here, stem);
+        found = tm_found_add(here, stem);
         found->expected = total;
     }
     g_ptr_array_add(found->files, g_strdup(path));
@@ -112,7 +93,7 @@ static bool scan_indexes(const Search *search, const char *folder, const GPtrArr
         if (kind == INDEX_BROKEN)
             return false;
         if (kind == INDEX_GOOD)
-            add_found(here, stem)->index = g_steal_pointer(&index);
+            tm_found_add(here, stem)->index = g_steal_pointer(&index);
         else if (kind == INDEX_STALE)
             g_hash_table_insert(stale, g_steal_pointer(&lone), g_steal_pointer(&index));
     }
@@ -122,7 +103,7 @@ static bool scan_indexes(const Search *search, const char *folder, const GPtrArr
 /* The checkpoints directly in a folder, each with its stem for a prefix. */
 static GPtrArray *scan_files(const Search *search, const char *folder, const GPtrArray *names, GError **error)
 {
-    g_autoptr(GPtrArray) here = g_ptr_array_new_with_free_func(found_free);
+    g_autoptr(GPtrArray) here = g_ptr_array_new_with_free_func(tm_found_free);
     g_autoptr(GHashTable) stale = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
     if (!scan_indexes(search, folder, names, here, stale, error))
         return NULL;
@@ -225,7 +206,7 @@ static bool discover_file(const char *path, GPtrArray *all, GError **error)
     g_autoptr(TmFile) file = tm_store_open(path, error);
     if (!file || !tm_file_read(file, head, MIN(tm_file_size(file), sizeof head), 0, error))
         return false;
-    TmFound *found = add_found(all, "");
+    TmFound *found = tm_found_add(all, "");
     g_autofree char *stem =
         tm_family_has_file(TM_FAMILY_GGUF, path) ? tm_shard_stem(path, &found->expected) : NULL;
     if (stem)
@@ -249,7 +230,7 @@ char *tm_live_model_of(const char *source)
 
 GPtrArray *tm_discover(const char *source, const char *output, GError **error)
 {
-    g_autoptr(GPtrArray) all = g_ptr_array_new_with_free_func(found_free);
+    g_autoptr(GPtrArray) all = g_ptr_array_new_with_free_func(tm_found_free);
     bool ok = tm_store_is_folder(source) ? discover_folder(source, output, all, error)
                                          : discover_file(source, all, error);
     return ok ? g_steal_pointer(&all) : NULL;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "io/file.h"
+#include "source/found.h"
 #include "source/names.h"
 
 /* The live model in the root of a mount, which its inode number tells from any other folder of that name. */
@@ -10,20 +11,6 @@
 
 /* Enough for models--name/snapshots/revision/unet. */
 enum { TM_SEARCH_DEPTH = 4 };
-
-typedef struct {
-    char *prefix;      /* "" unless the source holds several */
-    char *index;       /* the path of an index, or NULL */
-    GPtrArray *files;  /* without an index: the path of a file, or of numbered shards */
-    guint expected;    /* how many numbered shards their names announce */
-    char *stale_index; /* the path of an index that this file wins over, or NULL */
-} TmFound;
-
-/* The path of its index, or else of its first file. */
-static inline const char *tm_found_lead(const TmFound *found)
-{
-    return found->index ? found->index : found->files->pdata[0];
-}
 
 /* The path of the live model if the source is the root of a mount, or else NULL. */
 char *tm_live_model_of(const char *source);

@@ -1,0 +1,23 @@
+/* The files of one checkpoint, as their names tell. */
+#pragma once
+
+#include <glib.h>
+#include <stdbool.h>
+
+typedef struct {
+    char *prefix;      /* "" unless the source holds several */
+    char *index;       /* the path of an index, or NULL */
+    GPtrArray *files;  /* without an index: the path of a file, or of numbered shards */
+    guint expected;    /* how many numbered shards their names announce */
+    char *stale_index; /* the path of an index that this file wins over, or NULL */
+} TmFound;
+
+/* The path of its index, or else of its first file. */
+static inline const char *tm_found_lead(const TmFound *found)
+{
+    return found->index ? found->index : found->files->pdata[0];
+}
+
+/* Makes one in an array that frees it with tm_found_free. */
+TmFound *tm_found_add(GPtrArray *all, const char *prefix);
+void tm_found_free(gpointer data);
