@@ -34,6 +34,7 @@ sources = {
     'format/text.c',
     'format/torch/abridge.c',
     'format/torch/bytes.c',
+    'format/torch/fields.c',
     'format/torch/pickle.c',
     'format/torch/rebuild.c',
     'format/torch/storage.c',

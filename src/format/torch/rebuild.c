@@ -8,18 +8,6 @@
 
 enum { MAX_WRAPPERS = 8 };
 
-static bool read_counts(const TmValue *tuple, uint64_t *counts, uint32_t *rank, GError **why)
-{
-    if (!tuple || (tuple->kind != TM_VALUE_TUPLE && tuple->kind != TM_VALUE_LIST))
-        return tm_fail(why, EINVAL, "its shape or strides are no tuple");
-    if (tuple->count > TM_TORCH_MAX_RANK)
-        return tm_fail(why, EINVAL, "its rank is over the limit of %d", TM_TORCH_MAX_RANK);
-    for (*rank = 0; *rank < tuple->count; ++*rank)
-        if (!tm_value_count(tuple->items[*rank], &counts[*rank]))
-            return tm_fail(why, EINVAL, "a dimension or a stride is negative, or no integer");
-    return true;
-}
-
 /* Finds what the view covers, from its element `first`, and checks that against the storage. */
 static bool measure(TmRebuilt *rebuilt, uint64_t first, GError **why)
 {
@@ -43,16 +31,6 @@ static bool measure(TmRebuilt *rebuilt, uint64_t first, GError **why)
     rebuilt->start = rebuilt->storage.start + first * width;
     rebuilt->end = rebuilt->storage.start + (last + 1) * width;
     return true;
-}
-
-static bool read_type(const TmValue *global, TmRebuilt *rebuilt, GError **why)
-{
-    g_autofree char *name = tm_value_name(global, "torch.");
-    rebuilt->type = strcmp(name, "float4_e2m1fn_x2") == 0 ? TM_TYPE(F4) : NULL;
-    for (const TmDtype *type = tm_dtypes; type < tm_dtypes + TM_UNKNOWN; type++)
-        if (type->group == 1 && strcmp(name, type->numpy_name) == 0)
-            rebuilt->type = type;
-    return rebuilt->type || tm_fail(why, EINVAL, "SafeTensors has no type for torch.%s", name);
 }
 
 static bool read_flags(const TmValue *flags, TmRebuilt *rebuilt, GError **why)
@@ -88,9 +66,9 @@ static bool read_view(const TmValue *arguments, bool typed, TmRebuilt *rebuilt, 
     uint64_t first = 0;
     uint32_t strides = 0;
     if (!read_storage(tm_value_item(arguments, 0), rebuilt, why) ||
-        (typed && !read_type(tm_value_item(arguments, 6), rebuilt, why)) ||
-        !read_counts(tm_value_item(arguments, 2), rebuilt->shape, &rebuilt->rank, why) ||
-        !read_counts(tm_value_item(arguments, 3), rebuilt->strides, &strides, why))
+        (typed && !tm_value_dtype(tm_value_item(arguments, 6), &rebuilt->type, why)) ||
+        !tm_value_counts(tm_value_item(arguments, 2), rebuilt->shape, &rebuilt->rank, why) ||
+        !tm_value_counts(tm_value_item(arguments, 3), rebuilt->strides, &strides, why))
         return false;
     if (strides != rebuilt->rank || !tm_value_count(tm_value_item(arguments, 1), &first))
         return tm_fail(why, EINVAL, "its offset or its strides are malformed");
@@ -150,7 +128,7 @@ static TmRebuiltKind read_numpy(const TmValue *value, const char *function, TmRe
             tm_set_error(why, ENOTSUP, "it is a NumPy array of a type that SafeTensors lacks");
         return scalar ? TM_REBUILT_NOTHING : TM_REBUILT_REFUSED;
     }
-    if (!scalar && !read_counts(tm_value_item(fields, 1U + buffer), rebuilt->shape, &rebuilt->rank, why))
+    if (!scalar && !tm_value_counts(tm_value_item(fields, 1U + buffer), rebuilt->shape, &rebuilt->rank, why))
         return TM_REBUILT_REFUSED;
     bool fortran = tm_value_is(order, "F") || (order && order->kind == TM_VALUE_BOOL && order->integer);
     if (tm_value_is(order, "K")) {

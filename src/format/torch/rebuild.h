@@ -1,9 +1,8 @@
 /* What the calls in a pickle of torch's would rebuild: tensors, and NumPy's arrays and scalars. */
 #pragma once
 
+#include "format/torch/fields.h"
 #include "format/torch/storage.h"
-
-enum { TM_TORCH_MAX_RANK = 64 };
 
 typedef struct {
     const TmDtype *type;
