@@ -34,6 +34,7 @@ sources = {
     'format/text.c',
     'format/torch/abridge.c',
     'format/torch/bytes.c',
+    'format/torch/dtensor.c',
     'format/torch/fields.c',
     'format/torch/pickle.c',
     'format/torch/rebuild.c',
@@ -155,6 +156,7 @@ sources = {
     'source/selection.c',
     'source/store.c',
     'source/table.c',
+    'source/training/join.c',
   ),
   'output': files(
     'output/append.c',

@@ -33,7 +33,11 @@ void tm_listing_ignore(TmListing *listing, const char *name, const char *why)
 bool tm_listing_add(TmListing *listing, TmTensor tensor, GError **error)
 {
     bool reserved = strcmp(tensor.name, TM_METADATA_KEY) == 0;
-    tensor.name = tm_arena_text(listing->arena, tensor.name);
+    const TmTensor *last =
+        listing->tensors->len ? &g_array_index(listing->tensors, TmTensor, listing->tensors->len - 1) : NULL;
+    /* The tiles of a tensor may be many. */
+    tensor.name = last && strcmp(last->name, tensor.name) == 0 ? last->name
+                                                               : tm_arena_text(listing->arena, tensor.name);
     tensor.shape = tm_arena_copy(listing->arena, tensor.shape ? tensor.shape : &tensor.size,
                                  tensor.rank * sizeof(uint64_t));
     g_array_append_val(listing->tensors, tensor);

@@ -276,8 +276,8 @@ static bool add_component(const Job *job, size_t number, GPtrArray *items, GErro
     const TmCheckpoint *source = job->layout->source;
     const TmComponent *component = tm_checkpoint_component(source, number);
     GTree *edited = job->plan->metadata->pdata[number];
-    if (component->caveat)
-        NOTE(job, "%s", component->caveat);
+    for (guint i = 0; i < component->notes->len; i++)
+        NOTE(job, "%s", (char *)component->notes->pdata[i]);
     if (component->withheld)
         NOTE(job, "left behind: %u string%s of the pickle (--metadata GLOB takes them)", component->withheld,
              tm_plural(component->withheld));

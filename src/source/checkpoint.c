@@ -16,6 +16,7 @@ static void component_free(gpointer data)
     g_tree_unref(component->metadata);
     g_tree_unref(component->disputed);
     g_tree_unref(component->aliases);
+    g_ptr_array_unref(component->notes);
     tm_index_fields_clear(&component->index);
     g_free(component);
 }
@@ -27,13 +28,26 @@ TmComponent *tm_checkpoint_add_component(TmCheckpoint *checkpoint, const char *p
                                .folder = g_strdup(""),
                                .metadata = tm_metadata_new(),
                                .disputed = tm_metadata_new(),
-                               .aliases = tm_metadata_new()};
+                               .aliases = tm_metadata_new(),
+                               .notes = g_ptr_array_new_with_free_func(g_free)};
     g_ptr_array_add(checkpoint->components, component);
     return component;
 }
 
+void tm_component_note(TmComponent *component, const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    g_autofree char *note = g_strdup_vprintf(format, args);
+    va_end(args);
+    if (!g_ptr_array_find_with_equal_func(component->notes, note, g_str_equal, NULL))
+        g_ptr_array_add(component->notes, g_steal_pointer(&note));
+}
+
 char *tm_component_native_lead(const TmComponent *component)
 {
+    if (component->joined)
+        return g_strdup("model" TM_ARCHIVE_SUFFIX);
     const char *lead = component->lead ? component->lead : "";
     return component->foreign ? tm_converted_name(lead) : g_strdup(lead);
 }
@@ -126,6 +140,7 @@ TmCheckpoint *tm_checkpoint_new(void)
     checkpoint->shards = g_ptr_array_new_with_free_func(shard_free);
     checkpoint->components = g_ptr_array_new_with_free_func(component_free);
     checkpoint->warnings = g_ptr_array_new_with_free_func(g_free);
+    checkpoint->refusals = g_array_new(FALSE, FALSE, sizeof(TmRefusal));
     checkpoint->leases = g_ptr_array_new_with_free_func(tm_lease_free);
     checkpoint->borrowed = g_ptr_array_new_with_free_func((GDestroyNotify)tm_encoding_free);
     checkpoint->by_name = g_hash_table_new(hash_name, same_name);
@@ -143,6 +158,7 @@ void tm_checkpoint_free(TmCheckpoint *checkpoint)
     g_ptr_array_unref(checkpoint->shards);
     g_ptr_array_unref(checkpoint->components);
     g_ptr_array_unref(checkpoint->warnings);
+    g_array_unref(checkpoint->refusals);
     g_ptr_array_unref(checkpoint->leases);
     g_free(checkpoint->root);
     tm_arena_clear(&checkpoint->arena);

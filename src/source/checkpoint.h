@@ -1,7 +1,7 @@
 /* Opened sources: files, indexes and folders, as one set of named tensors. Immutable once open. */
 #pragma once
 
-#include "format/arena.h"
+#include "format/listing.h"
 #include "format/names.h"
 #include "format/safetensors/index.h"
 #include "source/opening.h"
@@ -16,14 +16,18 @@ typedef struct {
     GTree *disputed; /* the keys on which its shards disagree */
     GTree *aliases;  /* from those of its metadata to the full names that --rename gives them */
     TmIndexFields index;
-    unsigned shards;    /* how many files it has */
-    unsigned withheld;  /* how many strings of its pickles are no metadata */
-    bool foreign;       /* a file of it is not SafeTensors */
-    bool salvaged;      /* it may lack tensors that its files should have */
-    bool dequantized;   /* some of its tensors are not those of its files */
-    bool from_mlx;      /* they were dequantized, and its metadata had that format */
-    const char *caveat; /* as in format/listing.h */
+    unsigned shards;   /* how many files it has */
+    unsigned withheld; /* how many strings of its pickles are no metadata */
+    bool foreign;      /* a file of it is not SafeTensors */
+    bool salvaged;     /* it may lack tensors that its files should have */
+    bool dequantized;  /* some of its tensors are not those of its files */
+    bool from_mlx;     /* they were dequantized, and its metadata had that format */
+    bool joined;       /* its files are those of ranks */
+    GPtrArray *notes;  /* of strings: what to say of an output that is made from it */
 } TmComponent;
+
+/* Adds to its notes, unless they say that already. */
+void tm_component_note(TmComponent *component, const char *format, ...) G_GNUC_PRINTF(2, 3);
 
 /* The name of its lead, were it SafeTensors; or "". */
 char *tm_component_native_lead(const TmComponent *component);
@@ -44,6 +48,7 @@ typedef struct {
     GPtrArray *shards;     /* of TmShard */
     GPtrArray *components; /* of TmComponent; never empty */
     GPtrArray *warnings;   /* of strings */
+    GArray *refusals;      /* of TmRefusal, until it is open */
     GPtrArray *leases;     /* of TmLease, one for each source */
     char *root;            /* the folder of the first source's model, or NULL */
     bool whole;            /* that source was a folder */

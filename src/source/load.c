@@ -3,10 +3,10 @@
 #include "format/metadata.h"
 #include "format/safetensors/index.h"
 #include "format/text.h"
-#include "source/selection.h"
 #include "source/store.h"
 #include "source/table.h"
 
+#include "tensor/encodings/tiled.h"
 #include <string.h>
 
 enum { SHARDS_AT_ONCE = 128 };
@@ -63,6 +63,21 @@ static void divide(const Loader *loader, TmFile *file, guint first)
     far->divide(data, starts);
 }
 
+/* A file with a part of any tensor is one rank's, and the others may have its whole tensors too. */
+static void adopt(const Loader *loader, TmFile *file, guint first)
+{
+    bool ranked = false;
+    for (guint i = first; i < loader->checkpoint->tensors->len; i++)
+        ranked |= tm_tile_place_of(tensor_at(loader, i)) != NULL;
+    loader->component->joined |= ranked;
+    for (guint i = first; i < loader->checkpoint->tensors->len; i++) {
+        TmTensor *tensor = tensor_at(loader, i);
+        tensor->file = tensor->file ? tensor->file : file;
+        if (ranked && !tm_tile_place_of(tensor))
+            tm_tile_place(tensor, (TmPlace){.whole = tensor->shape});
+    }
+}
+
 static bool load_file(const Loader *loader, const char *path, const char *shard, GError **error)
 {
     TmCheckpoint *checkpoint = loader->checkpoint;
@@ -87,15 +102,14 @@ static bool load_file(const Loader *loader, const char *path, const char *shard,
     }
     for (; refused < loader->refusals->len; refused++)
         g_array_index(loader->refusals, TmRefusal, refused).path = tm_file_path(file);
-    for (guint i = first; i < checkpoint->tensors->len; i++)
-        tensor_at(loader, i)->file = file;
+    adopt(loader, file, first);
     divide(loader, file, first);
     for (guint i = 0; i < warnings->len; i++)
         WARN(loader, "%s: %s", path, (char *)warnings->pdata[i]);
     loader->component->foreign |= !native;
     loader->component->withheld += listing.withheld;
     if (listing.caveat)
-        loader->component->caveat = listing.caveat;
+        tm_component_note(loader->component, "%s", listing.caveat);
     merge(loader->metadata, metadata, loader->component->disputed);
 
     tm_file_hold_sparingly(file);
@@ -257,23 +271,10 @@ static bool load_numbered(const Loader *loader, const TmFound *found, GError **e
     return load_shards(loader, found->files, NULL, error);
 }
 
-static bool settle_refusals(const Loader *loader, GError **error)
+static const char *prefixed(const Loader *loader, const char *name)
 {
-    for (guint i = 0; i < loader->refusals->len; i++) {
-        const TmRefusal *refusal = &g_array_index(loader->refusals, TmRefusal, i);
-        g_autofree char *name = g_strconcat(loader->component->prefix, refusal->name, NULL);
-        loader->component->salvaged |= !refusal->harmless;
-        if (!tm_selection_takes(loader->how.selection, name))
-            continue;
-        if (refusal->harmless)
-            WARN(loader, "%s: '%.200s' is ignored: %s", refusal->path, name, refusal->why);
-        else if (loader->how.salvage)
-            WARN(loader, "%s: tensor '%.200s' is left out: %s", refusal->path, name, refusal->why);
-        else
-            return tm_fail(error, EINVAL, "%s: tensor '%.200s': %s; --exclude or --salvage shows the others",
-                           refusal->path, name, refusal->why);
-    }
-    return true;
+    g_autofree char *whole = g_strconcat(loader->component->prefix, name, NULL);
+    return *loader->component->prefix ? tm_arena_text(&loader->checkpoint->arena, whole) : name;
 }
 
 bool tm_load(TmCheckpoint *checkpoint, TmComponent *component, const TmFound *found, TmOpening how,
@@ -294,13 +295,15 @@ bool tm_load(TmCheckpoint *checkpoint, TmComponent *component, const TmFound *fo
         ok = load_numbered(&loader, found, error);
     else
         ok = load_file(&loader, found->files->pdata[0], NULL, error);
-    ok = ok && settle_refusals(&loader, error);
 
     component->salvaged |= how.salvage && checkpoint->warnings->len > warnings;
     merge(component->metadata, metadata, component->disputed);
-    for (guint i = first; *component->prefix && i < checkpoint->tensors->len; i++) {
-        g_autofree char *name = g_strconcat(component->prefix, tensor_at(&loader, i)->name, NULL);
-        tensor_at(&loader, i)->name = tm_arena_text(&checkpoint->arena, name);
+    for (guint i = first; i < checkpoint->tensors->len; i++)
+        tensor_at(&loader, i)->name = prefixed(&loader, tensor_at(&loader, i)->name);
+    for (guint i = 0; i < refusals->len; i++) {
+        TmRefusal refusal = g_array_index(refusals, TmRefusal, i);
+        refusal.name = prefixed(&loader, refusal.name);
+        g_array_append_val(checkpoint->refusals, refusal);
     }
     return ok;
 }

@@ -9,6 +9,8 @@
 #include "source/store.h"
 #include "source/table.h"
 
+#include "source/selection.h"
+#include "source/training/join.h"
 #include <string.h>
 
 /* In all, since each block can cost a round trip to shared storage. */
@@ -115,6 +117,30 @@ static void drop_disputed(TmCheckpoint *checkpoint)
                         g_strconcat("metadata on which the sources disagree is dropped: ", list, NULL));
 }
 
+/* Each rank may have had the same to say. */
+static bool settle_refusals(TmCheckpoint *checkpoint, TmOpening how, GError **error)
+{
+    g_autoptr(GHashTable) seen = g_hash_table_new(g_str_hash, g_str_equal);
+    for (guint i = 0; i < checkpoint->refusals->len; i++) {
+        const TmRefusal *refusal = &g_array_index(checkpoint->refusals, TmRefusal, i);
+        const char *name = refusal->name;
+        TmComponent *component = checkpoint->components->pdata[tm_checkpoint_place(checkpoint, name)];
+        component->salvaged |= !refusal->harmless;
+        if (!tm_selection_takes(how.selection, name))
+            continue;
+        if (!refusal->harmless && !how.salvage)
+            return tm_fail(error, EINVAL, "%s: tensor '%.200s': %s; --exclude or --salvage shows the others",
+                           refusal->path, name, refusal->why);
+        if (g_hash_table_add(seen, (char *)name))
+            g_ptr_array_add(checkpoint->warnings,
+                            g_strdup_printf("%s: %s'%.200s' is %s: %s", refusal->path,
+                                            refusal->harmless ? "" : "tensor ", name,
+                                            refusal->harmless ? "ignored" : "left out", refusal->why));
+    }
+    g_array_set_size(checkpoint->refusals, 0);
+    return true;
+}
+
 static bool sample_shards(TmCheckpoint *checkpoint, TmSampling sampling, uint64_t *all, GError **error)
 {
     *all = 0;
@@ -163,6 +189,8 @@ TmCheckpoint *tm_checkpoint_open_except(const char *const *sources, TmOpening ho
             return NULL;
     if (checkpoint->components->len == 0)
         tm_checkpoint_add_component(checkpoint, "");
+    if (!tm_join(checkpoint, how.salvage, error) || !settle_refusals(checkpoint, how, error))
+        return NULL;
     if (how.salvage && checkpoint->tensors->len == 0 && checkpoint->warnings->len) {
         tm_set_error(error, EINVAL, "--salvage finds no tensor: %s", (char *)checkpoint->warnings->pdata[0]);
         return NULL;

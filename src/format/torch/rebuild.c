@@ -94,7 +94,7 @@ static bool refuse_kind(const char *function, GError **why)
                                            {"qtensor", "a quantized tensor"},
                                            {"meta", "a meta tensor, which has no values"},
                                            {"nested", "a nested tensor"},
-                                           {"wrapper", "a wrapper of other tensors, such as a DTensor"}};
+                                           {"wrapper", "a wrapper of other tensors"}};
     for (size_t i = 0; i < G_N_ELEMENTS(kinds); i++)
         if (strstr(function, kinds[i][0]))
             return tm_fail(why, EINVAL, "it is %s", kinds[i][1]);
@@ -150,6 +150,46 @@ static TmRebuiltKind read_numpy(const TmValue *value, const char *function, TmRe
 }
 
 static TmRebuiltKind read_call(const TmValue *callee, const TmValue *arguments, int depth, TmRebuilt *rebuilt,
+                               GError **why);
+
+static bool read_dtensor(const TmValue *size, const TmValue *state, int depth, TmRebuilt *rebuilt,
+                         GError **why)
+{
+    const TmValue *local = tm_value_field(state, "_local_tensor");
+    const TmBox *box = &rebuilt->box;
+    if (!local || rebuilt->boxed)
+        return tm_fail(why, EINVAL, "it is a DTensor with no plain tensor in it");
+    rebuilt->boxed = true;
+    if (read_call(local->callee, local->arguments, depth + 1, rebuilt, why) != TM_REBUILT_TENSOR ||
+        !tm_dtensor_box(size, tm_value_field(state, "_spec"), &rebuilt->box, why))
+        return false;
+    bool fits = box->empty ? rebuilt->size == 0
+                           : rebuilt->rank == box->rank &&
+                                 memcmp(rebuilt->shape, box->shape, box->rank * sizeof(uint64_t)) == 0;
+    if (!fits || rebuilt->type->id == TM_F4)
+        return tm_fail(why, EINVAL, "it is a DTensor whose part %s",
+                       fits ? "is of a packed type" : "has another shape than its placements give");
+    rebuilt->rank = box->rank;
+    memcpy(rebuilt->shape, box->shape, sizeof box->shape);
+    return true;
+}
+
+/* The arguments are what rebuilds the plain tensor, the class, the arguments for the first, and a state. */
+static TmRebuiltKind read_subclass(const TmValue *arguments, int depth, TmRebuilt *rebuilt, GError **why)
+{
+    g_autofree char *class = tm_value_name(tm_value_item(arguments, 1), "torch.");
+    const TmValue *inner = tm_value_item(arguments, 2);
+    bool ok = false;
+    if (strcmp(class, "DTensor") == 0)
+        ok = read_dtensor(tm_value_item(inner, 2), tm_value_item(arguments, 3), depth, rebuilt, why);
+    else if (strcmp(class, "ShardedTensor") == 0)
+        ok = tm_fail(why, EINVAL, SHARDED);
+    else
+        return read_call(tm_value_item(arguments, 0), inner, depth + 1, rebuilt, why);
+    return ok ? TM_REBUILT_TENSOR : TM_REBUILT_REFUSED;
+}
+
+static TmRebuiltKind read_call(const TmValue *callee, const TmValue *arguments, int depth, TmRebuilt *rebuilt,
                                GError **why)
 {
     static const char *const views[] = {"_rebuild_tensor", "_rebuild_tensor_v2", "_rebuild_tensor_v3", NULL};
@@ -163,7 +203,7 @@ static TmRebuiltKind read_call(const TmValue *callee, const TmValue *arguments, 
     else if (depth < MAX_WRAPPERS && first && g_strv_contains(parameters, function))
         return read_call(first->callee, first->arguments, depth + 1, rebuilt, why);
     else if (depth < MAX_WRAPPERS && g_str_has_prefix(function, "_rebuild_from_type"))
-        return read_call(first, tm_value_item(arguments, 2), depth + 1, rebuilt, why);
+        return read_subclass(arguments, depth, rebuilt, why);
     else if (g_str_has_prefix(function, "_rebuild_"))
         ok = refuse_kind(function, why);
     else if (strcmp(function, "ShardedTensor") == 0)

@@ -1,7 +1,7 @@
 /* What the calls in a pickle of torch's would rebuild: tensors, and NumPy's arrays and scalars. */
 #pragma once
 
-#include "format/torch/fields.h"
+#include "format/torch/dtensor.h"
 #include "format/torch/storage.h"
 
 typedef struct {
@@ -17,6 +17,8 @@ typedef struct {
     uint64_t start; /* the bytes of the storage before its first */
     uint64_t end;   /* and up to the end of its last */
     TmStorage storage;
+    bool boxed; /* it is what one rank has of a DTensor */
+    TmBox box;
 } TmRebuilt;
 
 typedef enum {

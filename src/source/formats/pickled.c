@@ -7,6 +7,7 @@
 #include "tensor/encodings/strided.h"
 #include "tensor/encodings/swapped.h"
 
+#include "tensor/encodings/tiled.h"
 #include <inttypes.h>
 
 #define MISFIT "its bytes do not fit its shape"
@@ -45,7 +46,18 @@ static bool place_in_pickle(Job *job, const TmRebuilt *rebuilt, TmTensor *tensor
     return true;
 }
 
-static bool place_in_storage(const Job *job, const TmRebuilt *rebuilt, TmTensor *tensor, GError **why)
+/* Replicas need not be read to be compared if they are the same view of storages with the same checksum. */
+static uint64_t mark_of(TmStretch stretch, const TmRebuilt *rebuilt)
+{
+    uint64_t mark = tm_mix(tm_mix(tm_mix(stretch.crc, stretch.size), rebuilt->start),
+                           rebuilt->negative + 2U * rebuilt->conjugate);
+    for (uint32_t axis = 0; axis < rebuilt->rank; axis++)
+        mark = tm_mix(mark, rebuilt->strides[axis]);
+    return stretch.crc ? mark : 0;
+}
+
+static bool place_in_storage(const Job *job, const TmRebuilt *rebuilt, TmTensor *tensor, uint64_t *mark,
+                             GError **why)
 {
     const TmStorage *storage = &rebuilt->storage;
     g_autofree char *key = g_strndup(storage->key->bytes, MIN(storage->key->count, MAX_KEY));
@@ -56,6 +68,7 @@ static bool place_in_storage(const Job *job, const TmRebuilt *rebuilt, TmTensor 
         return tm_fail(why, EINVAL, "its storage should have %" PRIu64 " bytes, but has %" PRIu64,
                        storage->size, stretch.size);
     tm_stretch_place(stretch, rebuilt->start, !rebuilt->contiguous, tensor);
+    *mark = mark_of(stretch, rebuilt);
     return true;
 }
 
@@ -74,8 +87,9 @@ static bool add_tensor(const char *name, const TmRebuilt *rebuilt, void *data, G
                        name);
     job->bytes += rebuilt->size;
     g_autoptr(GError) why = NULL;
+    uint64_t mark = 0;
     if (!(rebuilt->storage.content ? place_in_pickle(job, rebuilt, &tensor, &why)
-                                   : place_in_storage(job, rebuilt, &tensor, &why))) {
+                                   : place_in_storage(job, rebuilt, &tensor, &mark, &why))) {
         tm_listing_refuse(job->listing, name, why->message);
         return why->code == EINVAL || tm_fail(error, why->code, "%s", why->message);
     }
@@ -90,6 +104,10 @@ static bool add_tensor(const char *name, const TmRebuilt *rebuilt, void *data, G
         tensor.rank = MAX(tensor.rank, 1);
         shape[tensor.rank - 1] *= 2;
     }
+    if (rebuilt->boxed)
+        tm_tile_place(&tensor, (TmPlace){rebuilt->box.whole, rebuilt->box.offsets, mark});
+    else if (job->listing->ranked)
+        tm_tile_place(&tensor, (TmPlace){shape, .mark = mark});
     return tm_listing_add(job->listing, tensor, error);
 }
 

@@ -56,6 +56,12 @@ const TmPlace *tm_tile_place_of(const TmTensor *tensor)
     return tensor->encoding && tensor->encoding->read == read_placed ? place_of(tensor) : NULL;
 }
 
+void tm_tile_free_place(TmTensor *tile)
+{
+    g_autofree TmEncoding *placed = tile->encoding;
+    tile->encoding = placed->inner;
+}
+
 /* The index in the whole of an element of the tile. */
 static uint64_t index_in_whole(const TmTensor *tile, uint64_t element)
 {

@@ -15,6 +15,9 @@ void tm_tile_place(TmTensor *tensor, TmPlace place);
 /* NULL unless it is a tile. */
 const TmPlace *tm_tile_place_of(const TmTensor *tensor);
 
+/* Makes it an ordinary tensor again. */
+void tm_tile_free_place(TmTensor *tile);
+
 /* The index in the whole of its first element. */
 uint64_t tm_tile_start(const TmTensor *tile);
 
