@@ -17,6 +17,9 @@ typedef struct {
     bool harmless;    /* it is no tensor, so a warning will do */
 } TmRefusal;
 
+/* Opens a file beside the one that is listed, for good. */
+typedef TmFile *TmPartOpener(const char *name, const void *data, GError **error);
+
 typedef struct {
     GArray *tensors; /* of TmTensor */
     TmArena *arena;  /* their names and shapes */
@@ -29,6 +32,8 @@ typedef struct {
     bool ranked;          /* the file is one rank's, so that others may have the same tensors */
     const char *caveat;   /* what to say of an output that is made from these tensors, or NULL */
     unsigned parts;       /* the number of files that the checkpoint says it is split into, or 0 */
+    TmPartOpener *open_part;
+    const void *opener;
 } TmListing;
 
 void tm_listing_warn(TmListing *listing, const char *format, ...) G_GNUC_PRINTF(2, 3);

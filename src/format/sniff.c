@@ -69,8 +69,6 @@ const char *tm_sniff_describe(const char *head, uint64_t file_size)
     size_t size = MIN(file_size, TM_SNIFF_SIZE);
     if (size == 0)
         return "empty (0 bytes); download it again";
-    if (memmem(head, size, "torch.distributed.checkpoint", strlen("torch.distributed.checkpoint")))
-        return "the index of " TM_DISTRIBUTED;
     if (by_magic(head, size))
         return by_magic(head, size);
     if (first_mark(head, size) == '<')

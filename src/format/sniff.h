@@ -7,8 +7,6 @@
 
 enum { TM_SNIFF_SIZE = 512 };
 
-#define TM_DISTRIBUTED "a distributed checkpoint; join it with torch.distributed.checkpoint.format_utils"
-
 /* In all of these, `head` is the first MIN(file_size, TM_SNIFF_SIZE) bytes. */
 bool tm_sniff_index(const char *head, uint64_t file_size);
 

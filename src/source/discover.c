@@ -169,13 +169,11 @@ static bool discover_folder(const char *folder, const char *output, GPtrArray *a
     for (TmFamily family = TM_FAMILY_SAFETENSORS; family < TM_FAMILIES && all->len == 0; family++)
         if (!scan(&(Search){family, output, claimed, all}, folder, "", 0, error))
             return false;
-    g_autofree char *distributed = g_build_filename(folder, ".metadata", NULL);
     if (all->len == 0)
-        return tm_fail(
-            error, ENOENT, "%s: no checkpoint in this folder: it %s", folder,
-            tm_store_is_file(distributed)
-                ? "is " TM_DISTRIBUTED
-                : "has no *.safetensors file or index, and no usual name of PyTorch, GGUF or .npz");
+        return tm_fail(error, ENOENT,
+                       "%s: no checkpoint in this folder: it has no *.safetensors file or index, and no "
+                       "usual name of PyTorch, GGUF or .npz",
+                       folder);
     if (all->len == 1)
         ((TmFound *)all->pdata[0])->prefix[0] = '\0';
     return true;

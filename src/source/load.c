@@ -78,6 +78,25 @@ static void adopt(const Loader *loader, TmFile *file, guint first)
     }
 }
 
+typedef struct {
+    const Loader *loader;
+    const char *index;
+} Opener;
+
+static TmFile *open_part(const char *name, const void *data, GError **error)
+{
+    const Opener *opener = data;
+    g_autofree char *folder = g_path_get_dirname(opener->index);
+    g_autofree char *path = g_build_filename(folder, name, NULL);
+    g_autoptr(GTree) metadata = tm_metadata_new();
+    TmFile *file = tm_store_open(path, error);
+    if (file) {
+        tm_file_hold_sparingly(file);
+        tm_checkpoint_add_shard(opener->loader->checkpoint, file, NULL, opener->loader->component, metadata);
+    }
+    return file;
+}
+
 static bool load_file(const Loader *loader, const char *path, const char *shard, GError **error)
 {
     TmCheckpoint *checkpoint = loader->checkpoint;
@@ -90,7 +109,9 @@ static bool load_file(const Loader *loader, const char *path, const char *shard,
                          warnings,
                          loader->refusals,
                          .salvage = loader->how.salvage,
-                         .strings = loader->how.metadata};
+                         .strings = loader->how.metadata,
+                         .open_part = open_part,
+                         .opener = &(Opener){loader, path}};
     guint first = checkpoint->tensors->len;
     guint refused = loader->refusals->len;
     bool native = false;

@@ -4,20 +4,16 @@
 #include "format/sniff.h"
 #include "source/formats/format.h"
 
-extern const TmSourceFormat tm_safetensors_format, tm_zip_format, tm_torch_legacy_format, tm_pickle_format,
-    tm_gguf_format, tm_nemo_format;
+extern const TmSourceFormat tm_safetensors_format, tm_zip_format, tm_torch_legacy_format, tm_dcp_format,
+    tm_pickle_format, tm_gguf_format, tm_nemo_format;
 
 /* The headers of many shards must fit in memory together. */
 enum { MAX_EXPECTED_HEADER = 512 << 10 };
 
 /* The first that recognises a file reads it. */
-static const TmSourceFormat *const formats[] = {&tm_safetensors_format,
-                                                &tm_zip_format,
-                                                &tm_torch_legacy_format,
-                                                &tm_pickle_format,
-                                                &tm_gguf_format,
-                                                &tm_nemo_format,
-                                                NULL};
+static const TmSourceFormat *const formats[] = {
+    &tm_safetensors_format, &tm_zip_format,  &tm_torch_legacy_format, &tm_dcp_format,
+    &tm_pickle_format,      &tm_gguf_format, &tm_nemo_format,         NULL};
 
 /* Fills in `head`. *format is NULL for any other file. */
 static bool recognise(TmFile *file, char *head, const TmSourceFormat **format, GError **error)

@@ -2,7 +2,14 @@
 
 #include "format/cursor.h"
 
-enum { MAX_STEPS = 6000000, MAX_OBJECTS = 4000000, MAX_GLOBAL = 1024, MAX_DIGITS = 80, LAST_PROTOCOL = 5 };
+enum {
+    MILLION = 1000000,
+    MAX_STEPS = 6 * MILLION,
+    MAX_OBJECTS = 4 * MILLION,
+    MAX_GLOBAL = 1024,
+    MAX_DIGITS = 80,
+    LAST_PROTOCOL = 5
+};
 
 typedef struct {
     TmPickles *pickles;
@@ -10,6 +17,7 @@ typedef struct {
     GPtrArray *stack;
     GArray *marks; /* of guint: heights of the stack */
     GPtrArray *memo;
+    size_t scale; /* of the limits */
     size_t objects;
     const char *problem;
 } Machine;
@@ -217,7 +225,7 @@ static void set_state(Machine *machine)
 
 static void remember(Machine *machine, uint64_t index)
 {
-    if (index >= MAX_STEPS) {
+    if (index >= MAX(MAX_STEPS, MIN(MAX_STEPS * machine->scale, machine->cursor.size))) {
         refuse(machine, "its memo is too large");
         return;
     }
@@ -299,7 +307,9 @@ TmValue *tm_unpickle(TmPickles *pickles, const char *text, size_t size, size_t *
     g_autoptr(GPtrArray) stack = g_ptr_array_new();
     g_autoptr(GPtrArray) memo = g_ptr_array_new();
     g_autoptr(GArray) marks = g_array_new(FALSE, FALSE, sizeof(guint));
-    Machine machine = {pickles, {text, MIN(size, TM_MAX_PICKLE), .at = *at}, stack, marks, .memo = memo};
+    size_t scale = pickles->is_index ? TM_INDEX_SCALE : 1;
+    Machine machine = {pickles,       {text, MIN(size, TM_MAX_PICKLE * scale), .at = *at}, stack, marks, memo,
+                       .scale = scale};
     TmValue *result = NULL;
     while (!result) {
         *at = machine.cursor.at;
@@ -312,9 +322,10 @@ TmValue *tm_unpickle(TmPickles *pickles, const char *text, size_t size, size_t *
             tm_set_error(error, ENODATA, "truncated: the pickle ends early");
         else if (machine.problem)
             tm_set_error(error, EINVAL, "the pickle is damaged at byte %zu: %s", *at, machine.problem);
-        else if (++pickles->steps > MAX_STEPS || machine.objects > MAX_OBJECTS)
+        else if (++pickles->steps > MAX_STEPS * scale || machine.objects > MAX_OBJECTS * scale)
             tm_set_error(error, EFBIG,
-                         "the pickle is over the limit of 4,000,000 objects or 6,000,000 steps");
+                         "the pickle is over the limit of %zu,000,000 objects or %zu,000,000 steps",
+                         MAX_OBJECTS / MILLION * scale, MAX_STEPS / MILLION * scale);
         else
             continue;
         return NULL;

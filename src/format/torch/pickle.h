@@ -8,7 +8,8 @@
 
 #include <stdint.h>
 
-enum { TM_MAX_PICKLE = 64 << 20 };
+/* The index of a distributed checkpoint has some 30 objects for each chunk, so its limits are larger. */
+enum { TM_MAX_PICKLE = 64 << 20, TM_INDEX_SCALE = 8 };
 
 typedef enum __attribute__((packed)) {
     TM_VALUE_NONE,
@@ -47,6 +48,7 @@ struct TmValue {
 typedef struct {
     TmArena arena;
     size_t steps;
+    bool is_index;
     GPtrArray *persistent; /* every TM_VALUE_PERSISTENT, or NULL if there is none */
 } TmPickles;
 

@@ -13,8 +13,8 @@ typedef struct {
      * companions too, so those must stay as they are. */
     uint64_t (*header_size)(const char *head, uint64_t file_size);
 
-    /* Appends the tensors. The caller sets their file, and comes to own their encodings, and puts
-     * the path before an error. */
+    /* Appends the tensors. The caller sets their file where that is NULL, and comes to own their encodings,
+     * and puts the path before an error. */
     bool (*list)(TmRange bytes, const char *head, TmListing *listing, GError **error);
 } TmSourceFormat;
 

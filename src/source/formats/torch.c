@@ -66,7 +66,7 @@ static bool check_byte_order(TmMembers *members, const char *folder, GError **er
                               "the checkpoint is big-endian; load and save it with torch on this machine")));
 }
 
-bool tm_torch_list(TmMembers *members, TmListing *listing, GError **error)
+bool tm_torch_list(TmMembers *members, const char *path, TmListing *listing, GError **error)
 {
     const TmZipMember *pickle = tm_torch_find(members);
     const TmZipMember *member = NULL;
@@ -81,6 +81,6 @@ bool tm_torch_list(TmMembers *members, TmListing *listing, GError **error)
     /* Frozen TorchScript has its weights there. */
     const TmZipMember *constants = find_joined(members, folder, "constants.pkl");
     return check_byte_order(members, folder, error) &&
-           list_pickle(members, pickle, NULL, bytes, listing, error) &&
+           list_pickle(members, pickle, path, bytes, listing, error) &&
            (!constants || list_pickle(members, constants, "constants", bytes, listing, error));
 }

@@ -7,4 +7,5 @@
 /* The pickle that makes the archive one of torch's, or NULL. */
 const TmZipMember *tm_torch_find(const TmMembers *members);
 
-bool tm_torch_list(TmMembers *members, TmListing *listing, GError **error);
+/* `path` is as for tm_torch_walk. */
+bool tm_torch_list(TmMembers *members, const char *path, TmListing *listing, GError **error);
