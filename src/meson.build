@@ -156,10 +156,13 @@ sources = {
     'source/quantized/schemes/w8.c',
     'source/quantized/settings.c',
     'source/quantized/signs.c',
+    'source/rivals.c',
     'source/selection.c',
     'source/store.c',
     'source/table.c',
     'source/training/join.c',
+    'source/training/ranks.c',
+    'source/training/shards.c',
   ),
   'output': files(
     'output/append.c',

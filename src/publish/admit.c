@@ -27,6 +27,8 @@ static bool is_source(const TmOutput *output, const TmCheckpoint *source, bool *
     guint placed = 0;
     guint shared = 0;
     count_shared(output, source, &placed, &shared);
+    shared += tm_checkpoint_component(source, 0)->joined && source->root &&
+              tm_same_file(source->root, output->path);
     for (guint i = 0; shared && i < source->components->len; i++) {
         const TmComponent *component = tm_checkpoint_component(source, i);
         if (component->foreign || component->dequantized)
@@ -43,8 +45,8 @@ static bool is_source(const TmOutput *output, const TmCheckpoint *source, bool *
     *same = placed > 0 && placed == source->shards->len && (output->is_folder || placed == 1);
     if (*same && output->is_folder && !(source->whole && !source->merged)) {
         /* The folder must be nothing more than this source, or publishing would replace too much. */
-        g_autoptr(TmCheckpoint) there =
-            tm_checkpoint_open((const char *[]){output->path, NULL}, (TmOpening){0}, NULL);
+        g_autoptr(TmCheckpoint) there = tm_checkpoint_open((const char *[]){output->path, NULL},
+                                                           (TmOpening){.purpose = TM_FOR_FILES}, NULL);
         *same = there && there->shards->len == placed;
     }
     if (!*same && (shared || (lead && tm_same_file(lead, output->path))))

@@ -8,7 +8,7 @@
 #include "vfs/durable/resume.h"
 
 /* In place of any that are open. */
-static bool open_sources(TmSession *session, const char *const *sources, GError **error)
+static bool open_as(TmSession *session, const char *const *sources, TmOpening how, GError **error)
 {
     if (session->output)
         g_clear_pointer(&session->output->layout, tm_layout_free);
@@ -17,8 +17,20 @@ static bool open_sources(TmSession *session, const char *const *sources, GError 
     const char *output = session->output && session->resumed && session->stage->base.kind == TM_BASE_SOURCE
                              ? session->output->path
                              : NULL;
-    session->source = tm_checkpoint_open_except(sources, tm_config_opening(session->config), output, error);
+    session->source = tm_checkpoint_open_except(sources, how, output, error);
     return session->source != NULL;
+}
+
+static bool open_sources(TmSession *session, const char *const *sources, GError **error)
+{
+    return open_as(session, sources, tm_config_opening(session->config), error);
+}
+
+static bool open_files(TmSession *session, const char *const *sources, GError **error)
+{
+    TmOpening how = tm_config_opening(session->config);
+    how.purpose = TM_FOR_FILES;
+    return open_as(session, sources, how, error);
 }
 
 /* The pairs of a source and what it has stood for, where those differ. A URL with a secret is its own pin. */
@@ -68,7 +80,7 @@ static uint64_t hash_choices(const TmConfig *config)
 
 static bool open_output_as_source(TmSession *session, GError **error)
 {
-    return open_sources(session, (const char *[]){session->output->path, NULL}, error);
+    return open_files(session, (const char *[]){session->output->path, NULL}, error);
 }
 
 /* Decides what a new mount is based on. With `continued`, that is the output in any case. */
@@ -189,6 +201,18 @@ static bool names_output(const TmSession *session)
     return !sources[1] && tm_same_file(place, session->output->path);
 }
 
+/* A work folder of 0.2.0 may be based on files that now stand for more, or for something else. */
+static bool reopen_sources(TmSession *session, const char *const *sources, uint64_t stamp, GError **error)
+{
+    g_autoptr(GError) why = NULL;
+    if (open_sources(session, sources, &why) && tm_checkpoint_stamp(session->source) == stamp)
+        return true;
+    if (!tm_error_is_passing(why) && open_files(session, sources, why ? NULL : error) &&
+        (!why || tm_checkpoint_stamp(session->source) == stamp))
+        return true;
+    return why && tm_fail(error, why->code, "%s", why->message);
+}
+
 /* Opens what the journal is based on, if this command means the same and it is unchanged. */
 static bool reopen_base(TmSession *session, const TmSurvey *survey, GError **error)
 {
@@ -213,7 +237,7 @@ static bool reopen_base(TmSession *session, const TmSurvey *survey, GError **err
                tm_output_holds_ours(session->output, session->source, error);
     g_auto(GStrv) pinned =
         follow_pins(base->kind == TM_BASE_SOURCE ? sources : (char *[]){NULL}, survey->pins);
-    if (!open_sources(session, (const char *const *)pinned, error))
+    if (!reopen_sources(session, (const char *const *)pinned, base->stamp, error))
         return false;
     note_pins(session);
     if (!tm_checkpoint_sample(session->source, &session->stage->base.sample, error))

@@ -299,6 +299,8 @@ uint64_t tm_checkpoint_stamp(const TmCheckpoint *checkpoint)
     uint64_t sum = 0;
     for (guint i = 0; i < checkpoint->shards->len; i++)
         sum += tm_file_stamp(tm_checkpoint_file(checkpoint, i));
+    for (guint i = 0; i < checkpoint->components->len; i++)
+        sum += tm_checkpoint_component(checkpoint, i)->joined;
     return sum;
 }
 

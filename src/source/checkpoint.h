@@ -150,5 +150,5 @@ bool tm_checkpoint_require_listing(const TmCheckpoint *checkpoint, guint sources
 /* Whether a source is remote. */
 bool tm_checkpoint_is_remote(const TmCheckpoint *checkpoint);
 
-/* The sum of the files' stamps. */
+/* The sum of the files' stamps, and a little more if its tensors are not simply theirs. */
 uint64_t tm_checkpoint_stamp(const TmCheckpoint *checkpoint);

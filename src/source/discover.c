@@ -8,6 +8,8 @@
 #include "io/linux.h"
 #include "source/store.h"
 
+#include "source/rivals.h"
+#include "source/training/ranks.h"
 #include <string.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
@@ -24,13 +26,15 @@ bool tm_read_index(const char *path, GBytes **text, GPtrArray **shards, GError *
 }
 
 typedef struct {
-    TmFamily family;
+    TmFamily family; /* TM_FAMILIES for the files of ranks */
+    bool plain;      /* names count for nothing but their family */
     const char *output;
     GHashTable *claimed; /* the paths of the shards that indexes name */
     GPtrArray *all;
+    guint *own; /* how many are of that family */
 } Search;
 
-typedef enum { INDEX_GOOD, INDEX_STALE, INDEX_UNRELATED, INDEX_BROKEN } IndexKind;
+typedef enum { INDEX_GOOD, INDEX_INCOMPLETE, INDEX_STALE, INDEX_UNRELATED, INDEX_BROKEN } IndexKind;
 
 /* Claims the shards of an index. `lone` is the file that would stand for all of them. */
 static IndexKind judge_index(const Search *search, const char *folder, const char *index, const char *lone,
@@ -52,10 +56,12 @@ static IndexKind judge_index(const Search *search, const char *folder, const cha
     bool missing = false;
     for (guint i = 0; i < shards->len; i++) {
         g_autofree char *path = g_build_filename(folder, shards->pdata[i], NULL);
-        missing = missing || (may_yield && !tm_store_mode(path));
+        missing = missing || !tm_store_mode(path);
         g_hash_table_add(search->claimed, g_canonicalize_filename(path, "/"));
     }
-    return missing ? INDEX_STALE : INDEX_GOOD;
+    if (!missing)
+        return INDEX_GOOD;
+    return may_yield ? INDEX_STALE : INDEX_INCOMPLETE;
 }
 
 static void add_archive(GPtrArray *here, const char *name, const char *path)
@@ -92,10 +98,13 @@ static bool scan_indexes(const Search *search, const char *folder, const GPtrArr
         IndexKind kind = judge_index(search, folder, index, lone, error);
         if (kind == INDEX_BROKEN)
             return false;
-        if (kind == INDEX_GOOD)
-            tm_found_add(here, stem)->index = g_steal_pointer(&index);
-        else if (kind == INDEX_STALE)
+        if (kind == INDEX_STALE) {
             g_hash_table_insert(stale, g_steal_pointer(&lone), g_steal_pointer(&index));
+        } else if (kind != INDEX_UNRELATED) {
+            TmFound *found = tm_found_add(here, stem);
+            found->index = g_steal_pointer(&index);
+            found->incomplete = kind == INDEX_INCOMPLETE;
+        }
     }
     return true;
 }
@@ -109,7 +118,8 @@ static GPtrArray *scan_files(const Search *search, const char *folder, const GPt
         return NULL;
     for (guint i = 0; i < names->len; i++) {
         const char *name = names->pdata[i];
-        if (name[0] == '.' || !tm_family_has_file(search->family, name))
+        if (name[0] == '.' || !tm_family_has_file(search->family, name) ||
+            (!search->plain && tm_is_rank_name(name)))
             continue;
         g_autofree char *path = g_build_filename(folder, name, NULL);
         g_autofree char *key = g_canonicalize_filename(path, "/");
@@ -118,7 +128,9 @@ static GPtrArray *scan_files(const Search *search, const char *folder, const GPt
             continue;
         add_archive(here, name, path);
         if (g_hash_table_contains(stale, name))
-            ((TmFound *)here->pdata[here->len - 1])->stale_index = g_strdup(g_hash_table_lookup(stale, name));
+            ((TmFound *)here->pdata[here->len - 1])->warning = g_strdup_printf(
+                "%s: some of its shards are missing, so it is passed over for the whole file beside it",
+                (char *)g_hash_table_lookup(stale, name));
     }
     return g_steal_pointer(&here);
 }
@@ -140,13 +152,37 @@ static void name_subfolders(GPtrArray *here, const GPtrArray *names, const char 
     }
 }
 
-static bool scan(const Search *search, const char *folder, const char *prefix, int depth, GError **error)
+/* `*shadowed` tells whether a loader has found its model, here or above. */
+static GPtrArray *scan_folder(const Search *search, const char *folder, const GPtrArray *names,
+                              bool *shadowed, GError **error)
+{
+    if (search->family == TM_FAMILIES) {
+        GPtrArray *sets = g_ptr_array_new_with_free_func(tm_found_free);
+        tm_ranks_find(folder, names, search->plain ? "" : NULL, sets);
+        return sets;
+    }
+    GPtrArray *here = scan_files(search, folder, names, error);
+    *search->own += here ? here->len : 0;
+    if (!here || search->plain || search->family != TM_FAMILY_SAFETENSORS)
+        return here;
+    Search older = *search;
+    older.family = TM_FAMILY_BIN;
+    g_autoptr(GPtrArray) bins =
+        *shadowed || tm_rivals_have_model(here) ? NULL : scan_files(&older, folder, names, NULL);
+    if (bins)
+        tm_rivals_admit(here, bins);
+    *shadowed |= tm_rivals_have_model(here);
+    return here;
+}
+
+static bool scan(const Search *search, const char *folder, const char *prefix, int depth, bool shadowed,
+                 GError **error)
 {
     GPtrArray *all = search->all;
     g_autoptr(GPtrArray) names = tm_store_list(folder, depth == 0 ? error : NULL);
     if (!names)
         return depth > 0;
-    g_autoptr(GPtrArray) here = scan_files(search, folder, names, error);
+    g_autoptr(GPtrArray) here = scan_folder(search, folder, names, &shadowed, error);
     if (!here)
         return false;
     guint before = all->len;
@@ -155,7 +191,7 @@ static bool scan(const Search *search, const char *folder, const char *prefix, i
         g_autofree char *path = g_build_filename(folder, name, NULL);
         g_autofree char *below = g_strconcat(prefix, name, "/", NULL);
         if (name[0] != '.' && g_utf8_validate(name, -1, NULL) && tm_store_is_folder(path) &&
-            !is_output(search, path) && !scan(search, path, below, depth + 1, error))
+            !is_output(search, path) && !scan(search, path, below, depth + 1, shadowed, error))
             return false;
     }
     name_subfolders(here, names, prefix, here->len == 1 && all->len == before);
@@ -163,20 +199,68 @@ static bool scan(const Search *search, const char *folder, const char *prefix, i
     return true;
 }
 
-static bool discover_folder(const char *folder, const char *output, GPtrArray *all, GError **error)
+static GPtrArray *search_tree(Search search, const char *folder, GError **error)
 {
     g_autoptr(GHashTable) claimed = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-    for (TmFamily family = TM_FAMILY_SAFETENSORS; family < TM_FAMILIES && all->len == 0; family++)
-        if (!scan(&(Search){family, output, claimed, all}, folder, "", 0, error))
-            return false;
-    if (all->len == 0)
-        return tm_fail(error, ENOENT,
-                       "%s: no checkpoint in this folder: it has no *.safetensors file or index, and no "
-                       "usual name of PyTorch, GGUF or .npz",
-                       folder);
-    if (all->len == 1)
+    g_autoptr(GPtrArray) all = g_ptr_array_new_with_free_func(tm_found_free);
+    guint own = 0;
+    if (!scan(&(Search){search.family, search.plain, search.output, claimed, all, &own}, folder, "", 0, false,
+              error))
+        return NULL;
+    if (search.family < TM_FAMILIES && own == 0)
+        g_ptr_array_set_size(all, 0);
+    return g_steal_pointer(&all);
+}
+
+static GPtrArray *search_families(Search search, const char *folder, GError **error)
+{
+    for (search.family = TM_FAMILY_SAFETENSORS;; search.family++) {
+        g_autoptr(GPtrArray) all = search_tree(search, folder, error);
+        if (!all || all->len || search.family + 1 == TM_FAMILIES)
+            return g_steal_pointer(&all);
+    }
+}
+
+static GPtrArray *choose(const char *folder, TmPurpose purpose, const char *output, GError **error)
+{
+    if (purpose == TM_FOR_FILES)
+        return search_families((Search){.plain = true, .output = output}, folder, error);
+    g_autoptr(GPtrArray) others = search_families((Search){.output = output}, folder, error);
+    g_autoptr(GPtrArray) ranks =
+        others ? search_tree((Search){TM_FAMILIES, .output = output}, folder, error) : NULL;
+    if (!ranks || tm_rivals_prefer_ranks(ranks, others))
+        return g_steal_pointer(&ranks);
+    /* An optimizer's state is meant only if there is nothing else. */
+    if (others->len == 0)
+        return search_tree((Search){TM_FAMILIES, true, .output = output}, folder, error);
+    return purpose == TM_FOR_ITSELF ? choose(folder, TM_FOR_FILES, output, error) : g_steal_pointer(&others);
+}
+
+static GPtrArray *discover_folder(const char *folder, TmPurpose purpose, const char *output, GError **error)
+{
+    g_autoptr(GPtrArray) all = choose(folder, purpose, output, error);
+    if (all && all->len == 0) {
+        tm_set_error(error, ENOENT,
+                     "%s: no checkpoint in this folder: it has no *.safetensors file or index, and no usual "
+                     "name of PyTorch, GGUF or .npz",
+                     folder);
+        return NULL;
+    }
+    if (all && all->len == 1)
         ((TmFound *)all->pdata[0])->prefix[0] = '\0';
-    return true;
+    return g_steal_pointer(&all);
+}
+
+/* The file of any rank stands for all. */
+static bool add_ranks(const char *path, const char *name, GPtrArray *all, GError **error)
+{
+    g_autofree char *folder = g_path_get_dirname(path);
+    g_autoptr(GPtrArray) names = tm_store_list(folder, error);
+    if (names)
+        tm_ranks_find(folder, names, name, all);
+    if (all->len)
+        ((TmFound *)all->pdata[0])->prefix[0] = '\0';
+    return names != NULL;
 }
 
 /* As in llama.cpp, any part of a split GGUF file stands for all. */
@@ -198,12 +282,17 @@ static bool add_parts(const char *path, const char *stem, TmFound *found, GError
     return names != NULL;
 }
 
-static bool discover_file(const char *path, GPtrArray *all, GError **error)
+static bool discover_file(const char *path, TmPurpose purpose, GPtrArray *all, GError **error)
 {
     char head[TM_SNIFF_SIZE];
     g_autoptr(TmFile) file = tm_store_open(path, error);
     if (!file || !tm_file_read(file, head, MIN(tm_file_size(file), sizeof head), 0, error))
         return false;
+    g_autofree char *name = g_path_get_basename(path);
+    if (purpose != TM_FOR_FILES && tm_is_rank_name(name) && !add_ranks(path, name, all, error))
+        return false;
+    if (all->len)
+        return true;
     TmFound *found = tm_found_add(all, "");
     g_autofree char *stem =
         tm_family_has_file(TM_FAMILY_GGUF, path) ? tm_shard_stem(path, &found->expected) : NULL;
@@ -226,10 +315,10 @@ char *tm_live_model_of(const char *source)
     return live ? g_steal_pointer(&path) : NULL;
 }
 
-GPtrArray *tm_discover(const char *source, const char *output, GError **error)
+GPtrArray *tm_discover(const char *source, TmPurpose purpose, const char *output, GError **error)
 {
+    if (tm_store_is_folder(source))
+        return discover_folder(source, purpose, output, error);
     g_autoptr(GPtrArray) all = g_ptr_array_new_with_free_func(tm_found_free);
-    bool ok = tm_store_is_folder(source) ? discover_folder(source, output, all, error)
-                                         : discover_file(source, all, error);
-    return ok ? g_steal_pointer(&all) : NULL;
+    return discover_file(source, purpose, all, error) ? g_steal_pointer(&all) : NULL;
 }

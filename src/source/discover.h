@@ -4,6 +4,7 @@
 #include "io/file.h"
 #include "source/found.h"
 #include "source/names.h"
+#include "source/opening.h"
 
 /* The live model in the root of a mount, which its inode number tells from any other folder of that name. */
 #define TM_LIVE_NAME ".model"
@@ -16,7 +17,7 @@ enum { TM_SEARCH_DEPTH = 4 };
 char *tm_live_model_of(const char *source);
 
 /* An array of at least one TmFound. In a folder it overlooks `output` unless that is NULL. */
-GPtrArray *tm_discover(const char *source, const char *output, GError **error);
+GPtrArray *tm_discover(const char *source, TmPurpose purpose, const char *output, GError **error);
 
 /* Gives the text of an index, ready for tm_index_walk, and its shards. The caller frees both even
  * after a failure. */

@@ -5,7 +5,8 @@ void tm_found_free(gpointer data)
     TmFound *found = data;
     g_free(found->prefix);
     g_free(found->index);
-    g_free(found->stale_index);
+    g_free(found->lack);
+    g_free(found->warning);
     g_ptr_array_unref(found->files);
     g_free(found);
 }

@@ -5,11 +5,14 @@
 #include <stdbool.h>
 
 typedef struct {
-    char *prefix;      /* "" unless the source holds several */
-    char *index;       /* the path of an index, or NULL */
-    GPtrArray *files;  /* without an index: the path of a file, or of numbered shards */
-    guint expected;    /* how many numbered shards their names announce */
-    char *stale_index; /* the path of an index that this file wins over, or NULL */
+    char *prefix;     /* "" unless the source holds several */
+    char *index;      /* the path of an index, or NULL */
+    GPtrArray *files; /* without an index: the path of a file, or of numbered shards */
+    guint expected;   /* how many numbered shards their names announce */
+    bool incomplete;  /* its index names a shard that is not there */
+    bool ranks;       /* each file is one rank's */
+    char *lack;       /* what is missing of those, as a message; or NULL */
+    char *warning;    /* of what it has won over, or NULL */
 } TmFound;
 
 /* The path of its index, or else of its first file. */

@@ -135,7 +135,7 @@ static bool means_live_model(const TmInputs *inputs, const char *path)
     g_autofree char *live = tm_live_model_of(path);
     if (!live || inputs->to_folder)
         return live != NULL;
-    g_autoptr(GPtrArray) found = tm_discover(live, NULL, NULL);
+    g_autoptr(GPtrArray) found = tm_discover(live, TM_FOR_READING, NULL, NULL);
     return !found || found->len == 1;
 }
 

@@ -6,6 +6,7 @@
 #include "source/store.h"
 #include "source/table.h"
 
+#include "source/training/shards.h"
 #include "tensor/encodings/tiled.h"
 #include <string.h>
 
@@ -16,6 +17,7 @@ typedef struct {
     TmComponent *component;
     TmOpening how;
     guint numbered;   /* how many shards the names of its files announce */
+    bool ranks;       /* each file is one rank's */
     GTree *metadata;  /* of this source's shards so far */
     GArray *refusals; /* likewise */
 } Loader;
@@ -69,7 +71,6 @@ static void adopt(const Loader *loader, TmFile *file, guint first)
     bool ranked = false;
     for (guint i = first; i < loader->checkpoint->tensors->len; i++)
         ranked |= tm_tile_place_of(tensor_at(loader, i)) != NULL;
-    loader->component->joined |= ranked;
     for (guint i = first; i < loader->checkpoint->tensors->len; i++) {
         TmTensor *tensor = tensor_at(loader, i);
         tensor->file = tensor->file ? tensor->file : file;
@@ -110,6 +111,7 @@ static bool load_file(const Loader *loader, const char *path, const char *shard,
                          loader->refusals,
                          .salvage = loader->how.salvage,
                          .strings = loader->how.metadata,
+                         .ranked = loader->ranks,
                          .open_part = open_part,
                          .opener = &(Opener){loader, path}};
     guint first = checkpoint->tensors->len;
@@ -173,7 +175,8 @@ static bool load_shards(const Loader *loader, const GPtrArray *paths, const GPtr
         if (i % SHARDS_AT_ONCE == 0)
             prepare_shards((char **)paths->pdata + i, MIN(paths->len - i, SHARDS_AT_ONCE));
         g_autofree char *own = g_path_get_basename(paths->pdata[i]);
-        if (!load_shard(loader, paths->pdata[i], names ? names->pdata[i] : own, error))
+        const char *name = names ? names->pdata[i] : own;
+        if (!load_shard(loader, paths->pdata[i], loader->ranks ? NULL : name, error))
             return false;
     }
     return true;
@@ -292,6 +295,26 @@ static bool load_numbered(const Loader *loader, const TmFound *found, GError **e
     return load_shards(loader, found->files, NULL, error);
 }
 
+static bool load_ranks(const Loader *loader, const TmFound *found, GError **error)
+{
+    TmComponent *component = loader->component;
+    guint first = loader->checkpoint->tensors->len;
+    if (found->lack && !loader->how.salvage)
+        return tm_fail(error, ENOENT, "%s", found->lack);
+    if (found->lack)
+        WARN(loader, "%s", found->lack);
+    if (!load_shards(loader, found->files, NULL, error) || !tm_shards_place(loader->checkpoint, first, error))
+        return false;
+    component->joined = component->foreign = true;
+    tm_shards_forget(component->disputed);
+    if (tm_shards_forget(loader->metadata))
+        tm_component_note(
+            component,
+            "joined %u shards, which do not say how many there should be; see that no last one is missing",
+            found->files->len);
+    return true;
+}
+
 static const char *prefixed(const Loader *loader, const char *name)
 {
     g_autofree char *whole = g_strconcat(loader->component->prefix, name, NULL);
@@ -303,15 +326,16 @@ bool tm_load(TmCheckpoint *checkpoint, TmComponent *component, const TmFound *fo
 {
     g_autoptr(GTree) metadata = tm_metadata_new();
     g_autoptr(GArray) refusals = g_array_new(FALSE, FALSE, sizeof(TmRefusal));
-    Loader loader = {checkpoint, component, how, found->expected, metadata, refusals};
-    if (found->stale_index)
-        WARN(&loader, "%s: some of its shards are missing, so it is passed over for the whole file beside it",
-             found->stale_index);
+    Loader loader = {checkpoint, component, how, found->expected, found->ranks, metadata, refusals};
+    if (found->warning)
+        WARN(&loader, "%s", found->warning);
     guint first = checkpoint->tensors->len;
     guint warnings = checkpoint->warnings->len;
     bool ok = false;
     if (found->index)
         ok = load_indexed(&loader, found->index, error);
+    else if (found->ranks)
+        ok = load_ranks(&loader, found, error);
     else if (found->expected)
         ok = load_numbered(&loader, found, error);
     else

@@ -11,6 +11,7 @@
 
 #include "source/selection.h"
 #include "source/training/join.h"
+#include "source/training/ranks.h"
 #include <string.h>
 
 /* In all, since each block can cost a round trip to shared storage. */
@@ -40,7 +41,9 @@ static void find_root(TmCheckpoint *checkpoint, const char *source, const GPtrAr
     g_autofree char *beside = g_path_get_dirname(tm_found_lead(first));
     checkpoint->whole = tm_store_is_folder(source);
     g_autofree char *top = checkpoint->whole ? top_of(source, all) : NULL;
-    if (top && (all->len > 1 || has_file(top, "model_index.json") || has_file(top, "modules.json")))
+    if (all->len == 1 && first->ranks)
+        checkpoint->root = tm_ranks_home(beside, top);
+    else if (top && (all->len > 1 || has_file(top, "model_index.json") || has_file(top, "modules.json")))
         checkpoint->root = g_steal_pointer(&top);
     /* A lone file may lie among anything at all. */
     else if (top || first->index || has_file(beside, "config.json") ||
@@ -50,8 +53,12 @@ static void find_root(TmCheckpoint *checkpoint, const char *source, const GPtrAr
         top && strcmp(top, checkpoint->root) != 0 && !tm_same_file(top, checkpoint->root);
 }
 
-static void place_component(TmComponent *component, const char *root, const char *lead)
+/* The one set of ranks' files counts as lying beside its config. */
+static void place_component(TmComponent *component, const char *root, const TmFound *found, bool alone)
 {
+    const char *lead = tm_found_lead(found);
+    if (found->ranks && alone)
+        lead = strrchr(lead, '/') + 1;
     const char *below = g_str_has_prefix(lead, root) && strchr(lead, '/') ? lead + strlen(root) : lead;
     below += strspn(below, "/");
     component->lead = g_path_get_basename(lead);
@@ -68,6 +75,21 @@ static bool limit_folder_readers(TmCheckpoint *checkpoint, const char *source, G
     return true;
 }
 
+static bool is_its_output(const char *source, const char *output)
+{
+    g_autofree char *folder = tm_store_is_folder(source) ? g_strdup(source) : g_path_get_dirname(source);
+    return output && (tm_same_file(source, output) || tm_same_file(folder, output));
+}
+
+/* A glob in the shell names the files of all ranks, each of which stands for all. */
+static bool is_loaded(const TmCheckpoint *checkpoint, const TmFound *found)
+{
+    for (guint i = 0; found->ranks && i < checkpoint->shards->len; i++)
+        if (strcmp(tm_file_path(tm_checkpoint_file(checkpoint, i)), tm_found_lead(found)) == 0)
+            return true;
+    return false;
+}
+
 static bool add_source(TmCheckpoint *checkpoint, const char *source, bool alone, TmOpening how,
                        const char *output, GError **error)
 {
@@ -79,9 +101,11 @@ static bool add_source(TmCheckpoint *checkpoint, const char *source, bool alone,
         g_ptr_array_add(checkpoint->warnings, g_strdup(lease->warning));
     g_autofree char *live = tm_live_model_of(lease->path);
     source = live ? live : lease->path;
-    g_autoptr(GPtrArray) all = tm_discover(source, output, error);
-    if (!all)
-        return false;
+    if (how.purpose != TM_FOR_FILES && is_its_output(source, how.output))
+        how.purpose = TM_FOR_ITSELF;
+    g_autoptr(GPtrArray) all = tm_discover(source, how.purpose, output, error);
+    if (!all || is_loaded(checkpoint, all->pdata[0]))
+        return all != NULL;
     if (all->len > 1 && !alone)
         return tm_fail(error, EINVAL, "%s holds %u checkpoints and cannot be merged with other sources",
                        source, all->len);
@@ -94,7 +118,7 @@ static bool add_source(TmCheckpoint *checkpoint, const char *source, bool alone,
         TmComponent *component =
             first ? tm_checkpoint_add_component(checkpoint, found->prefix) : checkpoint->components->pdata[0];
         if (first && checkpoint->root)
-            place_component(component, checkpoint->root, tm_found_lead(found));
+            place_component(component, checkpoint->root, found, all->len == 1);
         if (!tm_load(checkpoint, component, found, how, error))
             return false;
     }

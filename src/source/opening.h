@@ -5,9 +5,19 @@
 
 typedef struct TmSelection TmSelection;
 
+typedef enum {
+    TM_FOR_READING,
+    TM_FOR_FILE,   /* as an output */
+    TM_FOR_FOLDER, /* likewise */
+    TM_FOR_ITSELF, /* it is its own output, so only its SafeTensors files count */
+    TM_FOR_FILES,  /* each file is what it seems, as in an output and in the work folders of 0.2.0 */
+} TmPurpose;
+
 typedef struct {
     bool salvage;
     bool dequantize;
     char **metadata;        /* globs for the strings of a pickle that become metadata, or NULL */
     TmSelection *selection; /* what that leaves out need not be readable; or NULL. The caller applies it */
+    TmPurpose purpose;
+    const char *output; /* or NULL. A source that is the output is opened for itself */
 } TmOpening;
