@@ -6,6 +6,7 @@
 #include "source/store.h"
 #include "source/table.h"
 
+#include "source/training/parallel.h"
 #include "source/training/shards.h"
 #include "tensor/encodings/tiled.h"
 #include <string.h>
@@ -39,6 +40,16 @@ static bool check_parts(const Loader *loader, TmListing *listing, const char *pa
                                           "%s is one of %u parts, which must be named as "
                                           "NAME-00001-of-%05u.gguf; --salvage shows it alone",
                                           path, listing->parts, listing->parts);
+}
+
+static bool check_whole(const Loader *loader, TmListing *listing, const char *path, GError **error)
+{
+    const char *what = listing->partial ? listing->partial : tm_parallel_by_name(path);
+    if (!what || loader->how.purpose == TM_FOR_FILES)
+        return true;
+    if (loader->how.salvage)
+        tm_listing_warn(listing, "its tensors are not whole: it is %s", what);
+    return loader->how.salvage || tm_fail(error, EINVAL, "%s is %s. --salvage shows the pieces", path, what);
 }
 
 /* The first value of a key stands. Adds the keys that have another to `disputed`. */
@@ -118,7 +129,7 @@ static bool load_file(const Loader *loader, const char *path, const char *shard,
     guint refused = loader->refusals->len;
     bool native = false;
     if (!file || !tm_source_list(file, &listing, &native, error) ||
-        !check_parts(loader, &listing, path, error)) {
+        !check_parts(loader, &listing, path, error) || !check_whole(loader, &listing, path, error)) {
         g_array_set_size(checkpoint->tensors, first);
         g_array_set_size(loader->refusals, refused);
         return false;

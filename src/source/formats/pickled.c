@@ -7,6 +7,7 @@
 #include "tensor/encodings/strided.h"
 #include "tensor/encodings/swapped.h"
 
+#include "format/torch/parallel.h"
 #include "tensor/encodings/tiled.h"
 #include <inttypes.h>
 
@@ -116,6 +117,8 @@ bool tm_pickled_list(TmValue *root, const char *path, TmStorages storages, TmLis
     g_autoptr(GHashTable) contents = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_bytes_unref);
     if (!tm_torch_walk(root, path, listing, add_tensor, &(Job){storages, listing, contents, 0}, error))
         return false;
+    if (!path)
+        listing->partial = tm_parallel_by_content(root);
     /* Older loaders insist on it. */
     g_tree_replace(listing->metadata, g_strdup("format"), g_strdup("pt"));
     return true;
