@@ -90,6 +90,10 @@ Options may stand anywhere. *tensormount* _COMMAND_ *-h* lists those of a comman
 *--rename* _REGEX_=_TEXT_
 	Then replace each match in a name; \\1 is a group. May be repeated.
 
+*--unwrap* _KEY_
+	Take the tensors under _KEY_ of a training checkpoint, without that prefix.
+	auto finds the model, and is implied for a model folder; none declines that.
+
 *--metadata* _GLOB_
 	Take the strings of a PyTorch pickle whose keys match as metadata. They can
 	hold paths and tokens, so by default only its numbers are. May be repeated.

@@ -5,13 +5,15 @@ _tensormount() {
     local commands="commit unmount status ls cat extract pack check diff"
     local current=${COMP_WORDS[COMP_CWORD]} previous=${COMP_WORDS[COMP_CWORD - 1]}
     local word command="" offers="" shows="--tree --raw --align"
-    local reads="--salvage --threads --dequantize --options --include --exclude --rename --metadata"
+    local reads="--salvage --threads --dequantize --options --include --exclude --rename --unwrap --metadata"
     for word in "${COMP_WORDS[@]:1:COMP_CWORD-1}"; do
         if [[ -z $command && " $commands " == *" $word "* ]]; then command=$word; fi
     done
 
     if [[ $previous == --cast ]]; then
         offers="F32 F16 BF16 keep"
+    elif [[ $previous == --unwrap ]]; then
+        offers="auto none"
     elif [[ $current == -* ]]; then
         case $command in
         unmount) offers="--discard --json" ;;

@@ -165,6 +165,8 @@ sources = {
     'source/training/parallel.c',
     'source/training/ranks.c',
     'source/training/shards.c',
+    'source/training/unwrap.c',
+    'source/training/wrapping.c',
   ),
   'output': files(
     'output/append.c',

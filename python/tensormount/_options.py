@@ -15,6 +15,7 @@ class Reading(TypedDict, total=False):
     include: Globs
     exclude: Globs
     rename: Rules
+    unwrap: str | None
     metadata: Globs
     salvage: bool
     dequantize: bool

@@ -9,6 +9,7 @@
 #include "tensor/payload.h"
 #include "tensor/stats.h"
 
+#include "source/training/unwrap.h"
 #include <inttypes.h>
 
 typedef struct {
@@ -141,7 +142,8 @@ int tm_run_check(TmOptions *options, TmConsole *console, GError **error)
         tm_fit_source(fit, false, misfits);
     TmSelection *selection = options->config.selection;
     if (checkpoint &&
-        !(tm_selection_apply(selection, checkpoint, error) && tm_selection_check(selection, error)))
+        !(tm_unwrap_check(checkpoint, options->config.opening, error) &&
+          tm_selection_apply(selection, checkpoint, error) && tm_selection_check(selection, error)))
         return TM_EXIT_FAILED;
 
     g_autoptr(cJSON) result = cJSON_CreateObject();

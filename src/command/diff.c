@@ -6,6 +6,7 @@
 #include "format/text.h"
 #include "tensor/difference.h"
 
+#include "source/training/unwrap.h"
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
@@ -188,7 +189,8 @@ int tm_run_diff(TmOptions *options, TmConsole *console, GError **error)
     g_autoptr(TmCheckpoint) a =
         tm_open_unchecked(options, console, (const char *[]){options->arguments[0], NULL}, error);
     g_autoptr(TmCheckpoint) b = a ? tm_open_source(options, console, options->arguments[1], error) : NULL;
-    if (!b)
+    if (!b || !(tm_unwrap_check(b, options->config.opening, NULL) ||
+                tm_unwrap_check(a, options->config.opening, error)))
         return TM_EXIT_USAGE;
     char *const *globs = options->arguments + 2;
     g_autofree bool *used = g_new0(bool, (gsize)options->count);

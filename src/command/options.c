@@ -21,7 +21,7 @@ const TmUsage tm_commands[] = {
 };
 
 static TmSetter set_output, set_cast, set_align, set_shard_size, set_list, set_include, set_exclude,
-    set_rename, set_metadata, set_companion, set_threads, set_top, set_atol, set_rtol;
+    set_rename, set_unwrap, set_metadata, set_companion, set_threads, set_top, set_atol, set_rtol;
 
 #define IN(command) (1U << TM_##command)
 #define WRITERS (IN(MOUNT) | IN(PACK) | IN(EDIT))
@@ -39,6 +39,8 @@ const TmOption tm_options[] = {
     {"include", 0, READERS, "GLOB", set_include, 0, "take only the tensors that match; repeatable"},
     {"exclude", 0, READERS, "GLOB", set_exclude, 0, "leave out the tensors that match; repeatable"},
     {"rename", 0, READERS, "RULE", set_rename, 0, "REGEX=TEXT: rewrite names, \\1 for a group; repeatable"},
+    {"unwrap", 0, READERS, "KEY", set_unwrap, 0,
+     "take the model under KEY of a training checkpoint; auto, none"},
     {"metadata", 0, READERS, "GLOB", set_metadata, 0,
      "take these strings of a pickle as metadata; repeatable"},
     {"companion", 0, WRITERS, "GLOB", set_companion, 0,
@@ -95,6 +97,13 @@ static bool set_exclude(TmOptions *options, const char *value, GError **error)
 static bool set_rename(TmOptions *options, const char *value, GError **error)
 {
     return tm_selection_add(&options->config.selection, TM_RENAME, value, error);
+}
+
+static bool set_unwrap(TmOptions *options, const char *value, GError **error)
+{
+    g_free(options->config.opening.unwrap);
+    options->config.opening.unwrap = g_strdup(value);
+    return *value || tm_fail(error, EINVAL, "--unwrap needs a key, auto or none");
 }
 
 static bool add_glob(char ***globs, const char *option, const char *value, GError **error)
@@ -290,6 +299,7 @@ void tm_options_clear(TmOptions *options)
     g_clear_pointer(&options->config.casts, tm_casts_free);
     g_clear_pointer(&options->config.selection, tm_selection_free);
     g_strfreev(options->config.opening.metadata);
+    g_free(options->config.opening.unwrap);
     g_strfreev(options->config.layout.companions);
     g_strfreev(options->config.sources);
     g_free(options->config.output);

@@ -30,6 +30,7 @@ typedef struct {
     char *const *strings; /* globs for the strings of a pickle that become metadata, or NULL */
     unsigned withheld;    /* how many others there are */
     bool ranked;          /* the file is one rank's, so that others may have the same tensors */
+    bool lightning;       /* PyTorch Lightning has written it */
     const char *partial;  /* as in format/torch/parallel.h, or NULL */
     const char *caveat;   /* what to say of an output that is made from these tensors, or NULL */
     unsigned parts;       /* the number of files that the checkpoint says it is split into, or 0 */

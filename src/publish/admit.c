@@ -35,6 +35,11 @@ static bool is_source(const TmOutput *output, const TmCheckpoint *source, bool *
             return tm_fail(
                 error, EINVAL, "%s is or holds a source that %s; choose another output", output->path,
                 component->foreign ? "is not SafeTensors, as every output is" : "--dequantize would destroy");
+        if (component->unwrapped)
+            return tm_fail(error, EINVAL,
+                           "%s is or holds a source of which --unwrap takes only a part; choose another "
+                           "output, or use --rename",
+                           output->path);
     }
     bool held_open = true;
     for (guint i = 0; i < source->shards->len; i++)

@@ -30,6 +30,7 @@ static bool open_files(TmSession *session, const char *const *sources, GError **
 {
     TmOpening how = tm_config_opening(session->config);
     how.purpose = TM_FOR_FILES;
+    how.unwrap = NULL;
     return open_as(session, sources, how, error);
 }
 
@@ -75,7 +76,11 @@ static uint64_t hash_command(const TmSession *session)
 /* Of the options that decide which tensors the source has. */
 static uint64_t hash_choices(const TmConfig *config)
 {
-    return tm_selection_hash(config->selection) + config->opening.dequantize;
+    const char *unwrap = config->opening.unwrap;
+    /* Whether one that is implied has changed anything is in the source's stamp. */
+    bool chosen = unwrap && strcmp(unwrap, "none") != 0;
+    return tm_selection_hash(config->selection) + config->opening.dequantize +
+           (chosen ? tm_mix(0, g_str_hash(unwrap)) : 0);
 }
 
 static bool open_output_as_source(TmSession *session, GError **error)
@@ -223,8 +228,9 @@ static bool reopen_base(TmSession *session, const TmSurvey *survey, GError **err
     if (base->tree != config->tree)
         return tm_fail(error, EINVAL, "they were made %s --tree", base->tree ? "with" : "without");
     if (base->selection != hash_choices(config))
-        return tm_fail(error, EINVAL,
-                       "they were made with other --include, --exclude, --rename or --dequantize options");
+        return tm_fail(
+            error, EINVAL,
+            "they were made with other --include, --exclude, --rename, --unwrap or --dequantize options");
     bool same_command = !sources[0] || base->command == hash_command(session) || names_output(session);
     if (base->kind == TM_BASE_SOURCE ? !sources[0] : !same_command)
         return tm_fail(error, EINVAL, "they were made with another source");

@@ -300,7 +300,8 @@ uint64_t tm_checkpoint_stamp(const TmCheckpoint *checkpoint)
     for (guint i = 0; i < checkpoint->shards->len; i++)
         sum += tm_file_stamp(tm_checkpoint_file(checkpoint, i));
     for (guint i = 0; i < checkpoint->components->len; i++)
-        sum += tm_checkpoint_component(checkpoint, i)->joined;
+        sum += tm_checkpoint_component(checkpoint, i)->joined +
+               2U * tm_checkpoint_component(checkpoint, i)->unwrapped;
     return sum;
 }
 

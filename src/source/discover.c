@@ -171,7 +171,9 @@ static GPtrArray *scan_folder(const Search *search, const char *folder, const GP
         *shadowed || tm_rivals_have_model(here) ? NULL : scan_files(&older, folder, names, NULL);
     if (bins)
         tm_rivals_admit(here, bins);
-    *shadowed |= tm_rivals_have_model(here);
+    /* The parts of a pipeline go along as they are. */
+    *shadowed |= tm_rivals_have_model(here) ||
+                 g_ptr_array_find_with_equal_func((GPtrArray *)names, "model_index.json", g_str_equal, NULL);
     return here;
 }
 

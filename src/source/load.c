@@ -8,6 +8,7 @@
 
 #include "source/training/parallel.h"
 #include "source/training/shards.h"
+#include "source/training/unwrap.h"
 #include "tensor/encodings/tiled.h"
 #include <string.h>
 
@@ -21,6 +22,7 @@ typedef struct {
     bool ranks;       /* each file is one rank's */
     GTree *metadata;  /* of this source's shards so far */
     GArray *refusals; /* likewise */
+    bool *lightning;
 } Loader;
 
 #define WARN(loader, ...) g_ptr_array_add((loader)->checkpoint->warnings, g_strdup_printf(__VA_ARGS__))
@@ -141,6 +143,7 @@ static bool load_file(const Loader *loader, const char *path, const char *shard,
     for (guint i = 0; i < warnings->len; i++)
         WARN(loader, "%s: %s", path, (char *)warnings->pdata[i]);
     loader->component->foreign |= !native;
+    *loader->lightning |= listing.lightning;
     loader->component->withheld += listing.withheld;
     if (listing.caveat)
         tm_component_note(loader->component, "%s", listing.caveat);
@@ -337,10 +340,17 @@ bool tm_load(TmCheckpoint *checkpoint, TmComponent *component, const TmFound *fo
 {
     g_autoptr(GTree) metadata = tm_metadata_new();
     g_autoptr(GArray) refusals = g_array_new(FALSE, FALSE, sizeof(TmRefusal));
-    Loader loader = {checkpoint, component, how, found->expected, found->ranks, metadata, refusals};
+    TmLoaded loaded = {checkpoint,
+                       component,
+                       tm_found_lead(found),
+                       checkpoint->tensors->len,
+                       checkpoint->shards->len,
+                       refusals,
+                       .metadata = metadata};
+    Loader loader = {checkpoint,   component, how,      found->expected,
+                     found->ranks, metadata,  refusals, &loaded.lightning};
     if (found->warning)
         WARN(&loader, "%s", found->warning);
-    guint first = checkpoint->tensors->len;
     guint warnings = checkpoint->warnings->len;
     bool ok = false;
     if (found->index)
@@ -351,10 +361,11 @@ bool tm_load(TmCheckpoint *checkpoint, TmComponent *component, const TmFound *fo
         ok = load_numbered(&loader, found, error);
     else
         ok = load_file(&loader, found->files->pdata[0], NULL, error);
+    ok = ok && tm_unwrap(&loaded, how, error);
 
     component->salvaged |= how.salvage && checkpoint->warnings->len > warnings;
     merge(component->metadata, metadata, component->disputed);
-    for (guint i = first; i < checkpoint->tensors->len; i++)
+    for (guint i = loaded.first_tensor; i < checkpoint->tensors->len; i++)
         tensor_at(&loader, i)->name = prefixed(&loader, tensor_at(&loader, i)->name);
     for (guint i = 0; i < refusals->len; i++) {
         TmRefusal refusal = g_array_index(refusals, TmRefusal, i);

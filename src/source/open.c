@@ -12,6 +12,7 @@
 #include "source/selection.h"
 #include "source/training/join.h"
 #include "source/training/ranks.h"
+#include "source/training/unwrap.h"
 #include <string.h>
 
 /* In all, since each block can cost a round trip to shared storage. */
@@ -191,7 +192,7 @@ bool tm_checkpoint_check_keys(const TmCheckpoint *checkpoint, TmOpening how, GEr
     for (char **glob = how.metadata; glob && *glob; glob++)
         if (!has_key(checkpoint, *glob))
             return tm_fail(error, ENOENT, "no key matches --metadata '%s'", *glob);
-    return true;
+    return tm_unwrap_check(checkpoint, how, error);
 }
 
 bool tm_checkpoint_sample(TmCheckpoint *checkpoint, uint64_t *sample, GError **error)
@@ -213,7 +214,8 @@ TmCheckpoint *tm_checkpoint_open_except(const char *const *sources, TmOpening ho
             return NULL;
     if (checkpoint->components->len == 0)
         tm_checkpoint_add_component(checkpoint, "");
-    if (!tm_join(checkpoint, how.salvage, error) || !settle_refusals(checkpoint, how, error))
+    if (!tm_unwrap_check_single(checkpoint, how, error) || !tm_join(checkpoint, how.salvage, error) ||
+        !settle_refusals(checkpoint, how, error))
         return NULL;
     if (how.salvage && checkpoint->tensors->len == 0 && checkpoint->warnings->len) {
         tm_set_error(error, EINVAL, "--salvage finds no tensor: %s", (char *)checkpoint->warnings->pdata[0]);

@@ -10,7 +10,7 @@ TmCheckpoint *tm_checkpoint_open(const char *const *sources, TmOpening how, GErr
 TmCheckpoint *tm_checkpoint_open_except(const char *const *sources, TmOpening how, const char *output,
                                         GError **error);
 
-/* Fails if a glob of `how` matches no key of its metadata. */
+/* Fails if a glob of `how` matches no key of its metadata, or its key to unwrap no tensor. */
 bool tm_checkpoint_check_keys(const TmCheckpoint *checkpoint, TmOpening how, GError **error);
 
 /* Samples every shard thoroughly, and gives a hash of them all. Opening takes only light samples. */

@@ -18,6 +18,7 @@ typedef struct {
     bool dequantize;
     char **metadata;        /* globs for the strings of a pickle that become metadata, or NULL */
     TmSelection *selection; /* what that leaves out need not be readable; or NULL. The caller applies it */
+    char *unwrap;           /* a key, "auto" or "none"; or NULL for what the purpose implies */
     TmPurpose purpose;
     const char *output; /* or NULL. A source that is the output is opened for itself */
 } TmOpening;

@@ -102,6 +102,29 @@ bool tm_selection_takes(TmSelection *selection, const char *name)
     return matched[TM_INCLUDE] && !matched[TM_EXCLUDE];
 }
 
+static bool matches_any(const Rule *rule, const char *prefix, const GPtrArray *names)
+{
+    for (guint i = 0; i < names->len; i++) {
+        g_autofree char *name = g_strconcat(prefix, names->pdata[i], NULL);
+        if (rule->regex ? !strstr(name, TM_NUL) && g_regex_match(rule->regex, name, 0, NULL)
+                        : tm_glob_matches(rule->text, name))
+            return true;
+    }
+    return false;
+}
+
+bool tm_selection_prefers(const TmSelection *selection, const char *prefix, const GPtrArray *first,
+                          const GPtrArray *second)
+{
+    for (guint i = 0; selection && i < selection->rules->len; i++) {
+        const Rule *rule = &g_array_index(selection->rules, Rule, i);
+        if (matches_any(rule, prefix, first) &&
+            (second ? !matches_any(rule, prefix, second) : rule->kind == TM_RENAME))
+            return true;
+    }
+    return false;
+}
+
 static gboolean substitute(const GMatchInfo *match, GString *out, gpointer data)
 {
     Rule *rule = data;

@@ -18,6 +18,11 @@ uint64_t tm_selection_hash(const TmSelection *selection);
 /* Whether --include and --exclude let a name pass. It takes NULL. */
 bool tm_selection_takes(TmSelection *selection, const char *name);
 
+/* Whether it is meant for the first names, behind the prefix, and not for the second: a pattern matches only
+ * among those. If `second` is NULL, that must be a --rename. It takes NULL. */
+bool tm_selection_prefers(const TmSelection *selection, const char *prefix, const GPtrArray *first,
+                          const GPtrArray *second);
+
 /* Sets *result to NULL for a name that is left out, to `name` itself, or to a new name in `arena`. */
 bool tm_selection_name(TmSelection *selection, const char *name, TmArena *arena, const char **result,
                        GError **error);

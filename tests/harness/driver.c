@@ -189,6 +189,8 @@ static TmConfig configure(char **argv, char **options)
             g_assert_true(tm_casts_add(&casts, value + 1, NULL));
         else if (g_str_has_prefix(*option, "--metadata="))
             (config.opening.metadata = metadata)[0] = value + 1;
+        else if (g_str_has_prefix(*option, "--unwrap="))
+            config.opening.unwrap = value + 1;
         else if (g_str_has_prefix(*option, "--companion="))
             (config.layout.companions = companions)[0] = value + 1;
         else if (value)

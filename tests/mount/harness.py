@@ -79,6 +79,12 @@ def read_folder(folder):
     return {str(p.relative_to(folder)): p.read_bytes() for p in Path(folder).rglob("*") if p.is_file()}
 
 
+def write_folder(folder, files):
+    for name, data in files.items():
+        Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
+        Path(folder, name).write_bytes(data.encode() if isinstance(data, str) else data)
+
+
 class Mount:
     """A daemon started as users start it. conftest.py ends whatever a test leaves."""
 

@@ -119,8 +119,8 @@ def test_a_misfit_is_a_problem_and_a_warning_for_what_is_made_from_it(case):
     found = problems("m")
     assert found and all(word in found[0] for word in ["config.json: ", *words]), found
     assert Mount("m", at="shown").status()["misfits"] == found
-    said = tm("pack", "m", "--cast", "F16", "-O", "out/").stderr
-    mount = Mount("m", "-O", "again/")
+    said = tm("pack", "m", "--cast", "F16", "-O", "out/", "--unwrap=none").stderr
+    mount = Mount("m", "-O", "again/", "--unwrap=none")
     assert mount.status()["misfits"] == []
     # Tied weights that nobody has touched are not read.
     assert case.startswith("tied") or (
@@ -231,7 +231,10 @@ def test_other_weights_beside_a_config_make_no_model(name, data, cause):
     model()
     os.remove("m/model.safetensors")
     Path("m", name).write_bytes(data)
-    assert cause in tm("pack", "m", "-O", "out/", code=3).stderr and cause in problems("out")[0]
+    assert (
+        cause in tm("pack", "m", "-O", "out/", "--unwrap=none", code=3).stderr and cause in problems("out")[0]
+    )
+    assert "misfit" in tm("pack", "m", "-O", "unwrapped/", code=3).stderr
 
 
 def test_only_the_weights_that_a_loader_takes_are_judged_for_each_component():

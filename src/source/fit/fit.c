@@ -188,7 +188,9 @@ void tm_fit_result(const TmFit *fit, size_t number, const TmWeights *result, boo
         find_lone_shard(component, misfits);
     /* Loaders refuse a model with a piece missing, and would not refuse what is salvaged from it. */
     g_autoptr(GArray) old =
-        misfits->len && is_model(fit, number) && !component->salvaged ? judge(before, NULL, false) : NULL;
+        misfits->len && is_model(fit, number) && !component->salvaged && !component->unwrapped
+            ? judge(before, NULL, false)
+            : NULL;
     g_autoptr(GHashTable) kinds = g_hash_table_new(g_str_hash, g_str_equal);
     for (guint i = 0; old && i < old->len; i++) {
         char *kind = g_array_index(old, TmMisfit, i).kind;

@@ -84,7 +84,7 @@ static void find_attribute(const TmWeights *now, GArray *misfits)
     if (example && !g_strv_contains(TM_NAMES("model.", "language_model."), prefix))
         tm_misfit(misfits, g_strdup("names with a prefix"),
                   "the name '%.200s' is a wrapper's, so the loader for model_type would not find it; "
-                  "--rename the tensors without '%.100s'",
+                  "--unwrap the tensors, or --rename them without '%.100s'",
                   example, prefix);
 }
 
@@ -104,7 +104,7 @@ void tm_fit_strangers(const TmWeights *now, const TmWeights *before, GArray *mis
             continue;
         g_autofree char *part = g_match_info_fetch(match, 0);
         g_autofree char *removal =
-            g_strdup_printf("take only the model's tensors, and --rename them without '%.100s'", part);
+            g_strdup_printf("--unwrap the model's tensors, or --rename them without '%.100s'", part);
         tm_misfit(misfits, g_strconcat("names ", table[i].pattern, NULL),
                   "the name '%.200s' %s, so the loader for %s '%.50s' would not find it; %s", name,
                   table[i].what, key, tm_setting_text(now->config, key),

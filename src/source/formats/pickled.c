@@ -119,6 +119,7 @@ bool tm_pickled_list(TmValue *root, const char *path, TmStorages storages, TmLis
         return false;
     if (!path)
         listing->partial = tm_parallel_by_content(root);
+    listing->lightning |= tm_value_field(root, "pytorch-lightning_version") != NULL;
     /* Older loaders insist on it. */
     g_tree_replace(listing->metadata, g_strdup("format"), g_strdup("pt"));
     return true;
