@@ -43,6 +43,13 @@ need_loaders() {
     PATH=$prefix/bin:$PATH
 }
 
+# Installs an older torch, whose ranks save other fields, and names its Python in $TM_OTHER_TORCHES.
+need_older_torch() {
+    local prefix=$root/build-torch
+    [ -x "$prefix/bin/python" ] || micromamba create -q -y --no-pyc -p "$prefix" -c conda-forge python=3.11 pytorch-cpu=2.5.1 numpy
+    export TM_OTHER_TORCHES=${TM_OTHER_TORCHES:-$prefix/bin/python}
+}
+
 # Installs the libraries that quantize whole models into build-writers, on top of the loaders.
 need_writers() {
     need_loaders

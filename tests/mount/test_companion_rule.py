@@ -5,7 +5,6 @@ import os
 from pathlib import Path
 
 import pytest
-from forge import state_dict
 from harness import Mount, read_folder, sh, tm
 from judges import f32, load, save
 
@@ -158,11 +157,15 @@ def test_the_adapters_of_a_speech_model_go_along():
 
 
 def test_weights_in_another_format_go_along_only_as_a_part_of_the_model():
-    save("m/2_Dense/model.safetensors", W)
-    write("m", "2_Dense/pytorch_model.bin", **{"modules.json": [{"path": ""}, {"path": "2_Dense"}]})
-    Path("m/pytorch_model.bin").write_bytes(state_dict(W))
+    save("m/model.safetensors", W)
+    write(
+        "m",
+        "pytorch_model.bin",
+        "2_Dense/pytorch_model.bin",
+        **{"modules.json": [{"path": ""}, {"path": "2_Dense"}]},
+    )
     convert("pack", "m")
-    assert companions() == {"modules.json", "pytorch_model.bin"}
+    assert companions() == {"modules.json", "2_Dense/pytorch_model.bin"}
 
 
 @pytest.mark.parametrize("source", ["", "snapshots/1", "snapshots/1/model.safetensors"])

@@ -150,8 +150,8 @@ def test_a_folder_goes_by_the_usual_names(weights, others):
     assert not os.path.exists("out/training_args.bin")
 
 
-def test_safetensors_anywhere_in_a_folder_hides_the_others():
-    fill("pytorch_model.bin", "a/diffusion_pytorch_model.bin", "x.gguf", "y.npz")
+def test_safetensors_anywhere_in_a_folder_hides_what_no_loader_looks_for():
+    fill("pytorch_model.fp16.bin", "a/x.pt", "x.gguf", "y.npz")
     save("d/b/model.safetensors", {"w": f32(1)})
     assert Mount("d").names() == ["w.npy"]
 

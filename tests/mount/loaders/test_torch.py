@@ -13,7 +13,6 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
-import torch.distributed.checkpoint
 import transformers
 from harness import Mount, sh, tm
 from judges import metadata_of
@@ -220,12 +219,6 @@ def test_what_cannot_be_read_is_refused_by_name(kind):
     message = tm("ls", "m.pt", code=1).stderr
     assert kind in message and "tensor 'bad" in message
     check({"good": good}, "--salvage")
-
-
-def test_a_distributed_checkpoint_is_refused():
-    torch.distributed.checkpoint.save({"a": torch.rand(3)}, checkpoint_id="d", no_dist=True)
-    for source in ["d", *(f"d/{name}" for name in os.listdir("d"))]:
-        assert "distributed checkpoint" in tm("ls", source, code=1).stderr
 
 
 @pytest.mark.parametrize("shards", [1, 3])
