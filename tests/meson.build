@@ -35,7 +35,7 @@ if get_option('fuzz')
   foreach name : ['header', 'index', 'journal', 'names', 'npy']
     executable('fuzz_' + name, 'fuzz/@0@.c'.format(name), dependencies: writing, link_args: '-fsanitize=fuzzer')
   endforeach
-  foreach name : ['gguf', 'pickle', 'zip']
+  foreach name : ['dcp', 'gguf', 'pickle', 'tar', 'zip']
     executable('fuzz_' + name, 'fuzz/source.c', dependencies: writing, link_args: '-fsanitize=fuzzer')
   endforeach
 endif

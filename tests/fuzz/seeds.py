@@ -5,10 +5,26 @@ import json
 import pickle
 import struct
 import sys
+import tarfile
 import zipfile
 from pathlib import Path
 
-from forge import Raw, call, gguf, named, storage, tensor, text, torch_legacy, torch_zip, zipped
+from forge import (
+    Part,
+    Raw,
+    call,
+    dcp_index,
+    gguf,
+    named,
+    pickled,
+    storage,
+    tarred,
+    tensor,
+    text,
+    torch_legacy,
+    torch_zip,
+    zipped,
+)
 
 TYPES = {"F32": 32, "BF16": 16, "F8_E4M3": 8, "F4": 4, "F6_E2M3": 6, "BOOL": 8, "float16": 16, "Q4": 8}
 DESCRS = [
@@ -90,10 +106,48 @@ def objects():
     loop = argparse.Namespace(a={1}, b=frozenset("x"), c=bytearray(2), d=b"x")
     loop.e = (loop, [loop])
     yield [Raw(pickle.dumps(loop, 5)[:-1]), view]
+    strided = call("torch _StridedShard", state={"dim": 0, "split_factor": 1})
+    spec = Part(None, None, [strided, None, 1], [1, 2, 1], [0, 1, 0]).spec | {
+        "shard_order": (call("torch E", 0, (0,)),)
+    }
+    state = {"_local_tensor": view, "_spec": call("torch S", state=spec)}
+    dtensor = call(
+        "torch _rebuild_from_type_v2", None, named("torch DTensor"), (None, None, (2, 3)), (None, state)
+    )
+    yield {"model": {"module._orig_mod.w": dtensor, "module.b": view}, "mp_world_size": 1}
 
 
 def pickles():
-    return (torch_legacy(value, STORAGES) for value in objects())
+    yield from (torch_legacy(value, STORAGES) for value in objects())
+    inner = torch_legacy(storage("0", 300), {"0": bytes(1200)})
+    for spelled in (
+        Raw(pickle.dumps(inner, 3)[2:-1]),
+        call("_codecs encode", inner.decode("latin1"), "latin1"),
+    ):
+        loaded = call("torch.storage _load_from_bytes", spelled)
+        yield pickled({"w": call("torch._utils _rebuild_tensor_v2", loaded, 1, (2, 3), (3, 1), False, {})})
+
+
+def tars():
+    for form in tarfile.PAX_FORMAT, tarfile.GNU_FORMAT:
+        weights = torch_zip(next(objects()), STORAGES)
+        yield tarred({"a.yaml": b"a", "d" * 101 + "/model_weights.ckpt": weights}, form).rstrip(
+            b"\0"
+        ) + bytes(1100)
+
+
+def dcps():
+    """The chunks follow the index, in the file that source.c makes."""
+    chunk = torch_zip(tensor("0", 12, 0, (2, 6), (6, 1)), STORAGES)
+    for second in (0, 6), (2, 0):
+        boxes = [((0, 0), (2, 6)), (second, (2, 6)), ((0, 0), (0, 6))]
+        tensors = {"m.w": ("float32", (2 + second[0], 6 + second[1]), boxes), "v": None}
+        keys = [("m.w", (0, 0)), ("m.w", second), ("v", None)]
+        places = {
+            key: {"relative_path": "99", "offset": 3000 + i * len(chunk), "length": len(chunk)}
+            for i, key in enumerate(keys)
+        }
+        yield dcp_index(tensors, places, {"m.w": ("model", "w")}).ljust(3000) + 3 * chunk
 
 
 def zips():
@@ -124,6 +178,8 @@ TARGETS = dict(
     zip=zips,
     pickle=pickles,
     gguf=ggufs,
+    tar=tars,
+    dcp=dcps,
 )
 for target, seeds in TARGETS.items():
     folder = Path(sys.argv[1], target)

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 from driver import Died, Driver, Plain
-from forge import gguf_of, tensor, torch_zip, zipped
-from harness import SANITIZED, read_folder, sh
+from forge import dcp_files, gguf_of, halves, tensor, torch_zip, zipped
+from harness import SANITIZED, read_folder, sh, write_folder
 from hubs import REPO
 from judges import BF16, f32, load, metadata_of, npy, reference, save, save_sharded, values
 
@@ -44,6 +44,7 @@ SETUPS = {
     "gguf": ("out", "g", 0),
     "pickle": ("out/", "p/m.pt", 0, "--metadata=note --companion=extra.dat"),
     "remote": ("out/", f"hf://{REPO}", 0, "--cast=F16"),
+    "distributed": ("out/", "d", 0, "--unwrap=model"),
     "raw tree": ("out/", "src", 0, "--raw --tree"),
 }
 
@@ -70,6 +71,9 @@ class Scenario:
         views = {n: tensor(n, a.size, kind="BFloat16" if n == "c" else "Float") for n, a in ARRAYS.items()}
         storages = {name: array.tobytes() for name, array in ARRAYS.items()}
         Path("template/p/m.pt").write_bytes(torch_zip(views | {"note": "kept", "token": "x"}, storages))
+        write_folder(
+            "template/d", dcp_files({f"model/{n}": a for n, a in ARRAYS.items()} | {"step": 1}, halves)
+        )
         sh("cd template/p; echo x | tee extra.dat README.md .env")
         self.learn()
 

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import io
 import os
+import pickle
 import random
 import shutil
 from pathlib import Path
@@ -12,8 +13,8 @@ from zipfile import ZIP_DEFLATED
 import numpy as np
 import pytest
 from driver import Driver, Mounted, Plain
-from forge import gguf_of, state_dict, zipped
-from harness import SANITIZED
+from forge import dcp_files, gguf_of, halves, rank_files, saved, state_dict, tarred, zipped
+from harness import SANITIZED, write_folder
 from hubs import REPO
 from judges import BF16, all_stored, f32, is_appended, load, npy, parse, reference, save, stored, values
 
@@ -28,6 +29,10 @@ FOREIGN = {
     "torch": lambda: state_dict(VECTORS),
     "npz": lambda: zipped({f"{name}.npy": npy(array) for name, array in VECTORS.items()}, ZIP_DEFLATED),
     "gguf": lambda: gguf_of(VECTORS),
+    "nemo": lambda: tarred({"model_weights.ckpt": saved({"model": VECTORS, "rng": f32(1)})}),
+    "pickle": lambda: pickle.dumps(VECTORS),
+    "dcp": lambda: dcp_files(VECTORS, halves),
+    "ranks": lambda: rank_files(VECTORS, [3], lambda name: [0]),
     "fp8": lambda: reference(VECTORS | {"b": f32(5).astype("float8_e5m2"), "b_scale": f32(start=3)}),
 }
 
@@ -74,7 +79,8 @@ class Model:
             self.refill(save("out", {"a": f32(3), self.name_of("d/b.npy"): f32(2, 2)}))
         elif source:
             if source[0] in FOREIGN:
-                Path(*source).write_bytes(FOREIGN[source[0]]())
+                made = FOREIGN[source[0]]()
+                write_folder(*((source[0], made) if isinstance(made, dict) else (".", {source[0]: made})))
             self.refill(all_stored(VECTORS))
         self.ours = make("out", *source, options=options)
 
@@ -302,10 +308,9 @@ def test_short_lives_on_other_formats(source, in_memory, hub):
     for seed in range(3 if SANITIZED else 15):
         os.mkdir(f"life{seed}")
         with contextlib.chdir(f"life{seed}"):
-            model = Model(
-                Driver, seed, [source], {"fp8": "--dequantize", "torch": "--metadata=*"}.get(source, "")
-            )
-            if source == "torch":
+            options = {"fp8": "--dequantize", "torch": "--metadata=*", "nemo": "--unwrap=auto"}
+            model = Model(Driver, seed, [source], options.get(source, ""))
+            if source in ("torch", "nemo", "pickle", "dcp", "ranks"):
                 model.ours.unlink("__metadata__.json")
             model.run(60)
 

@@ -12,8 +12,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 from disks import Disk, fsync
-from forge import gguf_of, state_dict
-from harness import FAULTY, SANITIZED, Mount, needs_root, read_folder, run, sh
+from forge import gguf_of, rank_files, state_dict
+from harness import FAULTY, SANITIZED, Mount, needs_root, read_folder, run, sh, write_folder
 from hubs import REPO
 from judges import all_stored, f32, load, npy, save, save_sharded, stored, values
 
@@ -31,6 +31,7 @@ SETUPS = {
     "dequantized": ("fp8", "out", "--dequantize"),
     "torch": ("pt", "out", "--metadata=*"),
     "gguf": ("gguf", "out"),
+    "ranks": ("ranks", "out", "--unwrap=auto"),
     "remote": (f"hf://{REPO}", "out"),
     "written once": ("", "out"),
     "shards written once": ("", "out/", "--max-shard-size=300000"),
@@ -67,6 +68,9 @@ class Life:
         Path("disk/run/many/extra.dat").write_text("extra")
         Path("disk/run/pt").write_bytes(state_dict(self.now))
         Path("disk/run/gguf").write_bytes(gguf_of(self.now))
+        write_folder(
+            "disk/run/ranks", rank_files(self.now, [2], lambda name: [0], lambda state: {"model": state})
+        )
         hub.commit({"model.safetensors": Path("disk/run/one").read_bytes()})
         self.configs = ["0"]
         self.appends = not source
@@ -263,7 +267,7 @@ class Life:
 @pytest.mark.parametrize(
     ("kind", "setup"),
     [("xfs", setup) for setup in SETUPS]
-    + [("ext4", s) for s in SETUPS if not re.match("reflink|torch|gguf|deq|remote", s)],
+    + [("ext4", s) for s in SETUPS if not re.match("reflink|torch|ranks|gguf|deq|remote", s)],
 )
 def test_random_edits_and_cuts(kind, setup, hub):
     disk = Disk(kind)
