@@ -11,7 +11,8 @@ from contextlib import chdir, closing
 from pathlib import Path
 
 import numpy as np
-from harness import FAULTY, Mount, run, sh
+from forge import saved
+from harness import FAULTY, Mount, run, sh, write_folder
 from hubs import REPO, Hub
 from judges import BF16, f32, npy, reference, save, save_sharded
 
@@ -97,6 +98,14 @@ def on_the_hub():
     return mount
 
 
+def based_on(files):
+    """For files that 0.2.0 takes for something else than later releases do."""
+    write_folder("m", files)
+    mount = Mount("m", "-O", "out/", "--no-autosave")
+    np.save(mount / "late.npy", f32(7))
+    return mount
+
+
 def freeze(target, crash):
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
         crash().kill()
@@ -116,3 +125,6 @@ if __name__ == "__main__":
     freeze(root / "companions-in-place", lambda: with_companions("m/"))
     freeze(root / "piles", with_piles)
     freeze(root / "remote", on_the_hub)
+    freeze(root / "wrapped", lambda: based_on({"last.ckpt": saved({"model": {"a": f32(3)}})}))
+    stray = {"pytorch_model.bin": saved({"b": f32(1)}), "head.safetensors": reference({"model/a": f32(3)})}
+    freeze(root / "stray", lambda: based_on(stray))

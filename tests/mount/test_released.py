@@ -112,3 +112,13 @@ def test_a_good_config_in_the_live_model_stands_in_for_a_broken_one_in_the_root(
     Mount("m", "-O", "out/").unmount(code=3)
     assert Path("out/config.json").read_text() == "[1]\n"
     assert read_folder("out.left-out") == {"config.json": b"[2\n"}
+
+
+@pytest.mark.parametrize("name", ["wrapped", "stray"])
+@pytest.mark.parametrize("crashes", [0, 1])
+def test_a_source_means_what_it_meant_to_the_release(name, crashes):
+    thaw("v4", name)
+    for _ in range(crashes):
+        Mount("m", "-O", "out/", "--no-autosave").kill()
+    Mount("m", "-O", "out/").unmount()
+    assert load("out") == all_stored({"model/a": f32(3), "late": f32(7)})
