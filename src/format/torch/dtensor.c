@@ -27,7 +27,7 @@ static uint64_t size_of(const TmValue *value)
     return size;
 }
 
-/* Up to torch 2.9 a mesh has a tensor of its ranks, and then a layout in one of two forms. */
+/* An older mesh has a tensor of its ranks, and a newer one a layout in one of two forms. */
 static uint64_t mesh_size(const TmValue *mesh, uint32_t dimension)
 {
     const TmValue *layout = tm_value_field(mesh, "_layout");
@@ -58,22 +58,39 @@ static bool read_placement(const TmValue *placement, uint32_t rank, Cut *cut, GE
            tm_fail(why, EINVAL, "it is a DTensor that is sharded along an axis that it lacks");
 }
 
-/* Newer versions of torch can state an order of the cuts, or take strides for what they seem. */
-static bool has_usual_order(const TmValue *spec, const Cut *cuts, uint32_t count)
+/* Newer versions of torch can take the strides of a shard for what they seem, and not for an order. */
+static bool has_true_strides(const TmValue *spec, const Cut *cuts, uint32_t count)
 {
     const TmValue *as_order = tm_value_field(spec, "use_strided_shard_as_shard_order");
     for (uint32_t i = 0; as_order && as_order->kind == TM_VALUE_BOOL && !as_order->integer && i < count; i++)
         if (cuts[i].earlier != 1)
-            return false;
+            return true;
+    return false;
+}
+
+/* They may also state the order of an axis's cuts, which must be the one that the placements give. */
+static bool agrees(const TmValue *spec, int64_t axis, const Cut *cuts, const Cut *const *order, size_t length)
+{
+    const TmValue *entries = tm_value_field(spec, "shard_order");
     const TmValue *entry = NULL;
-    for (size_t i = 0; (entry = tm_value_item(tm_value_field(spec, "shard_order"), i)); i++) {
-        uint64_t order[TM_TORCH_MAX_RANK];
-        if (i == TM_TORCH_MAX_RANK ||
-            !tm_value_counts(tm_value_item(entry->arguments, 1), order, &count, NULL))
+    for (size_t i = 0; i < TM_TORCH_MAX_RANK && (entry = tm_value_item(entries, i)); i++) {
+        uint64_t stated[TM_TORCH_MAX_RANK];
+        uint32_t count = 0;
+        if (!tm_value_count(tm_value_item(entry->arguments, 0), stated))
             return false;
-        for (uint32_t j = 1; j < count; j++)
-            if (order[j] <= order[j - 1])
+        if (stated[0] != (uint64_t)axis)
+            continue;
+        if (!tm_value_counts(tm_value_item(entry->arguments, 1), stated, &count, NULL) || count != length)
+            return false;
+        /* A cut into one part may come at any time. */
+        for (size_t j = 0, k = 0; j < length; j++) {
+            if (order[j]->size == 1)
+                continue;
+            while (k < length && stated[k] != (uint64_t)(order[j] - cuts))
+                k++;
+            if (k == length)
                 return false;
+        }
     }
     return true;
 }
@@ -90,7 +107,7 @@ static void apply(const Cut *cut, TmBox *box)
 
 /* Cuts are made from left to right, but a strided one waits for so many parts. That is how FSDP shards what
  * tensor parallelism has sharded already. */
-static bool cut_axis(const Cut *cuts, uint32_t count, int64_t axis, TmBox *box)
+static bool cut_axis(const TmValue *spec, const Cut *cuts, uint32_t count, int64_t axis, TmBox *box)
 {
     const Cut *order[TM_TORCH_MAX_RANK];
     size_t length = 0;
@@ -109,7 +126,7 @@ static bool cut_axis(const Cut *cuts, uint32_t count, int64_t axis, TmBox *box)
     }
     for (size_t i = 0; i < length; i++)
         apply(order[i], box);
-    return true;
+    return agrees(spec, axis, cuts, order, length);
 }
 
 bool tm_dtensor_box(const TmValue *size, const TmValue *spec, TmBox *box, GError **why)
@@ -136,9 +153,9 @@ bool tm_dtensor_box(const TmValue *size, const TmValue *spec, TmBox *box, GError
             return false;
     }
     memcpy(box->shape, box->whole, sizeof box->shape);
-    bool usual = has_usual_order(spec, cuts, placements->count);
+    bool usual = !has_true_strides(spec, cuts, placements->count);
     for (uint32_t axis = 0; usual && axis < box->rank; axis++) {
-        usual = cut_axis(cuts, placements->count, axis, box);
+        usual = cut_axis(spec, cuts, placements->count, axis, box);
         box->empty |= box->shape[axis] == 0;
     }
     return usual ||
