@@ -193,6 +193,12 @@ def pack(program: str, place: str, *arguments: str) -> int:
     return archive_digest(output)
 
 
+def count_with_few_files(program: str, source: str) -> int:
+    with timed():
+        listing = call("prlimit", "--nofile=1024:1024", program, "ls", "--json", source)
+    return len(json.loads(listing)["tensors"])
+
+
 def check(program: str, path: str) -> int:
     with timed():
         report = json.loads(call(program, "check", "--json", path))

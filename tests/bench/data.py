@@ -163,9 +163,9 @@ def loop_disk(kind: str) -> str:
 
 
 @cache
-def made(name: str) -> str:
-    """What formats.py makes for this suffix."""
-    subprocess.run([sys.executable, Path(__file__).with_name("formats.py"), name], check=True)
+def made(name: str, maker: str = "formats.py") -> str:
+    """What the maker makes for this suffix."""
+    subprocess.run([sys.executable, Path(__file__).with_name(maker), name], check=True)
     return name
 
 

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from glob import glob
 
 import data
 from data import MIB, Model
@@ -187,6 +188,28 @@ def other_formats(program: str) -> Iterator[Row]:
         yield Row(f"Dequantize 128 Mi of {words} to BF16, tmpfs", 0.7, partial(dequantizing, scheme))
 
 
+def distributed(program: str) -> Iterator[Row]:
+    def joining(axis: int, place: str) -> list[Contender]:
+        folder = data.made(f"{axis}.dcp", "ranks.py")
+        peer = ["torch_work.join", folder, place]
+        return duel(["pack", program, place, folder], "dcp_to_torch_save", peer, *glob(f"{folder}/*"))
+
+    def opening(form: str) -> list[Contender]:
+        folders = {ranks: data.made(f"{ranks}.{form}", "ranks.py") for ranks in (512, 51)}
+        return [
+            Contender(
+                f"{ranks} ranks", ["count_with_few_files", program, folder], 1000, cached=glob(f"{folder}/*")
+            )
+            for ranks, folder in folders.items()
+        ]
+
+    for axis, words in enumerate(["rows", "columns"]):
+        yield Row(f"Join a DCP of 2 GiB from 8 ranks by {words}, tmpfs", 0.5, partial(joining, axis, "tmpfs"))
+    yield Row("Join that DCP by rows, to disk", 0.5, partial(joining, 0, "disk"))
+    for form, words in {"index": "a DCP", "fsdp": "FSDP files"}.items():
+        yield Row(f"ls of {words} from 512 ranks of 1,000 tensors", 12, partial(opening, form), growth=True)
+
+
 def commands(program: str) -> Iterator[Row]:
     def casting(model: Callable[[], Model], dtype: str) -> list[Contender]:
         path = model().file
@@ -340,5 +363,6 @@ def all_rows(program: str, probe: str, new_program: str | None) -> list[Row]:
         *live(program, probe),
         *reflink(program),
         *other_formats(program),
+        *distributed(program),
         *growth(program),
     ]

@@ -9,6 +9,7 @@ from client import archive_digest
 from data import digest, rough
 from safetensors.torch import load_file, save_file
 from timing import IN_MEMORY, call, timed
+from torch.distributed.checkpoint.format_utils import dcp_to_torch_save
 
 
 def clone_all(path: str) -> int:
@@ -38,6 +39,15 @@ def convert(path: str) -> int:
         save_file(torch.load(path), "out")
         call("sync", "out")
     return archive_digest("out")
+
+
+def join(folder: str, place: str) -> int:
+    output = IN_MEMORY if place == "tmpfs" else "out"
+    with timed():
+        dcp_to_torch_save(folder, output)
+        call("sync", output)
+    tensors = torch.load(output, mmap=True)
+    return digest(tensors[name].numpy() for name in sorted(tensors))
 
 
 def cast(path: str, dtype: str, runs: str) -> int:
