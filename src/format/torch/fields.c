@@ -13,8 +13,9 @@ TmValue *tm_value_field(const TmValue *value, const char *name)
 {
     const TmValue *state = value && value->state && !value->keyed ? value->state : value;
     /* A class with __slots__ has a pair of dicts for its state. */
-    TmValue *slot = entry_of(tm_value_item(state, 1), name);
-    return slot ? slot : entry_of(tm_value_item(state, 1) ? state->items[0] : state, name);
+    const TmValue *slots = tm_value_item(state, 1);
+    TmValue *slot = entry_of(slots, name);
+    return slot ? slot : entry_of(slots ? tm_value_item(state, 0) : state, name);
 }
 
 bool tm_value_counts(const TmValue *value, uint64_t *counts, uint32_t *rank, GError **why)
