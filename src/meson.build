@@ -159,6 +159,7 @@ sources = {
     'source/quantized/signs.c',
     'source/rivals.c',
     'source/selection.c',
+    'source/sources.c',
     'source/store.c',
     'source/table.c',
     'source/training/join.c',

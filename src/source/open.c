@@ -2,169 +2,14 @@
 
 #include "format/metadata.h"
 #include "format/text.h"
-#include "source/discover.h"
-#include "source/load.h"
 #include "source/quantized/codes.h"
 #include "source/quantized/dequantize.h"
-#include "source/store.h"
 #include "source/table.h"
 
-#include "source/selection.h"
-#include "source/training/join.h"
-#include "source/training/ranks.h"
+#include "source/sources.h"
 #include "source/training/unwrap.h"
-#include <string.h>
-
 /* In all, since each block can cost a round trip to shared storage. */
 enum { LIGHT_BLOCKS = 24, LIGHT_BLOCK_SIZE = 4096 };
-
-static bool has_file(const char *folder, const char *name)
-{
-    g_autofree char *path = g_build_filename(folder, name, NULL);
-    return tm_store_is_file(path);
-}
-
-/* In a Hugging Face cache, the model is the one snapshot that holds all that was found. */
-static char *top_of(const char *source, const GPtrArray *all)
-{
-    g_autofree char *snapshots = g_build_filename(source, "snapshots/", NULL);
-    const char *first = tm_found_lead(all->pdata[0]);
-    const char *end = g_str_has_prefix(first, snapshots) ? strchr(first + strlen(snapshots), '/') : NULL;
-    for (guint i = 0; end && i < all->len; i++)
-        if (strncmp(tm_found_lead(all->pdata[i]), first, (size_t)(end + 1 - first)) != 0)
-            end = NULL;
-    return end ? g_strndup(first, (gsize)(end - first)) : g_strdup(source);
-}
-
-static void find_root(TmCheckpoint *checkpoint, const char *source, const GPtrArray *all)
-{
-    const TmFound *first = all->pdata[0];
-    g_autofree char *beside = g_path_get_dirname(tm_found_lead(first));
-    checkpoint->whole = tm_store_is_folder(source);
-    g_autofree char *top = checkpoint->whole ? top_of(source, all) : NULL;
-    if (all->len == 1 && first->ranks)
-        checkpoint->root = tm_ranks_home(beside, top);
-    else if (top && (all->len > 1 || has_file(top, "model_index.json") || has_file(top, "modules.json")))
-        checkpoint->root = g_steal_pointer(&top);
-    /* A lone file may lie among anything at all. */
-    else if (top || first->index || has_file(beside, "config.json") ||
-             has_file(beside, "adapter_config.json"))
-        checkpoint->root = g_steal_pointer(&beside);
-    checkpoint->found_below =
-        top && strcmp(top, checkpoint->root) != 0 && !tm_same_file(top, checkpoint->root);
-}
-
-/* The one set of ranks' files counts as lying beside its config. */
-static void place_component(TmComponent *component, const char *root, const TmFound *found, bool alone)
-{
-    const char *lead = tm_found_lead(found);
-    if (found->ranks && alone)
-        lead = strrchr(lead, '/') + 1;
-    const char *below = g_str_has_prefix(lead, root) && strchr(lead, '/') ? lead + strlen(root) : lead;
-    below += strspn(below, "/");
-    component->lead = g_path_get_basename(lead);
-    g_free(component->folder);
-    component->folder = g_strndup(below, strlen(below) - strlen(component->lead));
-}
-
-static bool limit_folder_readers(TmCheckpoint *checkpoint, const char *source, GError **error)
-{
-    TmStanding st;
-    if (!tm_store_look(source, &st))
-        return tm_fail_errno(error, "%s", source);
-    checkpoint->folder_readers &= S_ISDIR(st.mode) ? tm_readers(st.mode) : checkpoint->readers;
-    return true;
-}
-
-static bool is_its_output(const char *source, const char *output)
-{
-    g_autofree char *folder = tm_store_is_folder(source) ? g_strdup(source) : g_path_get_dirname(source);
-    return output && (tm_same_file(source, output) || tm_same_file(folder, output));
-}
-
-/* A glob in the shell names the files of all ranks, each of which stands for all. */
-static bool is_loaded(const TmCheckpoint *checkpoint, const TmFound *found)
-{
-    for (guint i = 0; found->ranks && i < checkpoint->shards->len; i++)
-        if (strcmp(tm_file_path(tm_checkpoint_file(checkpoint, i)), tm_found_lead(found)) == 0)
-            return true;
-    return false;
-}
-
-static bool add_source(TmCheckpoint *checkpoint, const char *source, bool alone, TmOpening how,
-                       const char *output, GError **error)
-{
-    TmLease *lease = tm_store_lease(source, error);
-    if (!lease)
-        return false;
-    g_ptr_array_add(checkpoint->leases, lease);
-    if (lease->warning)
-        g_ptr_array_add(checkpoint->warnings, g_strdup(lease->warning));
-    g_autofree char *live = tm_live_model_of(lease->path);
-    source = live ? live : lease->path;
-    if (how.purpose != TM_FOR_FILES && is_its_output(source, how.output))
-        how.purpose = TM_FOR_ITSELF;
-    g_autoptr(GPtrArray) all = tm_discover(source, how.purpose, output, error);
-    if (!all || is_loaded(checkpoint, all->pdata[0]))
-        return all != NULL;
-    if (all->len > 1 && !alone)
-        return tm_fail(error, EINVAL, "%s holds %u checkpoints and cannot be merged with other sources",
-                       source, all->len);
-    bool first = checkpoint->components->len == 0;
-    if (first)
-        find_root(checkpoint, source, all);
-    checkpoint->merged = !alone;
-    for (guint i = 0; i < all->len; i++) {
-        const TmFound *found = all->pdata[i];
-        TmComponent *component =
-            first ? tm_checkpoint_add_component(checkpoint, found->prefix) : checkpoint->components->pdata[0];
-        if (first && checkpoint->root)
-            place_component(component, checkpoint->root, found, all->len == 1);
-        if (!tm_load(checkpoint, component, found, how, error))
-            return false;
-    }
-    return limit_folder_readers(checkpoint, source, error) &&
-           (!first || !checkpoint->whole || limit_folder_readers(checkpoint, checkpoint->root, error));
-}
-
-/* No one source's value is true of them all. */
-static void drop_disputed(TmCheckpoint *checkpoint)
-{
-    TmComponent *component = checkpoint->components->pdata[0];
-    g_autoptr(GPtrArray) keys = g_ptr_array_new();
-    TM_METADATA_FOREACH (pair, component->disputed) {
-        g_tree_remove(component->metadata, g_tree_node_key(pair));
-        g_ptr_array_add(keys, g_tree_node_key(pair));
-    }
-    g_autofree char *list = tm_list_text(keys);
-    if (keys->len)
-        g_ptr_array_add(checkpoint->warnings,
-                        g_strconcat("metadata on which the sources disagree is dropped: ", list, NULL));
-}
-
-/* Each rank may have had the same to say. */
-static bool settle_refusals(TmCheckpoint *checkpoint, TmOpening how, GError **error)
-{
-    g_autoptr(GHashTable) seen = g_hash_table_new(g_str_hash, g_str_equal);
-    for (guint i = 0; i < checkpoint->refusals->len; i++) {
-        const TmRefusal *refusal = &g_array_index(checkpoint->refusals, TmRefusal, i);
-        const char *name = refusal->name;
-        TmComponent *component = checkpoint->components->pdata[tm_checkpoint_place(checkpoint, name)];
-        component->salvaged |= !refusal->harmless;
-        if (!tm_selection_takes(how.selection, name))
-            continue;
-        if (!refusal->harmless && !how.salvage)
-            return tm_fail(error, EINVAL, "%s: tensor '%.200s': %s; --exclude or --salvage shows the others",
-                           refusal->path, name, refusal->why);
-        if (g_hash_table_add(seen, (char *)name))
-            g_ptr_array_add(checkpoint->warnings,
-                            g_strdup_printf("%s: %s'%.200s' is %s: %s", refusal->path,
-                                            refusal->harmless ? "" : "tensor ", name,
-                                            refusal->harmless ? "ignored" : "left out", refusal->why));
-    }
-    g_array_set_size(checkpoint->refusals, 0);
-    return true;
-}
 
 static bool sample_shards(TmCheckpoint *checkpoint, TmSampling sampling, uint64_t *all, GError **error)
 {
@@ -209,20 +54,8 @@ TmCheckpoint *tm_checkpoint_open_except(const char *const *sources, TmOpening ho
                                         GError **error)
 {
     g_autoptr(TmCheckpoint) checkpoint = tm_checkpoint_new();
-    for (const char *const *source = sources; *source; source++)
-        if (!add_source(checkpoint, *source, !sources[1], how, output, error))
-            return NULL;
-    if (checkpoint->components->len == 0)
-        tm_checkpoint_add_component(checkpoint, "");
-    if (!tm_unwrap_check_single(checkpoint, how, error) || !tm_join(checkpoint, how.salvage, error) ||
-        !settle_refusals(checkpoint, how, error))
+    if (!tm_sources_add(checkpoint, sources, how, output, error))
         return NULL;
-    if (how.salvage && checkpoint->tensors->len == 0 && checkpoint->warnings->len) {
-        tm_set_error(error, EINVAL, "--salvage finds no tensor: %s", (char *)checkpoint->warnings->pdata[0]);
-        return NULL;
-    }
-    if (checkpoint->merged)
-        drop_disputed(checkpoint);
     guint share = LIGHT_BLOCKS / MAX(checkpoint->shards->len, 1);
     const TmSampling light = {.blocks = MAX(share, 2), .block_size = LIGHT_BLOCK_SIZE};
     if (!sample_shards(checkpoint, light, &(uint64_t){0}, error) ||
