@@ -250,7 +250,10 @@ static bool reopen_base(TmSession *session, const TmSurvey *survey, GError **err
         return false;
     if (tm_checkpoint_stamp(session->source) != base->stamp ||
         (base->sample && session->stage->base.sample != base->sample))
-        return tm_fail(error, ESTALE, "the source has changed since, or is another");
+        return tm_fail(error, ESTALE, "%sthe source has changed since, or is another",
+                       g_strcmp0(config->opening.unwrap, "none") == 0
+                           ? "they were made without --unwrap none, or "
+                           : "");
     if (stamp && stamp != base->output_stamp && !survey->published && !config->force)
         return tm_fail(error, EEXIST, "another program has written the output since (--force replaces it)");
     return true;

@@ -47,7 +47,7 @@ void tm_component_note(TmComponent *component, const char *format, ...)
 char *tm_component_native_lead(const TmComponent *component)
 {
     if (component->joined)
-        return g_strdup("model" TM_ARCHIVE_SUFFIX);
+        return g_strconcat(component->adapter ? TM_ADAPTER_STEM : "model", TM_ARCHIVE_SUFFIX, NULL);
     const char *lead = component->lead ? component->lead : "";
     return component->foreign ? tm_converted_name(lead) : g_strdup(lead);
 }

@@ -23,6 +23,7 @@ typedef struct {
     bool dequantized;  /* some of its tensors are not those of its files */
     bool from_mlx;     /* they were dequantized, and its metadata had that format */
     bool joined;       /* its files are those of ranks */
+    bool adapter;      /* and they hold one of PEFT's */
     bool unwrapped;    /* its tensors have other names than in its files */
     GPtrArray *notes;  /* of strings: what to say of an output that is made from it */
 } TmComponent;

@@ -152,7 +152,7 @@ static void name_subfolders(GPtrArray *here, const GPtrArray *names, const char 
     }
 }
 
-/* `*shadowed` tells whether a loader has found its model, here or above. */
+/* `*shadowed` tells whether a loader has found anything, here or above. */
 static GPtrArray *scan_folder(const Search *search, const char *folder, const GPtrArray *names,
                               bool *shadowed, GError **error)
 {
@@ -170,9 +170,9 @@ static GPtrArray *scan_folder(const Search *search, const char *folder, const GP
     g_autoptr(GPtrArray) bins =
         *shadowed || tm_rivals_have_model(here) ? NULL : scan_files(&older, folder, names, NULL);
     if (bins)
-        tm_rivals_admit(here, bins);
+        tm_rivals_admit(folder, here, bins);
     /* The parts of a pipeline go along as they are. */
-    *shadowed |= tm_rivals_have_model(here) ||
+    *shadowed |= here->len ||
                  g_ptr_array_find_with_equal_func((GPtrArray *)names, "model_index.json", g_str_equal, NULL);
     return here;
 }
@@ -230,7 +230,10 @@ static GPtrArray *choose(const char *folder, TmPurpose purpose, const char *outp
     g_autoptr(GPtrArray) others = search_families((Search){.output = output}, folder, error);
     g_autoptr(GPtrArray) ranks =
         others ? search_tree((Search){TM_FAMILIES, .output = output}, folder, error) : NULL;
-    if (!ranks || tm_rivals_prefer_ranks(ranks, others))
+    bool ranks_win = false;
+    if (!ranks || !tm_rivals_choose(folder, ranks, others, &ranks_win, error))
+        return NULL;
+    if (ranks_win)
         return g_steal_pointer(&ranks);
     /* An optimizer's state is meant only if there is nothing else. */
     if (others->len == 0)

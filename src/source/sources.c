@@ -69,6 +69,15 @@ static bool limit_folder_readers(TmCheckpoint *checkpoint, const char *source, G
     return true;
 }
 
+static void notice_adapter(TmCheckpoint *checkpoint)
+{
+    TmComponent *component = checkpoint->components->pdata[0];
+    guint count =
+        component->joined && has_file(checkpoint->root, "adapter_config.json") ? checkpoint->tensors->len : 0;
+    for (guint i = 0; i < count; i++)
+        component->adapter |= strstr(tm_checkpoint_tensor(checkpoint, i)->name, "base_model.") != NULL;
+}
+
 static bool is_its_output(const char *source, const char *output)
 {
     g_autofree char *folder = tm_store_is_folder(source) ? g_strdup(source) : g_path_get_dirname(source);
@@ -116,6 +125,8 @@ static bool add_source(TmCheckpoint *checkpoint, const char *source, bool alone,
         if (!tm_load(checkpoint, component, found, how, error))
             return false;
     }
+    if (first && all->len == 1 && checkpoint->root)
+        notice_adapter(checkpoint);
     return limit_folder_readers(checkpoint, source, error) &&
            (!first || !checkpoint->whole || limit_folder_readers(checkpoint, checkpoint->root, error));
 }

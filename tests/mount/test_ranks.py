@@ -155,7 +155,7 @@ def test_it_is_not_its_own_output(form, output):
         (
             "shards",
             "shard-00001-model-00001-of-00001.safetensors",
-            "shard-00001-model-*.safetensors, the file of a rank",
+            "shard-00001-model-00001-of-00001.safetensors, the file of a rank",
         ),
         (
             "fsdp",
@@ -406,6 +406,40 @@ def test_a_model_that_was_joined_already_wins():
     write_folder("m", FORMS["dcp"]())
     want = save("m/model.safetensors", {"done": f32(2)})
     assert packed("m") == want
+
+
+def test_a_model_in_another_branch_of_the_folder_is_a_choice():
+    write_folder("m/pytorch_model_fsdp_0", FORMS["dcp"]())
+    want = save("m/reference/model.safetensors", {"w": f32(2)})
+    assert "both the distributed checkpoint m/pytorch_model_fsdp_0 and m/reference/model" in refusal("m")
+    write_folder("m", {"model_index.json": "{}"})
+    assert packed("m") == want
+
+
+@pytest.mark.parametrize("lost", ["shard-00002-model-00002", "shard-0000?-model-00002"])
+def test_each_rank_has_all_its_shards(lost):
+    for part in 1, 2:
+        files = shard_files({f"w{part}": f32(4)}, halves)
+        write_folder("m", {n.replace("1-of-00001", f"{part}-of-00002"): data for n, data in files.items()})
+    assert len(packed("m")) == 2
+    for path in Path("m").glob(f"{lost}*"):
+        path.unlink()
+    assert "model-00002-of-00002.safetensors, the file of a rank, is missing" in refusal("m")
+
+
+def test_an_adapter_gets_the_name_that_its_loader_wants():
+    write_folder(
+        "m/pytorch_model_fsdp_0", dcp_files({"model/base_model.model.a.lora_A.weight": f32(2, 2)}, halves)
+    )
+    write_folder("m", {"adapter_config.json": "{}"})
+    tm("pack", "m", "-O", "out/")
+    assert sorted(os.listdir("out")) == ["adapter_config.json", "adapter_model.safetensors"]
+
+
+def test_no_file_of_a_rank_is_an_output():
+    write_folder("m/dcp", FORMS["dcp"]())
+    write_folder("m", {"config.json": "{}"})
+    assert "choose another" in tm("pack", "m", "-O", "m/dcp/__1_0.distcp", "--force", code=1).stderr
 
 
 def test_a_model_is_made_of_one_step():

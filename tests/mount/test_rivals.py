@@ -54,3 +54,20 @@ def test_in_place_only_safetensors_files_are_edited():
     os.rename(mount / "v.npy", mount / "w.npy")
     mount.unmount()
     assert read_folder("m") == BINS["one"] | {"head.safetensors": reference({"w": STRAY["v"]})}
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"adapter_model.safetensors": reference(MODEL), "checkpoint-5/pytorch_model.bin": saved(STRAY)},
+        {"best.safetensors": reference(MODEL), "config.json": '{"transformers_weights": "best.safetensors"}'},
+        {"model.fp16.safetensors": reference(MODEL)},
+        {f"model-0000{i}-of-00002.safetensors": reference({n: MODEL[n]}) for i, n in enumerate("ab", 1)},
+    ],
+)
+def test_a_bin_that_is_stale_or_deeper_stays_hidden(files):
+    write_folder(
+        "m", files if "adapter_model.safetensors" in files else files | {"pytorch_model.bin": saved(STRAY)}
+    )
+    tm("pack", "m", "-O", "out")
+    assert load("out") == all_stored(MODEL)

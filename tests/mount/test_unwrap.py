@@ -38,6 +38,8 @@ WRAPPED = {
     "lightning": {"state_dict": behind("anything._orig_mod.")} | LIGHTNING | TRAINER,
     "attribute": {"state_dict": behind("net.")},
     "unreadable beside": {"model": MODEL, "other": call("torch._utils _rebuild_sparse_tensor")},
+    "at the top": behind("module.") | {"optimizer": {"m": f32(1)}},
+    "the one with weights": {"generator": MODEL, "optim_g": {"m": f32(1)}},
     "plain": MODEL,
 }
 
@@ -95,10 +97,19 @@ def test_all_that_read_a_source_take_it():
     ("value", "keys", "key"),
     [
         ({"model": OTHER, "ema": behind("module.")} | TRAINER, "model, ema;", "ema"),
+        (MODEL | {"ema": OTHER}, "/, ema;", "/"),
+        ({"llm": MODEL, "llm_ema": OTHER} | TRAINER, "llm, llm_ema;", "llm"),
+        ({"unet": MODEL, "ema": {"shadow_params": {0: f32(2)}}}, "unet, ema;", "unet"),
+        ({"generator": MODEL, "critic": OTHER}, "generator, critic;", "generator"),
+        (
+            {"state_dict": behind("lm.") | {"criterion.weight": f32(1)}},
+            "state_dict/lm, state_dict/criterion;",
+            "state_dict/lm",
+        ),
         ({"params": OTHER, "params_ema": MODEL}, "params, params_ema;", "params_ema"),
         (
             OTHER | {"ema_state_dict": MODEL},
-            "ema_state_dict; take one with --unwrap KEY, or all with --unwrap none",
+            "/, ema_state_dict; take one with --unwrap KEY, or all with --unwrap none",
             "ema_state_dict/",
         ),
         (
@@ -122,8 +133,14 @@ def test_a_choice_is_left_to_the_user(value, keys, key):
     assert load("out") == all_stored(MODEL)
 
 
+def test_a_whole_language_model_in_one_of_several_attributes_is_a_choice():
+    config = {"model_type": "x", "architectures": ["XForCausalLM"], "num_hidden_layers": 1}
+    run_of({"state_dict": behind("llm.model.") | {"probe.weight": f32(1)}}, json.dumps(config))
+    assert "state_dict/llm, state_dict/probe;" in tm("pack", "run", "-O", "out/", code=1).stderr
+
+
 def test_keys_that_are_not_usual_are_listed():
-    run_of({"generator": MODEL, "critic": OTHER})
+    run_of({"generator": {"w": f32(1)}, "critic": {"w": f32(1)}})
     assert (
         "none of its keys is a usual one: generator, critic"
         in tm("ls", "run", "--unwrap=auto", code=1).stderr
@@ -211,5 +228,6 @@ def test_edits_resume_under_the_same_names(options):
     np.save(mount / "a.weight.npy", f32(9))
     mount.kill()
     assert "cannot resume" in tm("run", "mnt", "-O", "out/", "--unwrap=auto", code=1).stderr
+    assert "--unwrap" in tm("run", "mnt", "-O", "out/", "--unwrap=none", code=1).stderr
     Mount("run", "-O", "out/", *options).unmount()
     assert load("out") == all_stored(MODEL | behind("model.", OTHER) | {"a.weight": f32(9)})

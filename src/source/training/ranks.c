@@ -10,10 +10,11 @@
 
 typedef enum { FSDP, SHARD, INDEX, RANK_INDEX, CHUNKS, KINDS } Kind;
 
-/* Each has a stem, the number of ranks and its own rank, all of which may be empty. */
+/* Each has a stem, the number of ranks and its own rank, all of which may be empty. A shard also has
+ * its number among the files of its rank, and theirs. */
 static const char *const patterns[KINDS] = {
     [FSDP] = "^(.+)_world_size_([0-9]{1,6})_rank_([0-9]{1,6})\\.pt$",
-    [SHARD] = "^(shard)()-([0-9]{5,6})-model-[0-9]+-of-[0-9]+\\.safetensors$",
+    [SHARD] = "^(shard)()-([0-9]{5,6})-model-([0-9]{1,5})-of-([0-9]{1,5})\\.safetensors$",
     [INDEX] = "^()()()\\.metadata$",
     [RANK_INDEX] = "^()()__([0-9]{1,6})\\.metadata$",
     [CHUNKS] = "^()()__([0-9]{1,6})_[0-9]+\\.distcp$",
@@ -50,7 +51,8 @@ typedef struct {
     Kind kind; /* the first of its files' */
     guint world;
     guint end;           /* past the highest rank */
-    GHashTable *present; /* of ranks */
+    guint parts;         /* of each rank */
+    GHashTable *present; /* of keys */
     GPtrArray *names;    /* of that kind */
     bool has_chunks;
     bool wanted;
@@ -65,10 +67,15 @@ static void set_free(gpointer data)
     g_free(set);
 }
 
+static gpointer key_of(guint rank, guint part)
+{
+    return GSIZE_TO_POINTER((gsize)rank << 32 | part);
+}
+
 static guint number_at(const GMatchInfo *match, int group)
 {
     g_autofree char *digits = g_match_info_fetch(match, group);
-    return (guint)g_ascii_strtoull(digits, NULL, 10);
+    return digits ? (guint)g_ascii_strtoull(digits, NULL, 10) : 0;
 }
 
 static Set *set_of(GHashTable *by_key, GPtrArray *sets, const GMatchInfo *match)
@@ -86,8 +93,10 @@ static Set *set_of(GHashTable *by_key, GPtrArray *sets, const GMatchInfo *match)
     return set;
 }
 
-static void add_name(Set *set, const char *name, Kind kind, guint rank)
+static void add_name(Set *set, const char *name, Kind kind, const GMatchInfo *match)
 {
+    guint rank = number_at(match, 3);
+    set->parts = MAX(set->parts, number_at(match, 5));
     set->end = MAX(set->end, rank + 1);
     set->has_chunks |= kind == CHUNKS;
     if (kind < set->kind) {
@@ -97,7 +106,7 @@ static void add_name(Set *set, const char *name, Kind kind, guint rank)
     }
     if (kind == set->kind) {
         g_ptr_array_add(set->names, (char *)name);
-        g_hash_table_add(set->present, GUINT_TO_POINTER(rank));
+        g_hash_table_add(set->present, key_of(rank, number_at(match, 4)));
     }
 }
 
@@ -108,14 +117,18 @@ static char *find_lack(const Set *set, const char *folder)
                                ", which is written last; it is unfinished, or was copied with a *",
                                folder);
     guint rank = set->kind == SHARD;
-    while (g_hash_table_contains(set->present, GUINT_TO_POINTER(rank)))
-        rank++;
+    guint part = rank;
+    while (g_hash_table_contains(set->present, key_of(rank, part))) {
+        rank += part >= set->parts;
+        part = part >= set->parts ? set->kind == SHARD : part + 1;
+    }
     if (set->kind == INDEX || rank >= MAX(set->world, set->end))
         return NULL;
-    g_autofree char *name = set->kind == FSDP
-                                ? g_strdup_printf("%s_world_size_%u_rank_%u.pt", set->stem, set->world, rank)
-                            : set->kind == SHARD ? g_strdup_printf("shard-%05u-model-*.safetensors", rank)
-                                                 : g_strdup_printf("__%u" DCP_INDEX, rank);
+    g_autofree char *name =
+        set->kind == FSDP ? g_strdup_printf("%s_world_size_%u_rank_%u.pt", set->stem, set->world, rank)
+        : set->kind == SHARD
+            ? g_strdup_printf("shard-%05u-model-%05u-of-%05u.safetensors", rank, part, set->parts)
+            : g_strdup_printf("__%u" DCP_INDEX, rank);
     return g_strdup_printf("%s: %s, the file of a rank, is missing", folder, name);
 }
 
@@ -137,7 +150,7 @@ void tm_ranks_find(const char *folder, const GPtrArray *names, const char *membe
         if (kind == KINDS || (kind != INDEX && *(char *)names->pdata[i] == '.'))
             continue;
         Set *set = set_of(by_key, sets, match);
-        add_name(set, names->pdata[i], kind, number_at(match, 3));
+        add_name(set, names->pdata[i], kind, match);
         set->wanted |= g_strcmp0(member, names->pdata[i]) == 0;
     }
     for (guint i = 0; i < sets->len; i++) {

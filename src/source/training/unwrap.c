@@ -68,11 +68,10 @@ static void unwrap_metadata(GTree *metadata, TmWrapping wrapping, GHashTable *ma
         const char *key = g_tree_node_key(pair);
         const char *value = g_tree_node_value(pair);
         const char *target = g_hash_table_lookup(map, value);
-        char *plain = target ? tm_wrapping_remove(wrapping, key) : NULL;
-        if (plain)
-            g_tree_replace(metadata, plain, g_strdup(target));
-        else if (!strchr(key, '/') || g_str_has_prefix(key, wrapping.prefix->str) ||
-                 tm_any_glob_matches(asked, key))
+        g_autofree char *plain = tm_wrapping_remove(wrapping, key);
+        if (plain && target)
+            g_tree_replace(metadata, g_steal_pointer(&plain), g_strdup(target));
+        else if (!strchr(key, '/') || plain || tm_any_glob_matches(asked, key))
             g_tree_replace(metadata, g_strdup(key), g_strdup(value));
     }
 }
@@ -113,8 +112,10 @@ static void tell(const TmLoaded *loaded, const GPtrArray *names, TmWrapping wrap
     }
     g_autofree char *list = tm_list_text(behind);
     tm_component_note(loaded->component, "unwrapped: %s%.200s%s%s%s",
-                      *prefix ? "took " : "removed the names of torch's wrappers", prefix, *prefix ? "*" : "",
-                      behind->len ? ", and not " : "", list);
+                      *prefix       ? "took "
+                      : behind->len ? "took the weights at the top"
+                                    : "removed the names of torch's wrappers",
+                      prefix, *prefix ? "*" : "", behind->len ? ", and not " : "", list);
 }
 
 static void apply(const TmLoaded *loaded, TmWrapping wrapping, GHashTable *map, char *const *asked)

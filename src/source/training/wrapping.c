@@ -6,8 +6,9 @@
 
 #define EMA "(^|[-_.])(ema|swa)([-_.0-9]|$)"
 #define USUAL \
-    "^((model|module|net|network)(_state(_dict)?|_weights)?|state_dict|params|weights|current_model_state)$" \
-    "|" EMA
+    "^((model|module|net|network)(_state(_dict)?|_weights)?|state_dict|params|weights|current_model_state)$"
+#define LOSS "^(criterion|loss|loss_fn|loss_func|metrics?)$"
+#define TOP "/"
 
 enum { MAX_DEPTH = 8, SHOWN_KEYS = 12 };
 
@@ -22,19 +23,22 @@ static bool is(const char *pattern, const char *text)
 /* The names below a prefix, by what stands before their next separator. */
 typedef struct {
     GPtrArray *keys;
-    guint bare; /* names with none */
+    GHashTable *weighty; /* those with a weight below them */
+    guint bare;          /* names with none */
     bool bare_weights;
 } Level;
 
 static void level_clear(Level *level)
 {
+    g_hash_table_unref(level->weighty);
     g_ptr_array_unref(level->keys);
 }
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Level, level_clear)
 
 static Level level_of(const GPtrArray *names, const char *prefix, char separator)
 {
-    Level level = {.keys = g_ptr_array_new_with_free_func(g_free)};
+    Level level = {g_ptr_array_new_with_free_func(g_free),
+                   .weighty = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL)};
     g_autoptr(GHashTable) seen = g_hash_table_new(g_str_hash, g_str_equal);
     for (guint i = 0; i < names->len; i++) {
         if (!g_str_has_prefix(names->pdata[i], prefix))
@@ -43,7 +47,10 @@ static Level level_of(const GPtrArray *names, const char *prefix, char separator
         const char *end = strchr(rest, separator);
         g_autofree char *key = end ? g_strndup(rest, (gsize)(end - rest)) : NULL;
         level.bare += !end;
-        level.bare_weights |= !end && g_str_has_suffix(rest, ".weight");
+        bool weight = g_str_has_suffix(rest, ".weight");
+        level.bare_weights |= !end && weight;
+        if (key && weight)
+            g_hash_table_add(level.weighty, g_strdup(key));
         if (key && !g_hash_table_contains(seen, key)) {
             g_hash_table_add(seen, key);
             g_ptr_array_add(level.keys, g_steal_pointer(&key));
@@ -86,24 +93,62 @@ static bool offer(const char *prefix, const GPtrArray *keys, const char *all, GE
                    list, all ? all : "none");
 }
 
-static bool enter_dicts(TmWrapped wrapped, GString *prefix, GError **error)
+/* The usual keys and those of averaged weights; if none is usual, any that has weights too. */
+static GPtrArray *candidates_of(const Level *level)
 {
+    g_autoptr(GPtrArray) usual = matching(level->keys, USUAL);
+    g_autoptr(GPtrArray) named = matching(level->keys, USUAL "|" EMA);
+    GPtrArray *all = g_ptr_array_new();
+    for (guint i = 0, next = 0; i < level->keys->len; i++) {
+        char *key = level->keys->pdata[i];
+        bool is_named = next < named->len && named->pdata[next] == key;
+        next += is_named;
+        if (is_named || (!usual->len && !strchr(key, '.') && g_hash_table_contains(level->weighty, key)))
+            g_ptr_array_add(all, key);
+    }
+    return all;
+}
+
+static bool enter_dicts(TmWrapped wrapped, TmWrapping *wrapping, GError **error)
+{
+    GString *prefix = wrapping->prefix;
     gsize sure = 0;
     for (int depth = 0; depth < MAX_DEPTH; depth++) {
         g_auto(Level) level = level_of(wrapped.names, prefix->str, '/');
-        g_autoptr(GPtrArray) usual = matching(level.keys, USUAL);
-        if (level.bare_weights && sure)
+        g_autoptr(GPtrArray) candidates = candidates_of(&level);
+        if (level.bare_weights && depth > 0) {
+            sure = prefix->len;
             break;
-        if (usual->len > 1 || (usual->len && level.bare_weights))
-            return offer(prefix->str, usual, NULL, error);
+        }
+        if (level.bare_weights)
+            g_ptr_array_insert(candidates, 0, TOP);
+        if (candidates->len > 1)
+            return offer(prefix->str, candidates, NULL, error);
+        wrapping->flat = level.bare_weights;
         /* A lone dict of any name, such as app, may have one of those in it. */
-        if (!usual->len && (level.keys->len != 1 || level.bare_weights))
+        if (level.bare_weights || (!candidates->len && level.keys->len != 1))
             break;
-        g_string_append_printf(prefix, "%s/", (char *)(usual->len ? usual : level.keys)->pdata[0]);
-        sure = usual->len ? prefix->len : sure;
+        g_string_append_printf(prefix, "%s/", (char *)(candidates->len ? candidates : level.keys)->pdata[0]);
+        sure = candidates->len ? prefix->len : sure;
     }
     g_string_truncate(prefix, sure);
     return true;
+}
+
+/* A dict within the model, such as a layer's extra state, has a dot in its name. */
+static bool is_behind(TmWrapping wrapping, const char *name)
+{
+    return !g_str_has_prefix(name, wrapping.prefix->str) ||
+           (wrapping.flat && name[strcspn(name, "./")] == '/');
+}
+
+static GPtrArray *taken_of(const GPtrArray *names, TmWrapping wrapping)
+{
+    GPtrArray *taken = g_ptr_array_new();
+    for (guint i = 0; i < names->len; i++)
+        if (!is_behind(wrapping, names->pdata[i]))
+            g_ptr_array_add(taken, names->pdata[i]);
+    return taken;
 }
 
 static bool has_config(TmWrapped wrapped)
@@ -111,18 +156,40 @@ static bool has_config(TmWrapped wrapped)
     return tm_setting(wrapped.config, "model_type") || tm_setting(wrapped.config, "_class_name");
 }
 
-/* Whether a module of this name, with all else in it, is the trainer's and not the model's. */
-static bool is_attribute(TmWrapped wrapped, const char *prefix, const char *key)
+static bool generates(TmWrapped wrapped)
+{
+    const char *class =
+        cJSON_GetStringValue(cJSON_GetArrayItem(tm_setting(wrapped.config, "architectures"), 0));
+    return class && is("(For(CausalLM|ConditionalGeneration)|LMHeadModel)$", class);
+}
+
+/* Whether a module of this name has a whole model in it, which is not the language part of a larger one. */
+static bool has_body(TmWrapped wrapped, const char *prefix, const char *key)
 {
     g_autofree char *below = g_strconcat(prefix, key, ".", NULL);
     g_auto(Level) level = level_of(wrapped.names, below, '.');
     g_autoptr(GPtrArray) bodies = matching(level.keys, "^(model|transformer)$");
-    const char *class =
-        cJSON_GetStringValue(cJSON_GetArrayItem(tm_setting(wrapped.config, "architectures"), 0));
-    bool own_body =
-        class && is("For(CausalLM|ConditionalGeneration)$", class) && is("^(language_)?model$", key);
-    return wrapped.lightning || (own_body ? bodies->len && strcmp(key, "model") == 0
-                                          : bodies->len || is("^(model|net|network)$", key));
+    return bodies->len && strcmp(key, "language_model") != 0;
+}
+
+/* Whether the one module is the trainer's and not the model's. */
+static bool is_attribute(TmWrapped wrapped, const char *prefix, const char *key)
+{
+    return wrapped.lightning || has_body(wrapped, prefix, key) ||
+           is(generates(wrapped) ? "^(net|network)$" : "^(model|net|network)$", key);
+}
+
+/* The same for several. */
+static bool are_attributes(TmWrapped wrapped, const char *prefix, const GPtrArray *keys)
+{
+    g_autoptr(GPtrArray) telling = matching(keys, EMA "|" LOSS);
+    const cJSON *config = wrapped.config;
+    bool simple = generates(wrapped) && !tm_setting(config, "auto_map") &&
+                  !tm_setting(config, "vision_config") && !tm_setting(config, "text_config");
+    for (guint i = 0; simple && i < MIN(keys->len, SHOWN_KEYS); i++)
+        if (has_body(wrapped, prefix, keys->pdata[i]) && tm_setting(config, "num_hidden_layers"))
+            return true;
+    return wrapped.lightning || telling->len;
 }
 
 static bool is_wrapper(const char *key)
@@ -151,6 +218,8 @@ static bool enter_modules(TmWrapped wrapped, GString *prefix)
 
 void tm_wrapping_deepen(TmWrapped wrapped, TmWrapping *wrapping)
 {
+    g_autoptr(GPtrArray) taken = taken_of(wrapped.names, *wrapping);
+    wrapped.names = taken;
     wrapping->inner = true;
     enter_modules(wrapped, wrapping->prefix);
 }
@@ -159,20 +228,24 @@ bool tm_wrapping_find(TmWrapped wrapped, TmWrapping *wrapping, GError **error)
 {
     GString *prefix = wrapping->prefix;
     wrapping->inner = true;
-    if (wrapped.nested && !enter_dicts(wrapped, prefix, error))
+    if (wrapped.nested && !enter_dicts(wrapped, wrapping, error))
         return false;
+    g_autoptr(GPtrArray) taken = taken_of(wrapped.names, *wrapping);
+    wrapped.names = taken;
     if (!enter_modules(wrapped, prefix))
         return true;
     /* A LightningModule may hold a loss or a teacher as well, and a copy of the model may be named for it. */
     g_auto(Level) level = level_of(wrapped.names, prefix->str, '.');
-    g_autoptr(GPtrArray) averaged = matching(level.keys, EMA);
     g_autofree char *all = g_strndup(prefix->str, prefix->len - 1);
-    return !level.keys->len || !(wrapped.lightning || averaged->len) ||
+    return !level.keys->len || !are_attributes(wrapped, prefix->str, level.keys) ||
            offer(prefix->str, level.keys, all, error);
 }
 
 bool tm_wrapping_take(TmWrapped wrapped, const char *key, TmWrapping *wrapping)
 {
+    wrapping->flat = strcmp(key, TOP) == 0;
+    if (wrapping->flat)
+        return true;
     bool closed = g_str_has_suffix(key, "/") || g_str_has_suffix(key, ".");
     for (const char *separator = "/."; *separator; separator++) {
         g_string_printf(wrapping->prefix, "%s%.*s", key, !closed, separator);
@@ -186,7 +259,7 @@ bool tm_wrapping_take(TmWrapped wrapped, const char *key, TmWrapping *wrapping)
 
 char *tm_wrapping_remove(TmWrapping wrapping, const char *name)
 {
-    if (!g_str_has_prefix(name, wrapping.prefix->str))
+    if (is_behind(wrapping, name))
         return NULL;
     GString *plain = g_string_new(NULL);
     for (name += wrapping.prefix->len; *name;) {

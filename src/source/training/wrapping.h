@@ -13,6 +13,7 @@ typedef struct {
 /* What to take off. */
 typedef struct {
     GString *prefix; /* with its separator. Names without it are left behind */
+    bool flat;       /* so are the dicts beside the weights, which lie at the top */
     bool inner;      /* the names of torch's wrappers go too, wherever they stand */
 } TmWrapping;
 
