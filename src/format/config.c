@@ -108,7 +108,7 @@ static void copy_without(TmJson *json, const char *text, int depth, GString *out
     g_string_append_len(out, text + (start - json->start), json->at - start);
 }
 
-GString *tm_config_unquantized(GBytes *text)
+static GString *unquantized(GBytes *text)
 {
     g_autoptr(GString) strict = tm_config_strict(text);
     const char *data = g_bytes_get_data(text, NULL);
@@ -119,4 +119,42 @@ GString *tm_config_unquantized(GBytes *text)
     copy_without(&json, data, 0, out);
     g_string_append_len(out, data + (json.at - json.start), json.end - json.at);
     return tm_json_finish(&json, NULL) && out->len < strict->len ? g_steal_pointer(&out) : NULL;
+}
+
+/* Where it does not say, the default of its class might be to tie. */
+static GString *untied(GBytes *text)
+{
+    GString *edited = set_value("\"tie_word_embeddings\"\\s*:\\s*(true)|" STRING, text, "false");
+    bool says = memmem(g_bytes_get_data(text, NULL), g_bytes_get_size(text), "\"tie_word_embeddings\"",
+                       strlen("\"tie_word_embeddings\""));
+    return edited || says ? edited
+                          : set_value("^\\s*(\\{)(?=\\s*\")", text, "{\n  \"tie_word_embeddings\": false,");
+}
+
+/* It takes `edited`, which may be NULL. */
+static void adopt(GBytes **text, GString *edited, const char *note, GPtrArray *notes)
+{
+    if (!edited)
+        return;
+    g_bytes_unref(*text);
+    *text = g_string_free_to_bytes(edited);
+    if (notes)
+        g_ptr_array_add(notes, g_strdup(note));
+}
+
+GBytes *tm_config_revise(GBytes *text, TmRevision revision, GPtrArray *notes)
+{
+    GBytes *result = g_bytes_ref(text);
+    if (revision.plain)
+        adopt(&result, unquantized(result), "quantization removed", notes);
+    if (revision.untied)
+        adopt(&result, untied(result), "tie_word_embeddings set to false", notes);
+    if (revision.vocabulary) {
+        g_autofree char *pattern = g_strdup_printf(
+            "\"vocab_size\"\\s*:\\s*(%" G_GUINT64_FORMAT ")\\b|" STRING, revision.old_vocabulary);
+        g_autofree char *size = g_strdup_printf("%" G_GUINT64_FORMAT, revision.vocabulary);
+        g_autofree char *note = g_strconcat("vocab_size set to ", size, NULL);
+        adopt(&result, set_value(pattern, result, size), note, notes);
+    }
+    return result;
 }

@@ -24,5 +24,18 @@ GString *tm_config_set_weights(GBytes *text, const char *name);
 /* Whether an object under this key, at any depth, tells how the weights are quantized. */
 bool tm_config_is_quantization(const char *key);
 
-/* The text without those, and no other byte changed. NULL if it has none. */
-GString *tm_config_unquantized(GBytes *text);
+/* How a component's config must differ from its file, since its tensors do. */
+typedef struct {
+    bool plain; /* it has no such object */
+    bool untied;
+    uint64_t old_vocabulary;
+    uint64_t vocabulary; /* 0 if it stays */
+} TmRevision;
+
+static inline bool tm_revises(TmRevision revision)
+{
+    return revision.plain || revision.untied || revision.vocabulary;
+}
+
+/* The text so changed, and in no other byte. Appends what it has changed to `notes`, which may be NULL. */
+GBytes *tm_config_revise(GBytes *text, TmRevision revision, GPtrArray *notes);

@@ -297,7 +297,7 @@ static bool add_component(const Job *job, size_t number, GPtrArray *items, GErro
     job->followings[number] =
         (TmFollowing){tm_casts_config_type(items),
                       tm_layout_is_stated(job->layout, number) ? lead + strlen(component->folder) : NULL,
-                      component->dequantized};
+                      tm_component_revision(component)};
     if (lead == names->index) {
         GBytes *own = own_index(job, component, lead, shards->len);
         g_autoptr(GBytes) text = own ? own : index_text(component, shards, items);

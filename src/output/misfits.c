@@ -34,7 +34,7 @@ static cJSON *read_config(const Job *job, const TmComponent *component, const ch
         g_ptr_array_add(
             job->messages.made,
             g_strdup_printf("%s: the weights could not be held against it: %s", path, why->message));
-    return tm_fit_parse(text, component->dequantized && !written && !whole);
+    return tm_fit_parse(text, written || whole ? (TmRevision){0} : tm_component_revision(component));
 }
 
 static GPtrArray *items_of(const Job *job, const TmComponent *component)

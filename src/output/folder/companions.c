@@ -22,10 +22,13 @@ static TmFollowing following_at(const TmCheckpoint *source, const TmFollowing *f
         const char *folder = tm_checkpoint_component(source, i)->folder;
         if (!g_str_has_prefix(path, folder) || !tm_companion_may_follow(path + strlen(folder)))
             continue;
-        all.plain |= followings[i].plain;
+        TmRevision own = followings[i].revision;
+        bool plain = all.revision.plain || own.plain;
         if (g_str_has_suffix(path, "config.json"))
             all = (TmFollowing){followings[i].dtype ? followings[i].dtype : all.dtype,
-                                followings[i].lead ? followings[i].lead : all.lead, all.plain};
+                                followings[i].lead ? followings[i].lead : all.lead,
+                                own.untied || own.vocabulary ? own : all.revision};
+        all.revision.plain = plain;
     }
     return all;
 }
@@ -33,7 +36,7 @@ static TmFollowing following_at(const TmCheckpoint *source, const TmFollowing *f
 /* 0 for a file that stays as it is. */
 static uint64_t recipe_of(TmFollowing following)
 {
-    if (!following.dtype && !following.lead && !following.plain)
+    if (!following.dtype && !following.lead && !tm_revises(following.revision))
         return 0;
     return tm_mix(following.dtype ? g_str_hash(following.dtype->name) : 0,
                   following.lead ? g_str_hash(following.lead) : 0);
@@ -48,6 +51,19 @@ static bool apply(GBytes **text, GString *edited)
     return edited != NULL;
 }
 
+static void revise(const TmPlan *plan, const char *path, TmRevision revision, GBytes **text)
+{
+    g_autoptr(GPtrArray) changes = g_ptr_array_new_with_free_func(g_free);
+    g_autoptr(GBytes) decoded = tm_json_decode(*text, NULL);
+    g_autoptr(GBytes) revised = decoded ? tm_config_revise(decoded, revision, changes) : NULL;
+    for (guint i = 0; i < changes->len; i++)
+        NOTE(plan, "%s: %s", path, (char *)changes->pdata[i]);
+    if (changes->len) {
+        g_bytes_unref(*text);
+        *text = g_steal_pointer(&revised);
+    }
+}
+
 /* Gives the file its image: of the original, or of the text that a config becomes. */
 static bool follow(const TmPlan *plan, TmFollowing following, TmNewFile *file, GError **error)
 {
@@ -57,9 +73,8 @@ static bool follow(const TmPlan *plan, TmFollowing following, TmNewFile *file, G
     if (follows && !text)
         return false;
     guint notes = plan->notes->len;
-    g_autoptr(GBytes) decoded = text && following.plain ? tm_json_decode(text, NULL) : NULL;
-    if (decoded && apply(&text, tm_config_unquantized(decoded)))
-        NOTE(plan, "%s: quantization removed", file->path);
+    if (text && tm_revises(following.revision))
+        revise(plan, file->path, following.revision, &text);
     if (text && following.dtype && apply(&text, tm_config_set_dtype(text, following.dtype)))
         NOTE(plan, "%s: dtype set to %s", file->path, following.dtype->numpy_name);
     if (text && following.lead && apply(&text, tm_config_set_weights(text, following.lead)))

@@ -12,7 +12,7 @@
 typedef struct {
     const TmDtype *dtype; /* or NULL, to leave it */
     const char *lead;     /* likewise: the name of its weights */
-    bool plain;           /* no quantization */
+    TmRevision revision;
 } TmFollowing;
 
 /* Appends them to `files`, but for the paths in `taken`. `followings` go by component. */

@@ -18,12 +18,11 @@ struct TmFit {
     GHashTable *missing; /* each folder that lacks the file that its config states -> its first component */
 };
 
-cJSON *tm_fit_parse(GBytes *text, bool plain)
+cJSON *tm_fit_parse(GBytes *text, TmRevision revision)
 {
     g_autoptr(GBytes) decoded = text ? tm_json_decode(text, NULL) : NULL;
-    GString *edited = decoded && plain ? tm_config_unquantized(decoded) : NULL;
-    g_autoptr(GBytes) without = edited ? g_string_free_to_bytes(edited) : NULL;
-    return decoded ? tm_settings_parse(without ? without : decoded, NULL) : NULL;
+    g_autoptr(GBytes) revised = decoded ? tm_config_revise(decoded, revision, NULL) : NULL;
+    return revised ? tm_settings_parse(revised, NULL) : NULL;
 }
 
 static const cJSON *config_of(const TmFit *fit, size_t component)
@@ -46,7 +45,8 @@ TmFit *tm_fit_new(const TmCheckpoint *source, GError **error)
             tm_fit_free(fit);
             return NULL;
         }
-        g_hash_table_insert(fit->configs, component->folder, tm_fit_parse(text, component->dequantized));
+        g_hash_table_insert(fit->configs, component->folder,
+                            tm_fit_parse(text, tm_component_revision(component)));
         g_autofree char *stated =
             g_build_filename(source->root, component->folder, tm_fit_stated(fit, i), NULL);
         if (*tm_fit_stated(fit, i) && !tm_store_mode(stated))

@@ -24,8 +24,8 @@ const char *tm_fit_stated(const TmFit *fit, size_t component);
 /* Whether a loader takes a file or an index of this name for the weights of that config. */
 bool tm_fit_governs(const cJSON *config, const char *name);
 
-/* Of a config's text, as the rules take it; or NULL. With `plain`, without its quantization. */
-cJSON *tm_fit_parse(GBytes *text, bool plain);
+/* Of a config's text, as the rules take it once it is revised; or NULL. */
+cJSON *tm_fit_parse(GBytes *text, TmRevision revision);
 
 typedef struct {
     GPtrArray *made;      /* by the conversion or the edits */
