@@ -133,6 +133,22 @@ Options may stand anywhere. *tensormount* _COMMAND_ *-h* lists those of a comman
 	name that the unquantized model has. A scheme, a setting or a scale that is
 	unknown or ambiguous is refused.
 
+*--lora* _PATH_[:_STRENGTH_]
+	Merge an adapter of PEFT, diffusers or kohya, as its tensors are read. May be
+	repeated.
+
+*--merge* _METHOD_
+	Merge the values of the sources by linear, slerp, task or ties.
+
+*--base* _PATH_
+	For task and ties: the model that the sources were tuned from.
+
+*--weights* _A_,_B_,...
+	One for each source. For slerp, one from 0 (the first) to 1 (the second).
+
+*--density* _D_
+	For ties: the share of each difference to keep.
+
 *--no-autosave*
 	Publish only when asked, or at unmount.
 

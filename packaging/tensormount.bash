@@ -5,7 +5,8 @@ _tensormount() {
     local commands="commit unmount status ls cat extract pack check diff"
     local current=${COMP_WORDS[COMP_CWORD]} previous=${COMP_WORDS[COMP_CWORD - 1]}
     local word command="" offers="" shows="--tree --raw --align"
-    local reads="--salvage --threads --dequantize --options --include --exclude --rename --unwrap --metadata"
+    local reads="--salvage --threads --dequantize --options --include --exclude --rename --unwrap --metadata
+        --lora --merge --base --weights --density"
     for word in "${COMP_WORDS[@]:1:COMP_CWORD-1}"; do
         if [[ -z $command && " $commands " == *" $word "* ]]; then command=$word; fi
     done
@@ -14,6 +15,8 @@ _tensormount() {
         offers="F32 F16 BF16 keep"
     elif [[ $previous == --unwrap ]]; then
         offers="auto none"
+    elif [[ $previous == --merge ]]; then
+        offers="linear slerp task ties"
     elif [[ $current == -* ]]; then
         case $command in
         unmount) offers="--discard --json" ;;

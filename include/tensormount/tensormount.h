@@ -264,7 +264,7 @@ TENSORMOUNT_API void tensormount_close_editor(tensormount_editor *editor);
 /* Commands ------------------------------------------------------------------------------------- */
 
 TENSORMOUNT_API int tensormount_pack(const char *const *inputs, const char *const *options, char **json);
-TENSORMOUNT_API int tensormount_check(const char *source, const char *const *options, char **json);
+TENSORMOUNT_API int tensormount_check(const char *const *sources, const char *const *options, char **json);
 
 /* `globs` may be NULL. */
 TENSORMOUNT_API int tensormount_diff(const char *a, const char *b, const char *const *globs,

@@ -33,13 +33,16 @@ def pack(
     return require_whole(*run(check_progress(progress), library.tensormount_pack, *given))
 
 
-def check(source: PathLike, *, progress: Progress = None, **options: Unpack[Reading]) -> Report:
+def check(source: PathLike, *more: PathLike, progress: Progress = None, **options: Unpack[Reading]) -> Report:
     """Reads all of a checkpoint to find damage, NaN and Inf, and weights that do not fit their config.
+
+    Args:
+        more: The other sources of a `merge`.
 
     Returns:
         A dict with "ok", "tensors", "problems" and "nonfinite". What it finds does not raise.
     """
-    given = path_bytes(source), c_list(words(Reading, options))
+    given = c_list(map(path_bytes, (source, *more))), c_list(words(Reading, options))
     return run(check_progress(progress), library.tensormount_check, *given)[0]
 
 
@@ -49,7 +52,8 @@ def diff(
     """Compares two checkpoints, or their tensors that match the globs.
 
     Args:
-        options: Those of `tensormount diff`, such as atol, rtol and top.
+        options: Those of `tensormount diff`, such as atol, rtol and top. `lora` and `merge` apply to the
+            first side, and the sources of a merge come before the second.
 
     Returns:
         A dict with "same", "added", "removed", "renamed", "changed" and "metadata".

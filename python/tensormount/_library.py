@@ -108,7 +108,7 @@ _FUNCTIONS: dict[str, list[Any]] = {
     "finish": [c_int, c_void_p, c_int, _json],
     "close_editor": [None, c_void_p],
     "pack": [c_int, _texts, _texts, _json],
-    "check": [c_int, c_char_p, _texts, _json],
+    "check": [c_int, _texts, _texts, _json],
     "diff": [c_int, c_char_p, c_char_p, _texts, _texts, _json],
     "unmount": [c_int, c_char_p, c_int, _json],
 }

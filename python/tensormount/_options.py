@@ -19,6 +19,11 @@ class Reading(TypedDict, total=False):
     metadata: Globs
     salvage: bool
     dequantize: bool
+    lora: PathLike | Iterable[PathLike] | Mapping[PathLike, float] | None
+    merge: str | None
+    base: PathLike | None
+    weights: float | Iterable[float] | None
+    density: float | None
     threads: int | None
 
 
@@ -69,14 +74,21 @@ def anchored(path: PathLike) -> bytes:
 
 
 def _values(key: str, value: object) -> list[str]:
-    if isinstance(value, Mapping):
+    if isinstance(value, Mapping) and key == "lora":
+        value = [path_bytes(path) + f":{strength}".encode() for path, strength in value.items()]
+    elif isinstance(value, Mapping):
         value = [f"{left}={right}" for left, right in value.items()]
-    values = list(value) if isinstance(value, Iterable) and not isinstance(value, str | bytes) else [value]
+    values: list[Any] = (
+        list(value) if isinstance(value, Iterable) and not isinstance(value, str | bytes) else [value]
+    )
     if any(isinstance(each, bool | None) for each in values):
         raise TypeError(f"{key} takes a value, not {value}")
     if key == "include" and not values:
         raise ValueError("include is empty, which would take every tensor")
-    return [os.fsdecode(each) if isinstance(each, bytes) else str(each) for each in values]
+    # A checkpoint travels with its options, to processes with other working folders.
+    values = [anchored(each) for each in values] if key in ("lora", "base") else values
+    texts = [os.fsdecode(each) if isinstance(each, bytes) else str(each) for each in values]
+    return [",".join(texts)] if key == "weights" else texts
 
 
 def words(known: Any, keywords: Mapping[str, object], output: PathLike | None = None) -> list[bytes]:

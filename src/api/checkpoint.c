@@ -73,7 +73,7 @@ uint64_t tensormount_stamp(const tensormount_checkpoint *checkpoint)
 
 const char *tensormount_source(const tensormount_checkpoint *checkpoint, size_t index, int with_secrets)
 {
-    const GPtrArray *leases = checkpoint->inner ? checkpoint->inner->leases : NULL;
+    const GPtrArray *leases = checkpoint->inner ? checkpoint->inner->named : NULL;
     const TmLease *lease = leases && index < leases->len ? leases->pdata[index] : NULL;
     return !lease ? NULL : with_secrets ? lease->pinned : lease->shown;
 }

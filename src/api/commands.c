@@ -17,10 +17,10 @@ int tensormount_pack(const char *const *inputs, const char *const *options, char
     return run(&call, TM_PACK, tm_run_pack, inputs, options, json);
 }
 
-int tensormount_check(const char *source, const char *const *options, char **json)
+int tensormount_check(const char *const *sources, const char *const *options, char **json)
 {
     g_auto(TmCall) call = tm_call_begin(NULL, 0);
-    return run(&call, TM_CHECK, tm_run_check, (const char *[]){source, NULL}, options, json);
+    return run(&call, TM_CHECK, tm_run_check, sources, options, json);
 }
 
 int tensormount_diff(const char *a, const char *b, const char *const *globs, const char *const *options,

@@ -56,7 +56,8 @@ static bool remount(const TmOptions *options, TmConsole *console, const char *mo
         return tm_fail(error, EROFS, "a remount cannot give %s an output; unmount it and mount it again",
                        mountpoint);
     if (config->output || config->tree || config->style.raw || config->style.align ||
-        config->opening.salvage || config->opening.dequantize || config->opening.unwrap)
+        config->opening.salvage || config->opening.dequantize || config->opening.unwrap ||
+        config->opening.computing)
         tm_tell(console, "a remount changes only ro, rw, exec and noexec; any other option stays as it was");
     return tm_mount_change(mountpoint, !info.writable || has_option(options, "ro"),
                            has_option(options, "noexec"), error);

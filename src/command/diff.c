@@ -188,7 +188,10 @@ int tm_run_diff(TmOptions *options, TmConsole *console, GError **error)
 {
     g_autoptr(TmCheckpoint) a =
         tm_open_unchecked(options, console, (const char *[]){options->arguments[0], NULL}, error);
-    g_autoptr(TmCheckpoint) b = a ? tm_open_source(options, console, options->arguments[1], error) : NULL;
+    /* What is computed is A, so that it can be held against what another program has made. */
+    TmOptions plain = *options;
+    plain.config.opening.computing = NULL;
+    g_autoptr(TmCheckpoint) b = a ? tm_open_source(&plain, console, options->arguments[1], error) : NULL;
     if (!b || !(tm_unwrap_check(b, options->config.opening, NULL) ||
                 tm_unwrap_check(a, options->config.opening, error)))
         return TM_EXIT_USAGE;

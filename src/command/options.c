@@ -2,6 +2,7 @@
 
 #include "output/output.h"
 
+#include "source/computed/computing.h"
 #include <limits.h>
 #include <string.h>
 
@@ -21,7 +22,8 @@ const TmUsage tm_commands[] = {
 };
 
 static TmSetter set_output, set_cast, set_align, set_shard_size, set_list, set_include, set_exclude,
-    set_rename, set_unwrap, set_metadata, set_companion, set_threads, set_top, set_atol, set_rtol;
+    set_rename, set_unwrap, set_lora, set_merge, set_base, set_weights, set_density, set_metadata,
+    set_companion, set_threads, set_top, set_atol, set_rtol;
 
 #define IN(command) (1U << TM_##command)
 #define WRITERS (IN(MOUNT) | IN(PACK) | IN(EDIT))
@@ -56,6 +58,11 @@ const TmOption tm_options[] = {
     {"salvage", 0, READERS, FLAG(config.opening.salvage), "use the intact tensors of a truncated source"},
     {"dequantize", 0, READERS, FLAG(config.opening.dequantize),
      "show quantized weights as the float32 they stand for"},
+    {"lora", 0, READERS, "PATH[:X]", set_lora, 0, "merge this adapter, at strength X; repeatable"},
+    {"merge", 0, READERS, "METHOD", set_merge, 0, "merge the sources' values: linear, slerp, task or ties"},
+    {"base", 0, READERS, "PATH", set_base, 0, "for task and ties: what the sources were tuned from"},
+    {"weights", 0, READERS, "A,B,...", set_weights, 0, "one for each source; for slerp, one from 0 to 1"},
+    {"density", 0, READERS, "D", set_density, 0, "for ties: the share of each difference to keep"},
     {"no-autosave", 0, IN(MOUNT), FLAG(no_autosave), "publish only when asked, or at unmount"},
     {"discard", 0, IN(UNMOUNT), FLAG(discard), "drop what is unpublished"},
     {"json", 0, IN(COMMIT) | IN(UNMOUNT) | IN(STATUS) | IN(LS) | IN(PACK) | IN(CHECK) | IN(DIFF), FLAG(json),
@@ -104,6 +111,31 @@ static bool set_unwrap(TmOptions *options, const char *value, GError **error)
     g_free(options->config.opening.unwrap);
     options->config.opening.unwrap = g_strdup(value);
     return *value || tm_fail(error, EINVAL, "--unwrap needs a key, auto or none");
+}
+
+static bool set_lora(TmOptions *options, const char *value, GError **error)
+{
+    return tm_computing_add(&options->config.opening.computing, TM_GIVEN_ADAPTER, value, error);
+}
+
+static bool set_merge(TmOptions *options, const char *value, GError **error)
+{
+    return tm_computing_add(&options->config.opening.computing, TM_GIVEN_METHOD, value, error);
+}
+
+static bool set_base(TmOptions *options, const char *value, GError **error)
+{
+    return tm_computing_add(&options->config.opening.computing, TM_GIVEN_BASE, value, error);
+}
+
+static bool set_weights(TmOptions *options, const char *value, GError **error)
+{
+    return tm_computing_add(&options->config.opening.computing, TM_GIVEN_WEIGHTS, value, error);
+}
+
+static bool set_density(TmOptions *options, const char *value, GError **error)
+{
+    return tm_computing_add(&options->config.opening.computing, TM_GIVEN_DENSITY, value, error);
 }
 
 static bool add_glob(char ***globs, const char *option, const char *value, GError **error)
@@ -267,10 +299,30 @@ static int place_among(const TmOptions *options)
     return last ? options->count - 1 : command == TM_EXTRACT ? 1 : -1;
 }
 
-bool tm_options_check(const TmOptions *options, GError **error)
+/* A command of one source takes as many as the merge wants, or else all that it has no other use for. */
+static bool gather_merged(TmOptions *options, GError **error)
+{
+    TmComputing *computing = options->config.opening.computing;
+    TmCommand command = options->command;
+    bool single = command >= TM_LS && command <= TM_DIFF && command != TM_PACK;
+    int count = options->count - (single ? tm_commands[command].least - 1 : command == TM_MOUNT);
+    /* Not every input of pack is a checkpoint. */
+    if (computing->method && (single || command == TM_PACK) && tm_computing_sources(computing))
+        count = MIN(count, (int)tm_computing_sources(computing));
+    for (int i = 1; computing->method && single && i < count; i++, options->count--) {
+        g_ptr_array_add(computing->more, options->arguments[1]);
+        memmove(options->arguments + 1, options->arguments + 2,
+                (size_t)(options->count - 1) * sizeof(char *));
+    }
+    return tm_computing_check(computing, (guint)MAX(count, 0), error);
+}
+
+bool tm_options_check(TmOptions *options, GError **error)
 {
     const TmConfig *config = &options->config;
     TmCommand command = options->command;
+    if (config->opening.computing && !gather_merged(options, error))
+        return false;
     if (command == TM_EDIT && !config->output)
         return tm_fail(error, EINVAL, "an edit needs an output, which may be the source itself");
     if (options->count < tm_commands[command].least || options->count > tm_commands[command].most ||
@@ -300,6 +352,7 @@ void tm_options_clear(TmOptions *options)
     g_clear_pointer(&options->config.selection, tm_selection_free);
     g_strfreev(options->config.opening.metadata);
     g_free(options->config.opening.unwrap);
+    g_clear_pointer(&options->config.opening.computing, tm_computing_free);
     g_strfreev(options->config.layout.companions);
     g_strfreev(options->config.sources);
     g_free(options->config.output);

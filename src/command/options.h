@@ -75,7 +75,7 @@ extern const size_t tm_option_count;
 /* These fail on wrong usage. The check comes last, and is of the whole. */
 bool tm_options_apply(TmOptions *options, const TmOption *option, const char *value, GError **error);
 bool tm_options_add(TmOptions *options, const char *item, GError **error); /* name[=value] */
-bool tm_options_check(const TmOptions *options, GError **error);
+bool tm_options_check(TmOptions *options, GError **error);
 
 void tm_options_clear(TmOptions *options);
 

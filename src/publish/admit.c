@@ -65,6 +65,32 @@ static bool is_source(const TmOutput *output, const TmCheckpoint *source, bool *
     return true;
 }
 
+/* Whether the output is one of its files or, as a folder, has one anywhere in it. */
+static bool holds(const TmOutput *output, const TmCheckpoint *input)
+{
+    g_autofree char *folder = tm_store_resolve(output->path, NULL);
+    g_autofree char *start = folder ? g_strconcat(folder, "/", NULL) : NULL;
+    for (guint i = 0; start && i < input->shards->len; i++) {
+        const char *path = tm_file_path(tm_checkpoint_file(input, i));
+        g_autofree char *beside = g_path_get_dirname(path);
+        g_autofree char *real = tm_store_resolve(path, NULL);
+        if (tm_same_file(path, output->path) || tm_same_file(beside, output->path) ||
+            (real && g_str_has_prefix(real, start)))
+            return true;
+    }
+    return false;
+}
+
+static bool check_inputs(const TmOutput *output, const TmCheckpoint *source, GError **error)
+{
+    bool held = source->inputs->len && holds(output, source);
+    for (guint i = 0; i < source->inputs->len; i++)
+        held = held || holds(output, source->inputs->pdata[i]);
+    return !held ||
+           tm_fail(error, EINVAL, "%s is or holds what the tensors are computed from; choose another output",
+                   output->path);
+}
+
 static bool is_in_cache(const TmOutput *output, const TmCheckpoint *source)
 {
     for (guint i = 0; i < source->components->len; i++) {
@@ -113,7 +139,7 @@ bool tm_admit(TmOutput *output, const TmConfig *config, const TmCheckpoint *sour
               GError **error)
 {
     if ((!output->is_folder && !tm_checkpoint_require_single(source, error)) ||
-        !is_source(output, source, &output->in_place, error))
+        !check_inputs(output, source, error) || !is_source(output, source, &output->in_place, error))
         return false;
     return begun || (check_place(output, config, source, error) &&
                      (config->force || check_options(output, config, error)));

@@ -225,7 +225,7 @@ bool tm_pack_gather(TmPack *pack, char *const *paths, GError **error)
         return false;
     const char *const *all = (const char *const *)pack->inputs.checkpoints->pdata;
     pack->patches = g_ptr_array_new_with_free_func((GDestroyNotify)tm_checkpoint_free);
-    bool ok = config->replace && all[0]
+    bool ok = config->replace && all[0] && !config->opening.computing
                   ? open_apart(pack, error)
                   : (pack->source = tm_checkpoint_open(all, tm_config_opening(config), error)) != NULL;
     return ok && tm_checkpoint_check_keys(pack->source, config->opening, error) && make_plan(pack, error);

@@ -2,6 +2,7 @@
 
 #include "output/folder/companions.h"
 #include "publish/admit.h"
+#include "source/computed/computing.h"
 #include "source/discover.h"
 #include "source/open.h"
 #include "vfs/durable/install.h"
@@ -21,46 +22,33 @@ static bool open_as(TmSession *session, const char *const *sources, TmOpening ho
     return session->source != NULL;
 }
 
-static bool open_sources(TmSession *session, const char *const *sources, GError **error)
+/* With nothing joined, unwrapped or computed. */
+static TmOpening as_files(TmOpening how)
 {
-    return open_as(session, sources, tm_config_opening(session->config), error);
-}
-
-static bool open_files(TmSession *session, const char *const *sources, GError **error)
-{
-    TmOpening how = tm_config_opening(session->config);
     how.purpose = TM_FOR_FILES;
     how.unwrap = NULL;
-    return open_as(session, sources, how, error);
+    how.computing = NULL;
+    return how;
+}
+
+static bool open_sources(TmSession *session, GError **error)
+{
+    return open_as(session, (const char *const *)session->config->sources, tm_config_opening(session->config),
+                   error);
 }
 
 /* The pairs of a source and what it has stood for, where those differ. A URL with a secret is its own pin. */
 static void note_pins(TmSession *session)
 {
     g_autoptr(GStrvBuilder) pins = g_strv_builder_new();
-    char *const *sources = session->config->sources;
-    for (guint i = 0; sources[i] && session->stage->base.kind == TM_BASE_SOURCE; i++) {
-        const TmLease *lease = session->source->leases->pdata[i];
-        g_autofree char *shown = tm_source_shown(sources[i]);
-        if (strcmp(shown, lease->shown) != 0)
-            g_strv_builder_add_many(pins, shown, lease->shown, NULL);
+    const GPtrArray *named = session->source->named;
+    for (guint i = 0; i < named->len && session->stage->base.kind == TM_BASE_SOURCE; i++) {
+        const TmLease *lease = named->pdata[i];
+        if (strcmp(lease->named, lease->shown) != 0)
+            g_strv_builder_add_many(pins, lease->named, lease->shown, NULL);
     }
     g_strfreev(session->stage->pins);
     session->stage->pins = g_strv_builder_end(pins);
-}
-
-/* A branch may have moved on since. */
-static GStrv follow_pins(char *const *sources, char *const *pins)
-{
-    g_autoptr(GStrvBuilder) pinned = g_strv_builder_new();
-    for (; *sources; sources++) {
-        g_autofree char *shown = tm_source_shown(*sources);
-        const char *meant = *sources;
-        for (char *const *pin = pins; pin && pin[0] && pin[1]; pin += 2)
-            meant = strcmp(pin[0], shown) == 0 ? pin[1] : meant;
-        g_strv_builder_add(pinned, meant);
-    }
-    return g_strv_builder_end(pinned);
 }
 
 static uint64_t hash_command(const TmSession *session)
@@ -80,12 +68,13 @@ static uint64_t hash_choices(const TmConfig *config)
     /* Whether one that is implied has changed anything is in the source's stamp. */
     bool chosen = unwrap && strcmp(unwrap, "none") != 0;
     return tm_selection_hash(config->selection) + config->opening.dequantize +
-           (chosen ? tm_mix(0, g_str_hash(unwrap)) : 0);
+           tm_computing_hash(config->opening.computing) + (chosen ? tm_mix(0, g_str_hash(unwrap)) : 0);
 }
 
 static bool open_output_as_source(TmSession *session, GError **error)
 {
-    return open_files(session, (const char *[]){session->output->path, NULL}, error);
+    return open_as(session, (const char *[]){session->output->path, NULL},
+                   as_files(tm_config_opening(session->config)), error);
 }
 
 /* Decides what a new mount is based on. With `continued`, that is the output in any case. */
@@ -94,10 +83,12 @@ static bool choose_base(TmSession *session, uint64_t stamp, bool continued, GErr
     const TmConfig *config = session->config;
     TmOutput *output = session->output;
     bool exists = tm_output_exists(output);
+    if (!config->sources[0] && (config->opening.computing || config->opening.unwrap))
+        return tm_fail(error, EINVAL, "--unwrap, --lora and --merge need a source");
     continued |= !config->sources[0] && exists && (stamp || !output->is_folder) && !config->force;
     if (continued && !open_output_as_source(session, error))
         return tm_fail_prefix(error, "cannot continue the existing output (--force replaces it): ");
-    if ((!continued && !open_sources(session, (const char *const *)config->sources, error)) ||
+    if ((!continued && !open_sources(session, error)) ||
         !tm_admit(output, config, session->source, session->resumed, error))
         return false;
     bool in_place = output->in_place;
@@ -207,13 +198,18 @@ static bool names_output(const TmSession *session)
 }
 
 /* A work folder of 0.2.0 may be based on files that now stand for more, or for something else. */
-static bool reopen_sources(TmSession *session, const char *const *sources, uint64_t stamp, GError **error)
+static bool reopen_sources(TmSession *session, const TmSurvey *survey, GError **error)
 {
+    const char *const *sources = survey->base.kind == TM_BASE_SOURCE
+                                     ? (const char *const *)session->config->sources
+                                     : (const char *[]){NULL};
+    TmOpening how = tm_config_opening(session->config);
+    how.pins = survey->pins;
     g_autoptr(GError) why = NULL;
-    if (open_sources(session, sources, &why) && tm_checkpoint_stamp(session->source) == stamp)
+    if (open_as(session, sources, how, &why) && tm_checkpoint_stamp(session->source) == survey->base.stamp)
         return true;
-    if (!tm_error_is_passing(why) && open_files(session, sources, why ? NULL : error) &&
-        (!why || tm_checkpoint_stamp(session->source) == stamp))
+    if (!tm_error_is_passing(why) && open_as(session, sources, as_files(how), why ? NULL : error) &&
+        (!why || tm_checkpoint_stamp(session->source) == survey->base.stamp))
         return true;
     return why && tm_fail(error, why->code, "%s", why->message);
 }
@@ -228,9 +224,9 @@ static bool reopen_base(TmSession *session, const TmSurvey *survey, GError **err
     if (base->tree != config->tree)
         return tm_fail(error, EINVAL, "they were made %s --tree", base->tree ? "with" : "without");
     if (base->selection != hash_choices(config))
-        return tm_fail(
-            error, EINVAL,
-            "they were made with other --include, --exclude, --rename, --unwrap or --dequantize options");
+        return tm_fail(error, EINVAL,
+                       "they were made with other --include, --exclude, --rename, --unwrap, --dequantize, "
+                       "--lora or --merge options");
     bool same_command = !sources[0] || base->command == hash_command(session) || names_output(session);
     if (base->kind == TM_BASE_SOURCE ? !sources[0] : !same_command)
         return tm_fail(error, EINVAL, "they were made with another source");
@@ -241,9 +237,7 @@ static bool reopen_base(TmSession *session, const TmSurvey *survey, GError **err
         return open_output_as_source(session, error) &&
                tm_checkpoint_sample(session->source, &session->stage->base.sample, error) &&
                tm_output_holds_ours(session->output, session->source, error);
-    g_auto(GStrv) pinned =
-        follow_pins(base->kind == TM_BASE_SOURCE ? sources : (char *[]){NULL}, survey->pins);
-    if (!reopen_sources(session, (const char *const *)pinned, base->stamp, error))
+    if (!reopen_sources(session, survey, error))
         return false;
     note_pins(session);
     if (!tm_checkpoint_sample(session->source, &session->stage->base.sample, error))
@@ -306,7 +300,7 @@ static bool continue_from_output(TmSession *session, const TmSurvey *survey, GEr
 /* Then nothing is wrong with the work, and nobody should be told to remove it. */
 static bool is_out_of_reach(const TmSession *session, const GError *cause)
 {
-    bool remote = false;
+    bool remote = tm_computing_is_remote(session->config->opening.computing);
     for (char **source = session->config->sources; *source; source++)
         remote |= tm_is_remote(*source);
     return remote && (tm_error_is_passing(cause) || cause->code == EACCES || cause->code == ELIBACC);
@@ -336,7 +330,7 @@ bool tm_start(TmSession *session, GError **error)
 {
     if (session->config->output)
         return start_writable(session, error);
-    if (!open_sources(session, (const char *const *)session->config->sources, error))
+    if (!open_sources(session, error))
         return false;
     session->fit = tm_fit_new(session->source, error);
     return session->fit && build_tree(session, true, error);

@@ -5,6 +5,7 @@
 #include "source/names.h"
 #include "tensor/encoding.h"
 
+#include "tensor/computed/adapted.h"
 #include <string.h>
 
 static void component_free(gpointer data)
@@ -142,6 +143,8 @@ TmCheckpoint *tm_checkpoint_new(void)
     checkpoint->warnings = g_ptr_array_new_with_free_func(g_free);
     checkpoint->refusals = g_array_new(FALSE, FALSE, sizeof(TmRefusal));
     checkpoint->leases = g_ptr_array_new_with_free_func(tm_lease_free);
+    checkpoint->inputs = g_ptr_array_new_with_free_func((GDestroyNotify)tm_checkpoint_free);
+    checkpoint->named = g_ptr_array_new();
     checkpoint->borrowed = g_ptr_array_new_with_free_func((GDestroyNotify)tm_encoding_free);
     checkpoint->by_name = g_hash_table_new(hash_name, same_name);
     checkpoint->by_file = g_hash_table_new(NULL, NULL);
@@ -155,6 +158,9 @@ void tm_checkpoint_free(TmCheckpoint *checkpoint)
     g_hash_table_unref(checkpoint->by_file);
     g_array_unref(checkpoint->tensors);
     g_ptr_array_unref(checkpoint->borrowed);
+    g_clear_pointer(&checkpoint->shelf, tm_shelf_free);
+    g_ptr_array_unref(checkpoint->inputs);
+    g_ptr_array_unref(checkpoint->named);
     g_ptr_array_unref(checkpoint->shards);
     g_ptr_array_unref(checkpoint->components);
     g_ptr_array_unref(checkpoint->warnings);
@@ -302,13 +308,15 @@ uint64_t tm_checkpoint_stamp(const TmCheckpoint *checkpoint)
     for (guint i = 0; i < checkpoint->components->len; i++)
         sum += tm_checkpoint_component(checkpoint, i)->joined +
                2U * tm_checkpoint_component(checkpoint, i)->unwrapped;
-    return sum;
+    for (guint i = 0; i < checkpoint->inputs->len; i++)
+        sum = tm_mix(sum, tm_checkpoint_stamp(checkpoint->inputs->pdata[i]));
+    return sum + checkpoint->computing;
 }
 
 bool tm_checkpoint_is_remote(const TmCheckpoint *checkpoint)
 {
-    for (guint i = 0; i < checkpoint->leases->len; i++)
-        if (((const TmLease *)checkpoint->leases->pdata[i])->site)
+    for (guint i = 0; i < checkpoint->named->len; i++)
+        if (((const TmLease *)checkpoint->named->pdata[i])->site)
             return true;
     return false;
 }

@@ -1,6 +1,7 @@
 /* Opened sources: files, indexes and folders, as one set of named tensors. Immutable once open. */
 #pragma once
 
+#include "format/config.h"
 #include "format/listing.h"
 #include "format/names.h"
 #include "format/safetensors/index.h"
@@ -16,17 +17,26 @@ typedef struct {
     GTree *disputed; /* the keys on which its shards disagree */
     GTree *aliases;  /* from those of its metadata to the full names that --rename gives them */
     TmIndexFields index;
-    unsigned shards;   /* how many files it has */
-    unsigned withheld; /* how many strings of its pickles are no metadata */
-    bool foreign;      /* a file of it is not SafeTensors */
-    bool salvaged;     /* it may lack tensors that its files should have */
-    bool dequantized;  /* some of its tensors are not those of its files */
-    bool from_mlx;     /* they were dequantized, and its metadata had that format */
-    bool joined;       /* its files are those of ranks */
-    bool adapter;      /* and they hold one of PEFT's */
-    bool unwrapped;    /* its tensors have other names than in its files */
-    GPtrArray *notes;  /* of strings: what to say of an output that is made from it */
+    unsigned shards;     /* how many files it has */
+    unsigned withheld;   /* how many strings of its pickles are no metadata */
+    bool foreign;        /* a file of it is not SafeTensors */
+    bool salvaged;       /* it may lack tensors that its files should have */
+    bool dequantized;    /* some of its tensors are not those of its files */
+    bool from_mlx;       /* they were dequantized, and its metadata had that format */
+    bool joined;         /* its files are those of ranks */
+    bool adapter;        /* and they hold one of PEFT's */
+    bool unwrapped;      /* its tensors have other names than in its files */
+    TmRevision revision; /* that adapters have made necessary */
+    GPtrArray *notes;    /* of strings: what to say of an output that is made from it */
 } TmComponent;
+
+/* How its config must change. */
+static inline TmRevision tm_component_revision(const TmComponent *component)
+{
+    TmRevision revision = component->revision;
+    revision.plain = component->dequantized;
+    return revision;
+}
 
 /* Adds to its notes, unless they say that already. */
 void tm_component_note(TmComponent *component, const char *format, ...) G_GNUC_PRINTF(2, 3);
@@ -52,6 +62,10 @@ typedef struct {
     GPtrArray *warnings;   /* of strings */
     GArray *refusals;      /* of TmRefusal, until it is open */
     GPtrArray *leases;     /* of TmLease, one for each source */
+    GPtrArray *inputs;     /* of TmCheckpoint: the others that its tensors are computed from */
+    GPtrArray *named;   /* of TmLease: those of all sources in their order, then of a base and of adapters */
+    uint64_t computing; /* a hash of how, or 0 */
+    struct TmShelf *shelf; /* as in tensor/computed/adapted.h, or NULL */
     char *root;            /* the folder of the first source's model, or NULL */
     bool whole;            /* that source was a folder */
     bool found_below;      /* and the root lies below it */

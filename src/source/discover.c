@@ -320,9 +320,25 @@ char *tm_live_model_of(const char *source)
     return live ? g_steal_pointer(&path) : NULL;
 }
 
+static char *adapter_in(const char *folder)
+{
+    static const char *const names[] = {TM_ADAPTER_STEM TM_ARCHIVE_SUFFIX, TM_ADAPTER_STEM ".bin",
+                                        "pytorch_lora_weights" TM_ARCHIVE_SUFFIX, "pytorch_lora_weights.bin"};
+    for (size_t i = 0; i < G_N_ELEMENTS(names); i++) {
+        g_autofree char *path = g_build_filename(folder, names[i], NULL);
+        if (tm_store_is_file(path))
+            return g_steal_pointer(&path);
+    }
+    return NULL;
+}
+
 GPtrArray *tm_discover(const char *source, TmPurpose purpose, const char *output, GError **error)
 {
-    if (tm_store_is_folder(source))
+    g_autofree char *adapter =
+        purpose == TM_FOR_ADAPTER && tm_store_is_folder(source) ? adapter_in(source) : NULL;
+    if (adapter)
+        source = adapter;
+    else if (tm_store_is_folder(source))
         return discover_folder(source, purpose, output, error);
     g_autoptr(GPtrArray) all = g_ptr_array_new_with_free_func(tm_found_free);
     return discover_file(source, purpose, all, error) ? g_steal_pointer(&all) : NULL;

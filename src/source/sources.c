@@ -93,13 +93,28 @@ static bool is_loaded(const TmCheckpoint *checkpoint, const TmFound *found)
     return false;
 }
 
+/* An adapter that is to be merged may lie in the model's folder. */
+static void drop_inputs(const TmCheckpoint *checkpoint, GPtrArray *all)
+{
+    for (guint i = 0; i < checkpoint->inputs->len; i++) {
+        const TmCheckpoint *input = checkpoint->inputs->pdata[i];
+        for (guint j = all->len; input->shards->len && all->len > 1 && j-- > 0;)
+            if (strcmp(tm_found_lead(all->pdata[j]), tm_file_path(tm_checkpoint_file(input, 0))) == 0 ||
+                tm_same_file(tm_found_lead(all->pdata[j]), tm_file_path(tm_checkpoint_file(input, 0))))
+                g_ptr_array_remove_index(all, j);
+    }
+    if (all->len == 1)
+        ((TmFound *)all->pdata[0])->prefix[0] = '\0';
+}
+
 static bool add_source(TmCheckpoint *checkpoint, const char *source, bool alone, TmOpening how,
                        const char *output, GError **error)
 {
-    TmLease *lease = tm_store_lease(source, error);
+    TmLease *lease = tm_store_lease(source, how.pins, error);
     if (!lease)
         return false;
     g_ptr_array_add(checkpoint->leases, lease);
+    g_ptr_array_add(checkpoint->named, lease);
     if (lease->warning)
         g_ptr_array_add(checkpoint->warnings, g_strdup(lease->warning));
     g_autofree char *live = tm_live_model_of(lease->path);
@@ -109,6 +124,7 @@ static bool add_source(TmCheckpoint *checkpoint, const char *source, bool alone,
     g_autoptr(GPtrArray) all = tm_discover(source, how.purpose, output, error);
     if (!all || is_loaded(checkpoint, all->pdata[0]))
         return all != NULL;
+    drop_inputs(checkpoint, all);
     if (all->len > 1 && !alone)
         return tm_fail(error, EINVAL, "%s holds %u checkpoints and cannot be merged with other sources",
                        source, all->len);

@@ -54,16 +54,20 @@ static const Store *store_of(const char *path)
     return tm_is_remote(path) ? &there : &here;
 }
 
-TmLease *tm_store_lease(const char *source, GError **error)
+TmLease *tm_store_lease(const char *source, char *const *pins, GError **error)
 {
+    g_autofree char *named = tm_source_shown(source);
+    /* A branch may have moved on since. */
+    for (char *const *pin = pins; pin && pin[0] && pin[1]; pin += 2)
+        source = strcmp(pin[0], named) == 0 ? pin[1] : source;
     TmOpenedSite opened = {0};
     TmSite *site = tm_is_remote(source) ? tm_site_open(source, &opened, error) : NULL;
     if (!site && tm_is_remote(source))
         return NULL;
     if (!site)
         opened = (TmOpenedSite){g_strdup(source), g_strdup(source), NULL, NULL};
-    const TmLease lease = {opened.path,    opened.pinned, tm_source_shown(opened.pinned),
-                           opened.warning, opened.doubt,  site};
+    const TmLease lease = {opened.path,  opened.pinned, tm_source_shown(opened.pinned), opened.warning,
+                           opened.doubt, site,          g_steal_pointer(&named)};
     return g_memdup2(&lease, sizeof lease);
 }
 
@@ -71,6 +75,7 @@ void tm_lease_free(gpointer data)
 {
     TmLease *lease = data;
     g_clear_pointer(&lease->site, tm_site_close);
+    g_free(lease->named);
     g_free(lease->doubt);
     g_free(lease->warning);
     g_free(lease->shown);

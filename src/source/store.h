@@ -13,9 +13,11 @@ typedef struct {
     char *warning; /* or NULL */
     char *doubt;   /* why its folders may have files that cannot be seen, or NULL */
     struct TmSite *site;
+    char *named; /* what the user has named, with no secret */
 } TmLease;
 
-TmLease *tm_store_lease(const char *source, GError **error);
+/* `pins` are as in source/opening.h. */
+TmLease *tm_store_lease(const char *source, char *const *pins, GError **error);
 void tm_lease_free(gpointer lease);
 
 /* The source under a name that holds in any working folder. */

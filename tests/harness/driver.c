@@ -7,6 +7,7 @@
  * for the start. tests/mount/driver.py is the other end. */
 #include "publish/session.h"
 
+#include "source/computed/computing.h"
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
@@ -181,6 +182,7 @@ static TmConfig configure(char **argv, char **options)
     };
     static TmCasts *casts;
     static TmSelection *selection;
+    static TmComputing *computing;
     static char *metadata[2];
     static char *companions[2];
     for (char **option = options; *option; option++) {
@@ -191,6 +193,12 @@ static TmConfig configure(char **argv, char **options)
             (config.opening.metadata = metadata)[0] = value + 1;
         else if (g_str_has_prefix(*option, "--unwrap="))
             config.opening.unwrap = value + 1;
+        else if (g_str_has_prefix(*option, "--lora="))
+            g_assert_true(tm_computing_add(&computing, TM_GIVEN_ADAPTER, value + 1, NULL));
+        else if (g_str_has_prefix(*option, "--merge="))
+            g_assert_true(tm_computing_add(&computing, TM_GIVEN_METHOD, value + 1, NULL));
+        else if (g_str_has_prefix(*option, "--base="))
+            g_assert_true(tm_computing_add(&computing, TM_GIVEN_BASE, value + 1, NULL));
         else if (g_str_has_prefix(*option, "--companion="))
             (config.layout.companions = companions)[0] = value + 1;
         else if (value)
@@ -199,6 +207,7 @@ static TmConfig configure(char **argv, char **options)
                                            value + 1, NULL));
     }
     config.casts = casts;
+    config.opening.computing = computing;
     config.selection = selection;
     return config;
 }

@@ -167,7 +167,8 @@ START_TEST(edits_and_packs)
     tensormount_listen(count_and_stop, &events);
     ck_assert(tensormount_pack(inputs, options, NULL) == -1 && errno == ECANCELED && events == 1);
     tensormount_listen(NULL, NULL);
-    ck_assert(tensormount_pack(inputs, options, NULL) == 0 && tensormount_check("half", NULL, NULL) == 0);
+    ck_assert(tensormount_pack(inputs, options, NULL) == 0 &&
+              tensormount_check((const char *[]){"half", NULL}, NULL, NULL) == 0);
     g_autofree char *json = NULL;
     ck_assert(tensormount_diff("m", "half", NULL, NULL, &json) == 1 && strstr(json, "\"differing\":0"));
     tensormount_checkpoint *result = tensormount_open("half", 0);

@@ -166,6 +166,21 @@ static size_t role_length(const char *name)
     return g_str_has_prefix(name, TM_ADAPTER_STEM) ? strlen(TM_ADAPTER_STEM) : 0;
 }
 
+/* A loader would apply it a second time. */
+static bool is_merged_adapter(const Walk *walk, const char *folder, const char *name)
+{
+    const GPtrArray *inputs = walk->model->checkpoint->inputs;
+    g_autofree char *here = g_build_filename(walk->model->root, folder, NULL);
+    g_autofree char *plain = g_canonicalize_filename(here, "/");
+    for (guint i = 0; g_str_has_prefix(name, "adapter_") && i < inputs->len; i++) {
+        const char *root = ((const TmCheckpoint *)inputs->pdata[i])->root;
+        g_autofree char *other = root ? g_canonicalize_filename(root, "/") : NULL;
+        if (root && (strcmp(plain, other) == 0 || tm_same_file(here, root)))
+            return true;
+    }
+    return false;
+}
+
 /* Whether it tells of a component in this folder as that was, and so would go stale. */
 static bool goes_stale(const Walk *walk, const char *folder, const char *name, TmFileKind kind)
 {
@@ -180,7 +195,7 @@ static bool goes_stale(const Walk *walk, const char *folder, const char *name, T
                                      : component->dequantized && tm_is_settings_name(name)))
             return true;
     }
-    return false;
+    return is_merged_adapter(walk, folder, name);
 }
 
 static bool visit_file(const Walk *walk, const Folder *folder, const Entry *entry, GError **error)

@@ -211,6 +211,9 @@ static bool is_unwrapped(const TmCheckpoint *checkpoint)
     for (guint i = 0; i < checkpoint->components->len; i++)
         if (tm_checkpoint_component(checkpoint, i)->unwrapped)
             return true;
+    for (guint i = 0; i < checkpoint->inputs->len; i++)
+        if (is_unwrapped(checkpoint->inputs->pdata[i]))
+            return true;
     return false;
 }
 

@@ -1,0 +1,269 @@
+#include "source/computed/host.h"
+
+#include "format/metadata.h"
+#include "source/computed/sgm.h"
+#include "source/fit/fit.h"
+#include "tensor/computed/formula.h"
+
+#include <string.h>
+
+/* transformers has changed these starts of names between versions, and keeps the old ones in files. */
+static const char *const respelled[][2] = {
+    {"text_model.", ""},
+    {"text_model_", ""},
+    {"", "text_model."},
+    {"model.language_model.", "language_model.model."},
+    {"model.language_model.", "model."},
+    {"language_model.model.", "model.language_model."},
+    {"model.layers.", "model.language_model.layers."},
+    {"model.vis", "vis"},
+    {"model.multi_modal_", "multi_modal_"},
+    {"model.audio_", "audio_"},
+};
+
+static TmParameter *parameter_new(TmHost *host, const TmTensor *tensor)
+{
+    g_ptr_array_add(host->owned, g_memdup2(&(TmParameter){tensor, .now = *tensor}, sizeof(TmParameter)));
+    return host->owned->pdata[host->owned->len - 1];
+}
+
+static bool share_storage(const TmTensor *a, const TmTensor *b)
+{
+    return a->file == b->file && a->offset == b->offset;
+}
+
+static const TmWeight *find_embedding(const TmWeights *weights)
+{
+    const TmWeight *first = NULL;
+    bool alone = true;
+    for (guint i = 0; i < weights->all->len; i++) {
+        const TmWeight *weight = tm_weights_at(weights, i);
+        if (!tm_is_embedding_name(weight->name))
+            continue;
+        if (g_str_has_suffix(weight->name, "shared.weight"))
+            return weight;
+        first = first ? first : weight;
+        alone &= share_storage(first->tensor, weight->tensor);
+    }
+    return alone ? first : NULL;
+}
+
+static void find_ties(TmHost *host)
+{
+    const TmWeight *embedding = find_embedding(host->weights);
+    const cJSON *tying = tm_weights_tying(host->weights);
+    if (!embedding)
+        return;
+    host->embedding = parameter_new(host, embedding->tensor);
+    host->head_is_tied = host->weights->standard && !cJSON_IsFalse(tying);
+    for (guint i = 0; i < host->weights->all->len; i++) {
+        const TmWeight *weight = tm_weights_at(host->weights, i);
+        bool head = tm_is_head_name(weight->name);
+        bool alike = tm_tensors_same_shape(weight->tensor, embedding->tensor);
+        if (head)
+            host->head_is_tied &= alike && (tying || share_storage(weight->tensor, embedding->tensor));
+        if (head ? host->head_is_tied : alike && tm_is_embedding_name(weight->name))
+            g_hash_table_insert(host->parameters, (char *)weight->name, host->embedding);
+    }
+}
+
+static GHashTable *new_table(void)
+{
+    return g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+}
+
+TmHost *tm_host_new(TmCheckpoint *checkpoint, TmComponent *component, GError **error)
+{
+    g_autofree char *path =
+        checkpoint->root ? g_build_filename(checkpoint->root, component->folder, "config.json", NULL) : NULL;
+    g_autoptr(GBytes) text = NULL;
+    if (path && !tm_store_read_config(path, &text, error))
+        return NULL;
+    cJSON *config = tm_fit_parse(text, (TmRevision){0});
+    TmHost *host = g_new(TmHost, 1);
+    *host = (TmHost){checkpoint,
+                     component,
+                     config ? config : cJSON_CreateObject(),
+                     .tops = new_table(),
+                     .parameters = g_hash_table_new(g_str_hash, g_str_equal),
+                     .owned = g_ptr_array_new_with_free_func(g_free)};
+    GArray *all = g_array_new(FALSE, FALSE, sizeof(TmWeight));
+    for (guint i = 0; i < checkpoint->tensors->len; i++) {
+        const TmTensor *tensor = tm_checkpoint_tensor(checkpoint, i);
+        if (!g_str_has_prefix(tensor->name, component->prefix))
+            continue;
+        const char *name = tensor->name + strlen(component->prefix);
+        g_array_append_vals(all, &(TmWeight){name, tensor, tensor->dtype}, 1);
+        g_hash_table_add(host->tops, g_strndup(name, strcspn(name, ".")));
+    }
+    host->weights = tm_weights_new(all, host->config, NULL);
+    find_ties(host);
+    return host;
+}
+
+void tm_host_free(TmHost *host)
+{
+    g_ptr_array_unref(host->owned);
+    g_hash_table_unref(host->parameters);
+    g_hash_table_unref(host->tops);
+    g_clear_pointer(&host->flat, g_hash_table_unref);
+    tm_weights_free(host->weights);
+    cJSON_Delete(host->config);
+    g_free(host);
+}
+
+static char *flattened(const char *name)
+{
+    return g_strdelimit(g_strdup(name), ".", '_');
+}
+
+/* A name that two would have is neither's. */
+static const char *unflatten(TmHost *host, const char *name)
+{
+    for (guint i = host->flat ? G_MAXUINT : 0; i < host->weights->all->len; i++) {
+        host->flat = host->flat ? host->flat : new_table();
+        const char *own = tm_weights_at(host->weights, i)->name;
+        char *key = flattened(own);
+        g_hash_table_insert(host->flat, key, g_hash_table_contains(host->flat, key) ? NULL : (char *)own);
+    }
+    g_autofree char *key = flattened(name);
+    return host->flat ? g_hash_table_lookup(host->flat, key) : NULL;
+}
+
+static TmParameter *find_as(TmHost *host, const char *start, const char *rest, bool flat)
+{
+    g_autofree char *spelled = g_strconcat(start, rest, NULL);
+    const char *name = flat ? unflatten(host, spelled) : spelled;
+    TmParameter *known = name ? g_hash_table_lookup(host->parameters, name) : NULL;
+    const TmWeight *weight = name && !known ? tm_weights_find(host->weights, name) : NULL;
+    if (weight)
+        g_hash_table_insert(host->parameters, (char *)weight->name,
+                            known = parameter_new(host, weight->tensor));
+    return known;
+}
+
+/* A model with a head has the one without in an attribute. Either may be the one in the file. */
+static TmParameter *find_nested(TmHost *host, const char *name)
+{
+    g_autofree char *top = g_strndup(name, strcspn(name, "."));
+    const char *below = name + strlen(top) + (name[strlen(top)] != '\0');
+    if (g_hash_table_contains(host->tops, top))
+        return NULL;
+    TmParameter *found =
+        strchr(below, '.') && !g_str_has_prefix(top, "text_encoder") ? find_as(host, "", below, false) : NULL;
+    GHashTableIter tops;
+    g_hash_table_iter_init(&tops, host->tops);
+    for (gpointer each = NULL;
+         g_hash_table_size(host->tops) < 64 && g_hash_table_iter_next(&tops, &each, NULL);) {
+        g_autofree char *start = g_strconcat(each, ".", NULL);
+        TmParameter *other = find_as(host, start, name, false);
+        if (found && other && other != found)
+            return NULL;
+        found = other ? other : found;
+    }
+    return found;
+}
+
+TmParameter *tm_host_find(TmHost *host, const char *name, bool flat)
+{
+    TmParameter *found = find_as(host, "", name, flat);
+    for (size_t i = 0; !found && i < G_N_ELEMENTS(respelled); i++)
+        if (g_str_has_prefix(name, respelled[i][0]))
+            found = find_as(host, respelled[i][1], name + strlen(respelled[i][0]), flat);
+    if (!found && flat) {
+        g_autofree char *key = flattened(name);
+        g_autofree char *other = tm_sgm_to_diffusers(key, tm_setting_count(host->config, "layers_per_block"));
+        return other ? find_as(host, "", other, true) : NULL;
+    }
+    found = found ? found : find_nested(host, name);
+    /* A file leaves out all but one of tied weights. */
+    bool tied = tm_is_head_name(name)
+                    ? host->head_is_tied
+                    : tm_is_embedding_name(name) && tm_is_set(tm_setting(host->config, "is_encoder_decoder"));
+    return found || !tied ? found : host->embedding;
+}
+
+bool tm_host_untie(TmHost *host, const char *head, GError **error)
+{
+    for (guint i = 0; i < host->weights->all->len; i++)
+        head = tm_is_head_name(tm_weights_at(host->weights, i)->name) ? tm_weights_at(host->weights, i)->name
+                                                                      : head;
+    head = head || !tm_weights_are_causal(host->weights) ? head : "lm_head.weight";
+    const char *class = tm_weights_architecture(host->weights);
+    if (!head && !strstr(class, "LM") && !strstr(class, "Generation") && !strstr(class, "PreTraining"))
+        return true;
+    if (!head || tm_is_set(tm_setting(host->config, "is_encoder_decoder")))
+        return tm_fail(
+            error, EINVAL,
+            "it has trained one of the tied weights of %.100s alone, and tensormount cannot untie them",
+            class);
+    TmParameter *own = parameter_new(host, host->embedding->original);
+    *own = (TmParameter){own->original, host->embedding->now, true};
+    g_hash_table_insert(host->parameters, (char *)tm_arena_text(&host->checkpoint->arena, head), own);
+    g_tree_remove(host->component->metadata, head);
+    host->head_is_tied = false;
+    host->component->revision.untied = true;
+    return true;
+}
+
+bool tm_host_counts_tokens(const TmTensor *tensor)
+{
+    const char *name = strrchr(tensor->name, '/') ? strrchr(tensor->name, '/') + 1 : tensor->name;
+    return tm_is_embedding_name(name) || tm_is_head_name(name) || g_str_has_suffix(name, "lm_head.bias") ||
+           g_str_has_suffix(name, "decoder.bias") || g_str_has_suffix(name, "predictions.bias");
+}
+
+static bool follow_vocabulary(TmHost *host, GError **error)
+{
+    const TmParameter *resized = NULL;
+    for (guint i = 0; i < host->owned->len; i++) {
+        const TmParameter *each = host->owned->pdata[i];
+        resized = tm_tensors_same_shape(each->original, &each->now) ? resized : each;
+    }
+    if (!resized)
+        return true;
+    TmRevision *revision = &host->component->revision;
+    revision->old_vocabulary = resized->original->shape[0];
+    revision->vocabulary = resized->now.shape[0];
+    for (guint i = 0; i < host->weights->all->len; i++) {
+        const TmWeight *weight = tm_weights_at(host->weights, i);
+        const TmParameter *parameter = g_hash_table_lookup(host->parameters, weight->name);
+        const TmTensor *now = parameter ? &parameter->now : weight->tensor;
+        bool stale = tm_host_counts_tokens(weight->tensor) && now->rank &&
+                     weight->tensor->shape[0] == revision->old_vocabulary &&
+                     now->shape[0] != revision->vocabulary;
+        if (stale || g_str_has_suffix(weight->name, "final_logits_bias"))
+            return tm_fail(
+                error, EINVAL,
+                "it makes the vocabulary %" G_GUINT64_FORMAT
+                " tokens, but has no '%.200s' of that size; save it with save_embedding_layers=True",
+                revision->vocabulary, weight->name);
+    }
+    tm_component_note(host->component,
+                      "the vocabulary has %" G_GUINT64_FORMAT " tokens and not %" G_GUINT64_FORMAT
+                      "; the tokenizer is still the source's, so copy the adapter's over it",
+                      revision->vocabulary, revision->old_vocabulary);
+    return true;
+}
+
+bool tm_host_conclude(TmHost *host, GArray *results, GError **error)
+{
+    if (!follow_vocabulary(host, error))
+        return false;
+    GHashTableIter all;
+    gpointer name = NULL;
+    gpointer value = NULL;
+    for (g_hash_table_iter_init(&all, host->parameters); g_hash_table_iter_next(&all, &name, &value);) {
+        const TmParameter *parameter = value;
+        const TmWeight *stored = tm_weights_find(host->weights, name);
+        if (!parameter->changed)
+            continue;
+        TmTensor result = tm_rounded(&parameter->now, stored ? stored->tensor : parameter->original);
+        g_autofree char *whole = g_strconcat(host->component->prefix, name, NULL);
+        result.name = stored ? result.name : tm_arena_text(&host->checkpoint->arena, whole);
+        /* Tensors with one offset pass for tied. */
+        result.offset += host->component->revision.untied && tm_is_head_name(name);
+        g_array_append_val(results, result);
+    }
+    return true;
+}

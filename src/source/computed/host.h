@@ -1,0 +1,40 @@
+/* A component that adapters are merged into: which tensor a name of theirs means, and what it has become. */
+#pragma once
+
+#include "source/checkpoint.h"
+#include "source/fit/weights.h"
+
+/* One parameter of the model. Tied weights are one. */
+typedef struct {
+    const TmTensor *original;
+    TmTensor now; /* not rounded yet */
+    bool changed;
+} TmParameter;
+
+typedef struct {
+    TmCheckpoint *checkpoint;
+    TmComponent *component;
+    cJSON *config; /* or NULL */
+    TmWeights *weights;
+    GHashTable *flat;       /* from names with underscores for dots, to the true ones */
+    GHashTable *tops;       /* the first parts of its names */
+    GHashTable *parameters; /* by name, once they have been asked for */
+    GPtrArray *owned;
+    TmParameter *embedding; /* or NULL if that is not clear */
+    bool head_is_tied;
+} TmHost;
+
+TmHost *tm_host_new(TmCheckpoint *checkpoint, TmComponent *component, GError **error);
+void tm_host_free(TmHost *host);
+
+/* NULL if it has none that a loader would give this name. */
+TmParameter *tm_host_find(TmHost *host, const char *name, bool flat);
+
+/* Gives the tied head values of its own, under this name if it is not stored. That may be NULL. */
+bool tm_host_untie(TmHost *host, const char *head, GError **error);
+
+/* Whether its first axis is the vocabulary. */
+bool tm_host_counts_tokens(const TmTensor *tensor);
+
+/* Appends to `results` the TmTensors that have changed or are new, and has the config follow. */
+bool tm_host_conclude(TmHost *host, GArray *results, GError **error);
