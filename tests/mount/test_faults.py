@@ -8,6 +8,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
+from adapters import save_adapter
 from driver import Died, Driver, Plain
 from forge import dcp_files, gguf_of, halves, tensor, torch_zip, zipped
 from harness import SANITIZED, read_folder, sh, write_folder
@@ -45,6 +46,7 @@ SETUPS = {
     "pickle": ("out/", "p/m.pt", 0, "--metadata=note --companion=extra.dat"),
     "remote": ("out/", f"hf://{REPO}", 0, "--cast=F16"),
     "distributed": ("out/", "d", 0, "--unwrap=model"),
+    "computed": ("out", "one", 0, "--merge=ties --base=src --lora=lora"),
     "raw tree": ("out/", "src", 0, "--raw --tree"),
 }
 
@@ -74,6 +76,7 @@ class Scenario:
         write_folder(
             "template/d", dcp_files({f"model/{n}": a for n, a in ARRAYS.items()} | {"step": 1}, halves)
         )
+        save_adapter("template/lora", {"b": f32(9)})
         sh("cd template/p; echo x | tee extra.dat README.md .env")
         self.learn()
 

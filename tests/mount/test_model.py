@@ -12,6 +12,7 @@ from zipfile import ZIP_DEFLATED
 
 import numpy as np
 import pytest
+from adapters import save_adapter
 from driver import Driver, Mounted, Plain
 from forge import dcp_files, gguf_of, halves, rank_files, saved, state_dict, tarred, zipped
 from harness import SANITIZED, write_folder
@@ -31,6 +32,7 @@ FOREIGN = {
     "gguf": lambda: gguf_of(VECTORS),
     "nemo": lambda: tarred({"model_weights.ckpt": saved({"model": VECTORS, "rng": f32(1)})}),
     "pickle": lambda: pickle.dumps(VECTORS),
+    "computed": lambda: reference(VECTORS | {"b": f32(5)}),
     "dcp": lambda: dcp_files(VECTORS, halves),
     "ranks": lambda: rank_files(VECTORS, [3], lambda name: [0]),
     "fp8": lambda: reference(VECTORS | {"b": f32(5).astype("float8_e5m2"), "b_scale": f32(start=3)}),
@@ -309,6 +311,9 @@ def test_short_lives_on_other_formats(source, in_memory, hub):
         os.mkdir(f"life{seed}")
         with contextlib.chdir(f"life{seed}"):
             options = {"fp8": "--dequantize", "torch": "--metadata=*", "nemo": "--unwrap=auto"}
+            options["computed"] = "--merge=ties --base=base --lora=lora"
+            save("base", {name: array * 0 for name, array in VECTORS.items()})
+            save_adapter("lora", {"b": VECTORS["b"]})
             model = Model(Driver, seed, [source], options.get(source, ""))
             if source in ("torch", "nemo", "pickle", "dcp", "ranks"):
                 model.ours.unlink("__metadata__.json")

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from adapters import save_adapter
 from disks import Disk, fsync
 from forge import gguf_of, rank_files, state_dict
 from harness import FAULTY, SANITIZED, Mount, needs_root, read_folder, run, sh, write_folder
@@ -31,6 +32,7 @@ SETUPS = {
     "dequantized": ("fp8", "out", "--dequantize"),
     "torch": ("pt", "out", "--metadata=*"),
     "gguf": ("gguf", "out"),
+    "computed": ("one", "out", "--merge=task", "--base=disk/run/many", "--lora=disk/run/lora"),
     "ranks": ("ranks", "out", "--unwrap=auto"),
     "remote": (f"hf://{REPO}", "out"),
     "written once": ("", "out"),
@@ -71,6 +73,7 @@ class Life:
         write_folder(
             "disk/run/ranks", rank_files(self.now, [2], lambda name: [0], lambda state: {"model": state})
         )
+        save_adapter("disk/run/lora", {"b": self.now["b"]})
         hub.commit({"model.safetensors": Path("disk/run/one").read_bytes()})
         self.configs = ["0"]
         self.appends = not source
@@ -267,7 +270,7 @@ class Life:
 @pytest.mark.parametrize(
     ("kind", "setup"),
     [("xfs", setup) for setup in SETUPS]
-    + [("ext4", s) for s in SETUPS if not re.match("reflink|torch|ranks|gguf|deq|remote", s)],
+    + [("ext4", s) for s in SETUPS if not re.match("reflink|computed|torch|ranks|gguf|deq|remote", s)],
 )
 def test_random_edits_and_cuts(kind, setup, hub):
     disk = Disk(kind)
