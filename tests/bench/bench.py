@@ -12,6 +12,7 @@ from pathlib import Path
 
 import chart
 from data import MIB
+from merge_rows import merges
 from remote_rows import remote
 from rows import Row, all_rows
 from runs import Contender, Sample, run
@@ -56,7 +57,11 @@ def measure(row: Row, rounds: int, baselines: dict[str, list[Figures]]) -> list[
     figures = [
         Figures(contender.name, run(contender, watch_memory=True), [], row.writes) for contender in contenders
     ]
-    if any(each.value is None for each in contenders) and len({each.warm_up.value for each in figures}) > 1:
+    if (
+        row.same_values
+        and any(each.value is None for each in contenders)
+        and len({each.warm_up.value for each in figures}) > 1
+    ):
         sys.exit(f"the values differ in '{row.work}'")
     for _ in range(rounds):
         for contender, each in zip(contenders, figures, strict=True):
@@ -116,7 +121,11 @@ def main() -> None:
     parser.add_argument("--chart", type=Path, help="draw the ratios into this image")
     options = parser.parse_args()
 
-    rows = [*all_rows(options.program, options.probe, options.new_program), *remote(options.program)]
+    rows = [
+        *all_rows(options.program, options.probe, options.new_program),
+        *merges(options.program),
+        *remote(options.program),
+    ]
     rows = [row for row in rows if re.search(options.only, row.work)]
     with tempfile.TemporaryDirectory(dir=options.folder) as folder, chdir(folder):
         os.mkdir("mnt")

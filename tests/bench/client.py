@@ -55,6 +55,17 @@ def mount(program: str, source: str, listing: str = "") -> int:
     return len(os.listdir("mnt"))
 
 
+def mount_each(program: str, *commands: str) -> int:
+    points = [f"mnt{number}" for number in range(len(commands))]
+    with timed():
+        for command, point in zip(commands, points, strict=True):
+            call(program, *command.split(), point)
+    count = len(os.listdir(points[0]))
+    for point in points:
+        call(program, "unmount", point)
+    return count
+
+
 def long_listing(folder: str) -> int:
     with timed():
         output = call("ls", "-l", folder)

@@ -21,6 +21,7 @@ class Row:
     writes: bool = False  # the bytes written are of interest
     disk: tuple[int, float] | None = None  # the size of its output, and a target for the peak disk over that
     baseline: str = ""  # rows that name the same one measure it once
+    same_values: bool = True
     growth: bool = False  # the baseline is ourselves, on a tenth of the job
 
 
