@@ -4,9 +4,9 @@
 #include "command/source.h"
 #include "format/metadata.h"
 #include "format/text.h"
+#include "source/training/unwrap.h"
 #include "tensor/difference.h"
 
-#include "source/training/unwrap.h"
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>

@@ -6,7 +6,7 @@ typedef struct {
     float scale;
 } Bias;
 
-static bool compute(const TmFormula *self, TmBatch batch, GError **error)
+static bool compute(const TmFormula *self, TmPortion batch, GError **error)
 {
     if (!tm_formula_read(self, 0, batch.out, batch.count, batch.first, error) ||
         !tm_formula_read(self, 1, batch.room, batch.count, batch.first, error))

@@ -30,8 +30,8 @@ static bool read_formula(const TmEncoding *self, G_GNUC_UNUSED const TmReading *
     bool ok = ensure_studied(formula, error);
     for (size_t done = 0; ok && done < count; done += arithmetic->batch)
         ok = arithmetic->compute(formula,
-                                 (TmBatch){(TmLooseFloat *)out + done, offset / sizeof(float) + done,
-                                           MIN(count - done, arithmetic->batch), room},
+                                 (TmPortion){(TmLooseFloat *)out + done, offset / sizeof(float) + done,
+                                             MIN(count - done, arithmetic->batch), room},
                                  error);
     return ok;
 }

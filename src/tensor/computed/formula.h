@@ -18,10 +18,10 @@ typedef struct {
     uint64_t first;
     size_t count;
     float *room; /* `count` floats for each of the arithmetic's rooms */
-} TmBatch;
+} TmPortion;
 
 typedef struct {
-    bool (*compute)(const TmFormula *self, TmBatch batch, GError **error);
+    bool (*compute)(const TmFormula *self, TmPortion batch, GError **error);
 
     /* Finds what depends on whole tensors, before the first read. It is tried again if it fails. May be NULL.
      */

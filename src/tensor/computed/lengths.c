@@ -56,7 +56,7 @@ static bool study(TmFormula *formula, GError **error)
     return true;
 }
 
-static bool compute(const TmFormula *formula, TmBatch batch, GError **error)
+static bool compute(const TmFormula *formula, TmPortion batch, GError **error)
 {
     const Lengths *self = (const Lengths *)formula;
     if (!tm_formula_read(formula, WEIGHT, batch.out, batch.count, batch.first, error))

@@ -6,7 +6,7 @@ typedef struct {
     const double *weights;
 } Linear;
 
-static bool compute(const TmFormula *self, TmBatch batch, GError **error)
+static bool compute(const TmFormula *self, TmPortion batch, GError **error)
 {
     const double *weights = ((const Linear *)self)->weights;
     double total = 0;

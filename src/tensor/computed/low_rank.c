@@ -94,7 +94,7 @@ static float *left_of(const LowRank *self, uint64_t first, size_t rows, GError *
     return transposed(stored, self->rank, rows);
 }
 
-static bool compute(const TmFormula *formula, TmBatch batch, GError **error)
+static bool compute(const TmFormula *formula, TmPortion batch, GError **error)
 {
     LowRank *self = (LowRank *)formula;
     g_autoptr(GBytes) right = right_of(self, error);

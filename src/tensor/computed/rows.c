@@ -7,7 +7,7 @@ typedef struct {
     uint64_t indexes[];
 } Rows;
 
-static bool compute(const TmFormula *self, TmBatch batch, GError **error)
+static bool compute(const TmFormula *self, TmPortion batch, GError **error)
 {
     uint64_t width = self->inputs[ROWS].shape[1];
     bool ok = tm_formula_read(self, WEIGHT, batch.out, batch.count, batch.first, error);

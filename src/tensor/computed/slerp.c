@@ -77,7 +77,7 @@ static bool study(TmFormula *self, GError **error)
     return true;
 }
 
-static bool compute(const TmFormula *self, TmBatch batch, GError **error)
+static bool compute(const TmFormula *self, TmPortion batch, GError **error)
 {
     const float *shares = ((const Slerp *)self)->shares;
     if (!tm_formula_read(self, 0, batch.out, batch.count, batch.first, error) ||

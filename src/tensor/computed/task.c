@@ -20,7 +20,7 @@ void tm_subtract_base(float *x, const TmLooseFloat *base, size_t count)
     subtract(x, base, count);
 }
 
-static bool compute(const TmFormula *self, TmBatch batch, GError **error)
+static bool compute(const TmFormula *self, TmPortion batch, GError **error)
 {
     float *sum = memset(batch.room, 0, batch.count * sizeof(float));
     float *own = sum + batch.count;

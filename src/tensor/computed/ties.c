@@ -60,7 +60,7 @@ TM_VECTORISED(elect, (TmLooseFloat *restrict out, const float *restrict room, si
     }
 }
 
-static bool compute(const TmFormula *self, TmBatch batch, GError **error)
+static bool compute(const TmFormula *self, TmPortion batch, GError **error)
 {
     const Ties *ties = (const Ties *)self;
     size_t count = batch.count;
