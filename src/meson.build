@@ -311,6 +311,7 @@ sources = {
     'cli/main.c',
     'cli/mount.c',
     'cli/terminal.c',
+    'cli/totals.c',
   ),
 }
 

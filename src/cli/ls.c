@@ -1,7 +1,7 @@
 /* tensormount ls */
 #include "cli/commands.h"
+#include "cli/totals.h"
 #include "command/source.h"
-#include "format/metadata.h"
 #include "format/text.h"
 #include "tensor/payload.h"
 #include "tensor/stats.h"
@@ -11,36 +11,6 @@
 #include <string.h>
 
 enum { MAX_COLUMN = 100 };
-
-typedef struct {
-    const char *dtype;
-    uint64_t tensors;
-    uint64_t parameters;
-    uint64_t bytes;
-} Total;
-
-/* An array of Total: one for each type, and last the sum of all, whose type is NULL. */
-static GArray *sum_up(const GPtrArray *tensors)
-{
-    GArray *totals = g_array_new(FALSE, FALSE, sizeof(Total));
-    Total all = {0};
-    for (guint i = 0; i < tensors->len; i++) {
-        const TmTensor *tensor = tensors->pdata[i];
-        guint at = 0;
-        while (at < totals->len &&
-               g_array_index(totals, Total, at).dtype != tm_payload_undecoded(tensor).dtype->name)
-            at++;
-        if (at == totals->len)
-            g_array_append_vals(totals, &(Total){.dtype = tm_payload_undecoded(tensor).dtype->name}, 1);
-        Total *both[] = {&g_array_index(totals, Total, at), &all};
-        for (size_t j = 0; j < G_N_ELEMENTS(both); j++) {
-            both[j]->tensors++;
-            both[j]->parameters += tm_tensor_elements(tensor);
-            both[j]->bytes += tm_payload_undecoded(tensor).size;
-        }
-    }
-    return g_array_append_val(totals, all);
-}
 
 /* What was asked of a tensor's values, and can be said. */
 typedef struct {
@@ -116,53 +86,11 @@ static cJSON *tensor_json(const TmOptions *options, const TmTensor *tensor, cons
     return entry;
 }
 
-static cJSON *total_json(const Total *total)
-{
-    cJSON *entry = cJSON_CreateObject();
-    cJSON_AddItemToObject(entry, "tensors", tm_json_count(total->tensors));
-    cJSON_AddItemToObject(entry, "parameters", tm_json_count(total->parameters));
-    cJSON_AddItemToObject(entry, "bytes", tm_json_count(total->bytes));
-    return entry;
-}
-
-/* Keys go through tm_json_text too, so the objects are printed piece by piece. */
-static void print_member(TmConsole *console, const char *key, cJSON *value, bool first)
-{
-    tm_print_raw(console, first ? "" : ",");
-    tm_print_json(console, tm_json_text(key));
-    tm_print_raw(console, ":");
-    tm_print_json(console, value);
-}
-
-static void print_json_end(TmConsole *console, const TmCheckpoint *checkpoint, const GArray *totals)
-{
-    tm_print_raw(console, "\n],\"types\":{");
-    for (guint i = 0; i + 1 < totals->len; i++)
-        print_member(console, g_array_index(totals, Total, i).dtype,
-                     total_json(&g_array_index(totals, Total, i)), i == 0);
-    tm_print_raw(console, "}");
-    print_member(console, "total", total_json(&g_array_index(totals, Total, totals->len - 1)), false);
-    tm_print_raw(console, ",\"metadata\":{");
-    g_autoptr(GTree) metadata = tm_checkpoint_all_metadata(checkpoint);
-    TM_METADATA_FOREACH (entry, metadata)
-        print_member(console, g_tree_node_key(entry), tm_json_text(g_tree_node_value(entry)),
-                     !g_tree_node_previous(entry));
-    tm_print_raw(console, "}}\n");
-}
-
 typedef struct {
     int name;
     int dtype;
     int shape;
 } Widths;
-
-static int width_of(const char *text)
-{
-    int width = 0;
-    for (; *text && width < MAX_COLUMN; text = g_utf8_next_char(text))
-        width += g_unichar_iswide(g_utf8_get_char(text)) + !g_unichar_iszerowidth(g_utf8_get_char(text));
-    return width;
-}
 
 static Widths measure(const GPtrArray *tensors)
 {
@@ -171,7 +99,7 @@ static Widths measure(const GPtrArray *tensors)
         const TmTensor *tensor = tensors->pdata[i];
         g_autofree char *name = tm_printable(tensor->name);
         g_autofree char *shape = tm_shape_text(tensor->shape, tensor->rank);
-        int name_width = width_of(name);
+        int name_width = MIN(tm_text_width(name), MAX_COLUMN);
         widths.name = MAX(widths.name, name_width);
         widths.dtype = MAX(widths.dtype, (int)strlen(tm_payload_undecoded(tensor).dtype->name));
         widths.shape = MAX(widths.shape, (int)MIN(strlen(shape), MAX_COLUMN));
@@ -193,21 +121,8 @@ static void print_row(TmConsole *console, const TmTensor *tensor, const Figures 
         g_string_append_printf(more, "  NaN %" PRIu64 "  Inf %" PRIu64, stats->nan, stats->inf);
     if (figures->has_histogram)
         draw_histogram(&figures->histogram, more);
-    tm_print(console, "%s%*s  %-*s  %-*s  %10s%s", name, widths.name - width_of(name), "", widths.dtype,
-             tm_payload_undecoded(tensor).dtype->name, widths.shape, shape, size, more->str);
-}
-
-static void print_totals(TmConsole *console, const GArray *totals, Widths widths)
-{
-    tm_print_raw(console, totals->len > 1 ? "\n" : "");
-    for (guint i = 0; i < totals->len; i++) {
-        const Total *total = &g_array_index(totals, Total, i);
-        g_autofree char *size = tm_size_text(total->bytes);
-        tm_print(console, "%-*s  %" PRIu64 " tensor%s, %" PRIu64 " parameter%s, %s",
-                 MAX(widths.dtype, (int)strlen("total")), total->dtype ? total->dtype : "total",
-                 total->tensors, tm_plural(total->tensors), total->parameters, tm_plural(total->parameters),
-                 size);
-    }
+    tm_print(console, "%s%*s  %-*s  %-*s  %10s%s", name, MAX(widths.name - tm_text_width(name), 0), "",
+             widths.dtype, tm_payload_undecoded(tensor).dtype->name, widths.shape, shape, size, more->str);
 }
 
 int tm_run_ls(TmOptions *options, TmConsole *console, GError **error)
@@ -232,10 +147,9 @@ int tm_run_ls(TmOptions *options, TmConsole *console, GError **error)
             print_row(console, tensor, &figures, widths);
         }
     }
-    g_autoptr(GArray) totals = sum_up(tensors);
     if (options->json)
-        print_json_end(console, checkpoint, totals);
+        tm_print_json_end(console, checkpoint, tensors);
     else
-        print_totals(console, totals, widths);
+        tm_print_totals(console, tensors, widths.dtype);
     return TM_EXIT_OK;
 }

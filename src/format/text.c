@@ -216,3 +216,16 @@ void tm_append_real(GString *out, double value, bool single)
     }
     g_string_append(g_string_append(out, text), strpbrk(text, ".e") ? "" : ".0");
 }
+
+static int width_at(const char *text)
+{
+    return g_unichar_iswide(g_utf8_get_char(text)) + !g_unichar_iszerowidth(g_utf8_get_char(text));
+}
+
+int tm_text_width(const char *text)
+{
+    int width = 0;
+    for (; *text && width < G_MAXINT / 2; text = g_utf8_next_char(text))
+        width += width_at(text);
+    return width;
+}

@@ -73,3 +73,6 @@ bool tm_append_text(GString *out, const char *bytes, size_t size);
 
 /* The fewest digits that give the number back, as a float32 if `single`. Spelled as in Python's JSON. */
 void tm_append_real(GString *out, double value, bool single);
+
+/* The columns that printable text takes on a terminal. */
+int tm_text_width(const char *text);
