@@ -115,6 +115,7 @@ sources = {
     'source/companions/walk.c',
     'source/computed/adapter.c',
     'source/computed/computing.c',
+    'source/computed/ends.c',
     'source/computed/host.c',
     'source/computed/lora.c',
     'source/computed/merge.c',

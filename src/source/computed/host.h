@@ -30,11 +30,8 @@ void tm_host_free(TmHost *host);
 /* NULL if it has none that a loader would give this name. */
 TmParameter *tm_host_find(TmHost *host, const char *name, bool flat);
 
-/* Gives the tied head values of its own, under this name if it is not stored. That may be NULL. */
-bool tm_host_untie(TmHost *host, const char *head, GError **error);
-
-/* Whether its first axis is the vocabulary. */
-bool tm_host_counts_tokens(const TmTensor *tensor);
+/* A new one, which the host owns and has under no name yet. */
+TmParameter *tm_host_parameter(TmHost *host, const TmTensor *tensor);
 
 /* Appends to `results` the TmTensors that have changed or are new, and has the config follow. */
 bool tm_host_conclude(TmHost *host, GArray *results, GError **error);

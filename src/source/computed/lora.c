@@ -2,6 +2,7 @@
 
 #include "format/text.h"
 #include "source/computed/computing.h"
+#include "source/computed/ends.h"
 #include "source/computed/patch.h"
 #include "source/quantized/dequantize.h"
 #include "tensor/computed/adapted.h"
@@ -78,7 +79,7 @@ static bool untie(const Job *job, TmHost *host, GError **error)
         wanted |= patch->parts[TM_LORA_WHOLE] && tm_lora_saves_whole(patch->settings, patch->local) &&
                   !tm_is_set(tm_lora_setting(patch->settings, "ensure_weight_tying"));
     }
-    return !wanted || tm_host_untie(host, head, error);
+    return !wanted || tm_ends_untie(host, head, error);
 }
 
 /* With ensure_weight_tying, the head's factors are the embedding's own, saved a second time. */

@@ -2,6 +2,7 @@
 
 #include "format/numbers/convert.h"
 #include "format/text.h"
+#include "source/computed/ends.h"
 #include "source/quantized/axes.h"
 #include "source/quantized/signs.h"
 #include "tensor/computed/adapted.h"
@@ -40,7 +41,7 @@ static bool replace(TmParameter *parameter, const TmTensor *whole, GError **erro
 {
     TmTensor old = parameter->now;
     TmTensor fresh = *whole;
-    if (old.rank && fresh.rank && fresh.size && tm_host_counts_tokens(parameter->original)) {
+    if (old.rank && fresh.rank && fresh.size && tm_ends_count_tokens(parameter->original)) {
         old = (TmTensor){.shape = old.shape + 1, .rank = old.rank - 1};
         fresh = (TmTensor){.shape = fresh.shape + 1, .rank = fresh.rank - 1};
     }
