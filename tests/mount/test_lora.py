@@ -155,7 +155,7 @@ def test_diff_computes_its_first_side_and_the_rest_stays_a_plain_range():
         (
             FACTORS | {"score.weight": f32(2, 2)},
             {},
-            "no 'score.weight'; the adapter is for another model, or for one with another head",
+            "no 'score.weight'; the adapter is for another model or head",
         ),
         ({"l.base_layer.weight": f32(4, 2)}, {}, "[4, 2] does not fit"),
         ({"l.hada_w1_a": f32(3, 1)}, {}, "it is a LoHa"),
@@ -261,6 +261,20 @@ def test_an_adapter_within_the_model_is_not_there_to_be_applied_again(place):
         assert "computed from" in tm("pack", "m", f"--lora={place}", "-O", output, "--force", code=1).stderr
 
 
+def test_an_adapter_beside_the_weights_is_stale_once_they_are_merged():
+    write_folder("m", {"model.safetensors": reference(BASE), "config.json": "{}"})
+    save_adapter("m", FACTORS), save_adapter("copy", FACTORS)
+    assert "an adapter of its own" in tm("pack", "m", "--lora=copy", "-O", "out/", code=1).stderr
+    tm("pack", "m/model.safetensors", "--lora=copy", "-O", "out/")
+    assert set(read_folder("out")) == {"config.json", "model.safetensors"}
+
+
+def test_the_module_that_is_missing_is_named():
+    save("base", BASE)
+    save_adapter("lora", FACTORS | {name.replace("l", "z", 1): factor for name, factor in FACTORS.items()})
+    assert "the source has no 'z.weight'" in tm("ls", "base", "--lora=lora", code=1).stderr
+
+
 def test_a_vocabulary_grows_only_with_its_head():
     config = {
         "model_type": "x",
@@ -280,6 +294,8 @@ def test_a_vocabulary_grows_only_with_its_head():
     save_adapter("lora", {"wte.weight": f32(5, 2), "lm_head.weight": f32(5, 2)})
     assert "copy the adapter's over it" in tm("pack", "m", "--lora=lora", "-O", "out/").stdout
     assert json.loads(Path("out/config.json").read_text()) == config | {"text_config": {"vocab_size": 5}}
+    Path("m/config.json").write_text(json.dumps(config | {"text_config": {}}))
+    assert "no vocab_size of 3" in tm("ls", "m", "--lora=lora", code=1).stderr
 
 
 def test_an_adapter_on_the_hub_stays_at_its_commit_for_a_resume(hub):

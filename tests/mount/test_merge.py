@@ -294,3 +294,12 @@ def test_no_tensor_is_held_whole(method):
     mount = Mount(*METHODS[method])
     np.load(mount / "w.npy")
     assert mount.memory("VmHWM") < 32 << 20
+
+
+def test_a_tied_head_is_not_merged_with_one_that_is_apart():
+    for name, tied in ("a", True), ("b", False):
+        config = json.dumps({"model_type": "x", "tie_word_embeddings": tied})
+        ends = {"wte.weight": f32(3, 2), "lm_head.weight": f32(3, 2, start=not tied)}
+        write_folder(name, {"model.safetensors": reference(ends), "config.json": config})
+    assert "tied to the embedding in" in tm("ls", "a", "b", "--merge=linear", code=1).stderr
+    tm("pack", "b", "a", "--merge=linear", "-O", "out/")

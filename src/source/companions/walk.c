@@ -194,6 +194,10 @@ static bool goes_stale(const Walk *walk, const char *folder, const char *name, T
             (kind == TM_FILE_WEIGHTS ? same_role || !checkpoint->whole
                                      : component->dequantized && tm_is_settings_name(name)))
             return true;
+        /* It was made for the weights as they were. */
+        if (strcmp(component->folder, folder) == 0 && checkpoint->inputs->len > 0 && !role_length(lead) &&
+            g_str_has_prefix(name, "adapter_"))
+            return true;
     }
     return is_merged_adapter(walk, folder, name);
 }

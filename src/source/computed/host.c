@@ -22,6 +22,20 @@ static const char *const respelled[][2] = {
     {"model.audio_", "audio_"},
 };
 
+/* transformers 5 names these parts otherwise in memory, where PEFT sees them, than in files. */
+static const char *const renamed[][2] = {
+    {"layers.", "encoder.layer."},
+    {"attention.q_proj", "attention.attention.query"},
+    {"attention.k_proj", "attention.attention.key"},
+    {"attention.v_proj", "attention.attention.value"},
+    {"attention.attention.", "attention.self."},
+    {"attention.o_proj", "attention.output.dense"},
+    {"mlp.fc1", "intermediate.dense"},
+    {"mlp.fc2", "output.dense"},
+    {".mlp.gate.", ".block_sparse_moe.gate."},
+    {"lm_head.", "embed_out."},
+};
+
 TmParameter *tm_host_parameter(TmHost *host, const TmTensor *tensor)
 {
     g_ptr_array_add(host->owned, g_memdup2(&(TmParameter){tensor, .now = *tensor}, sizeof(TmParameter)));
@@ -125,6 +139,21 @@ static TmParameter *find_nested(TmHost *host, const char *name)
     return found;
 }
 
+/* Tries each choice of the renamings from `first` on. */
+static TmParameter *find_renamed(TmHost *host, const char *name, size_t first)
+{
+    TmParameter *found = NULL;
+    for (size_t i = first; !found && i < G_N_ELEMENTS(renamed); i++) {
+        g_autoptr(GString) other = g_string_new(name);
+        if (!g_string_replace(other, renamed[i][0], renamed[i][1], 1))
+            continue;
+        found = find_as(host, "", other->str, false);
+        found = found ? found : find_nested(host, other->str);
+        found = found ? found : find_renamed(host, other->str, i + 1);
+    }
+    return found;
+}
+
 TmParameter *tm_host_find(TmHost *host, const char *name, bool flat)
 {
     TmParameter *found = find_as(host, "", name, flat);
@@ -137,11 +166,8 @@ TmParameter *tm_host_find(TmHost *host, const char *name, bool flat)
         return other ? find_as(host, "", other, true) : NULL;
     }
     found = found ? found : find_nested(host, name);
-    /* A file leaves out all but one of tied weights. */
-    bool tied = tm_is_head_name(name)
-                    ? host->head_is_tied
-                    : tm_is_embedding_name(name) && tm_is_set(tm_setting(host->config, "is_encoder_decoder"));
-    return found || !tied ? found : host->embedding;
+    found = found ? found : find_renamed(host, name, 0);
+    return found ? found : tm_ends_find_omitted(host, name);
 }
 
 bool tm_host_conclude(TmHost *host, GArray *results, GError **error)
@@ -160,7 +186,7 @@ bool tm_host_conclude(TmHost *host, GArray *results, GError **error)
         g_autofree char *whole = g_strconcat(host->component->prefix, name, NULL);
         result.name = stored ? result.name : tm_arena_text(&host->checkpoint->arena, whole);
         /* Tensors with one offset pass for tied. */
-        result.offset += host->component->revision.untied && tm_is_head_name(name);
+        result.offset += !host->head_is_tied && tm_ends_is_head(host, name);
         g_array_append_val(results, result);
     }
     return true;

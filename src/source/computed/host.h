@@ -21,11 +21,14 @@ typedef struct {
     GHashTable *parameters; /* by name, once they have been asked for */
     GPtrArray *owned;
     TmParameter *embedding; /* or NULL if that is not clear */
+    const char *odd_head;   /* the module of the head, unless that is `lm_head` or not known */
     bool head_is_tied;
 } TmHost;
 
 TmHost *tm_host_new(TmCheckpoint *checkpoint, TmComponent *component, GError **error);
 void tm_host_free(TmHost *host);
+
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(TmHost, tm_host_free)
 
 /* NULL if it has none that a loader would give this name. */
 TmParameter *tm_host_find(TmHost *host, const char *name, bool flat);

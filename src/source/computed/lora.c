@@ -4,6 +4,7 @@
 #include "source/computed/computing.h"
 #include "source/computed/ends.h"
 #include "source/computed/patch.h"
+#include "source/names.h"
 #include "source/quantized/dequantize.h"
 #include "tensor/computed/adapted.h"
 
@@ -62,24 +63,30 @@ static void find_folder(Job *job)
             return;
     }
     job->ambiguous = several;
+    /* So the refusal names a module that is missing. */
+    if (!job->folder && job->hosts->len == 1)
+        job->folder = tm_checkpoint_component(job->checkpoint, 0)->folder;
 }
 
 /* PEFT trains a copy of each module in modules_to_save, which then is tied to nothing. */
 static bool untie(const Job *job, TmHost *host, GError **error)
 {
-    bool wanted = false;
+    const TmLoraSettings *asking = NULL;
     g_autofree char *head = NULL;
     for (guint i = 0; host->head_is_tied && i < job->adapter->patches->len; i++) {
         const TmPatch *patch = job->adapter->patches->pdata[i];
         const char *module = module_in(job, patch, host);
-        if (!module || tm_patch_target(patch, host, module) != host->embedding)
+        const TmParameter *target = module ? tm_patch_target(patch, host, module) : NULL;
+        if (!target ||
+            !(host->embedding ? target == host->embedding : tm_is_embedding_name(target->original->name)))
             continue;
         g_autofree char *name = g_strconcat(module, ".weight", NULL);
-        head = !head && tm_is_head_name(name) ? g_steal_pointer(&name) : head;
-        wanted |= patch->parts[TM_LORA_WHOLE] && tm_lora_saves_whole(patch->settings, patch->local) &&
-                  !tm_is_set(tm_lora_setting(patch->settings, "ensure_weight_tying"));
+        head = !head && tm_ends_is_head(host, name) ? g_steal_pointer(&name) : head;
+        if (patch->parts[TM_LORA_WHOLE] && tm_lora_saves_whole(patch->settings, patch->local) &&
+            !tm_is_set(tm_lora_setting(patch->settings, "ensure_weight_tying")))
+            asking = patch->settings;
     }
-    return !wanted || tm_ends_untie(host, head, error);
+    return !asking || tm_ends_untie(host, head, tm_lora_is_causal(asking), error);
 }
 
 /* With ensure_weight_tying, the head's factors are the embedding's own, saved a second time. */
@@ -114,11 +121,13 @@ static bool apply_patch(const Job *job, const TmPatch *patch, GError **error)
             tm_component_note(host->component, "the embedding and the head are tied, so what the adapter has "
                                                "for one changes both, as in PEFT");
     }
-    return used || tm_fail(error, EINVAL, "the source has no '%.200s%s%.100s'; %s", patch->module,
-                           *patch->module ? "." : "", patch->parameter,
-                           tm_looks_quantized(job->checkpoint)
-                               ? "it is quantized, so add --dequantize"
-                               : "the adapter is for another model, or for one with another head");
+    return used ||
+           tm_fail(
+               error, EINVAL, "the source has no '%.200s%s%.100s'; %s", patch->module,
+               *patch->module ? "." : "", patch->parameter,
+               tm_looks_quantized(job->checkpoint)
+                   ? "it is quantized, so add --dequantize"
+                   : "the adapter is for another model or head, or its library has other names in memory");
 }
 
 static bool apply_adapter(Job job, const TmCheckpoint *opened, GError **error)
@@ -161,10 +170,25 @@ static bool install(TmCheckpoint *checkpoint, const GArray *results, GError **er
     return tm_checkpoint_index_names(checkpoint, error);
 }
 
+static bool check_no_other_adapter(const TmCheckpoint *checkpoint, GError **error)
+{
+    for (guint i = 0; checkpoint->components->len > 1 && i < checkpoint->components->len; i++) {
+        const TmComponent *component = tm_checkpoint_component(checkpoint, i);
+        if (!*component->folder && component->lead && g_str_has_prefix(component->lead, TM_ADAPTER_STEM))
+            return tm_fail(error, EINVAL,
+                           "the source has an adapter of its own, %s, which loaders would apply on top; give "
+                           "the source's folder as --lora too, or name the file of its weights",
+                           component->lead);
+    }
+    return true;
+}
+
 bool tm_lora(TmCheckpoint *checkpoint, TmCheckpoint *const *adapters, const TmComputing *computing,
              GError **error)
 {
     g_autoptr(GPtrArray) hosts = g_ptr_array_new_with_free_func((GDestroyNotify)tm_host_free);
+    if (!check_no_other_adapter(checkpoint, error))
+        return false;
     checkpoint->shelf = tm_shelf_new();
     for (guint i = 0; i < checkpoint->components->len; i++) {
         TmHost *host = tm_host_new(checkpoint, checkpoint->components->pdata[i], error);

@@ -2,6 +2,7 @@
 
 #include "format/text.h"
 #include "source/computed/computing.h"
+#include "source/computed/ends.h"
 #include "source/quantized/dequantize.h"
 #include "source/selection.h"
 #include "tensor/difference.h"
@@ -18,9 +19,9 @@ static void party_clear(gpointer data)
     g_hash_table_unref(((Party *)data)->by_name);
 }
 
-static const char *title_of(const Party *party)
+static const char *title_of(const TmCheckpoint *checkpoint)
 {
-    return ((const TmLease *)party->checkpoint->leases->pdata[0])->shown;
+    return ((const TmLease *)checkpoint->leases->pdata[0])->shown;
 }
 
 static bool add_party(GArray *parties, TmCheckpoint *checkpoint, TmSelection *selection, GError **error)
@@ -30,7 +31,7 @@ static bool add_party(GArray *parties, TmCheckpoint *checkpoint, TmSelection *se
     g_array_append_val(parties, party);
     if (tm_looks_quantized(checkpoint))
         return tm_fail(error, EINVAL, "%s is quantized, and codes cannot be merged; add --dequantize",
-                       title_of(&party));
+                       title_of(checkpoint));
     for (guint i = 0; i < checkpoint->tensors->len; i++) {
         const TmTensor *tensor = tm_checkpoint_tensor(checkpoint, i);
         party.names[i] = tensor->name;
@@ -39,7 +40,7 @@ static bool add_party(GArray *parties, TmCheckpoint *checkpoint, TmSelection *se
             return false;
         if (party.names[i] && !g_hash_table_insert(party.by_name, (char *)party.names[i], (gpointer)tensor))
             return tm_fail(error, EEXIST, "--rename gives two tensors of %s the name '%.200s'",
-                           title_of(&party), party.names[i]);
+                           title_of(checkpoint), party.names[i]);
     }
     return true;
 }
@@ -50,7 +51,7 @@ static bool check_has_all(const Party *party, const Party *other, GError **error
         if (other->names[i] && !g_hash_table_contains(party->by_name, other->names[i]))
             return tm_fail(error, EINVAL,
                            "cannot merge '%.200s': it is in %s, but not in %s; --exclude or --rename it",
-                           other->names[i], title_of(other), title_of(party));
+                           other->names[i], title_of(other->checkpoint), title_of(party->checkpoint));
     return true;
 }
 
@@ -60,8 +61,8 @@ static bool check_pair(const TmTensor *a, const TmTensor *b, const Party *first,
     if (!tm_tensors_same_shape(a, b)) {
         g_autofree char *x = tm_shape_text(a->shape, a->rank);
         g_autofree char *y = tm_shape_text(b->shape, b->rank);
-        return tm_fail(error, EINVAL, "it is %s in %s, but %s in %s", x, title_of(first), y,
-                       title_of(second));
+        return tm_fail(error, EINVAL, "it is %s in %s, but %s in %s", x, title_of(first->checkpoint), y,
+                       title_of(second->checkpoint));
     }
     bool same = tm_dtype_castable(a->dtype) && tm_dtype_castable(b->dtype);
     const TmDtype *type = tm_dtype_castable(a->dtype) ? b->dtype : a->dtype;
@@ -69,7 +70,26 @@ static bool check_pair(const TmTensor *a, const TmTensor *b, const Party *first,
            (tm_tensors_identical(a, b, &same, NULL, error) &&
             (same || tm_fail(error, EINVAL,
                              "tensors of %s must be equal, and it differs between %s and %s; --exclude it",
-                             type->name, title_of(first), title_of(second))));
+                             type->name, title_of(first->checkpoint), title_of(second->checkpoint))));
+}
+
+/* The result has the first's config, so a head that is tied there must come out like the embedding. */
+static bool check_ties(TmCheckpoint *first, TmCheckpoint *other, GError **error)
+{
+    if (first->components->len != 1 || other->components->len != 1)
+        return true;
+    g_autoptr(TmHost) a = tm_host_new(first, first->components->pdata[0], error);
+    bool stored = false;
+    for (guint i = 0; a && a->embedding && a->head_is_tied && i < a->weights->all->len; i++)
+        stored |= tm_ends_is_head(a, tm_weights_at(a->weights, i)->name);
+    if (!stored)
+        return a != NULL;
+    g_autoptr(TmHost) b = tm_host_new(other, other->components->pdata[0], error);
+    return b && (b->head_is_tied || !b->weights->standard ||
+                 tm_fail(error, EINVAL,
+                         "the head is tied to the embedding in %s, but not in %s; set tie_word_embeddings to "
+                         "false in the config of the first",
+                         title_of(first), title_of(other)));
 }
 
 static bool merge_tensor(TmCheckpoint *checkpoint, guint index, const GArray *parties, TmMerger *merger,
@@ -104,7 +124,8 @@ bool tm_merge(TmCheckpoint *checkpoint, TmCheckpoint *const *others, size_t coun
         ok = add_party(parties, i ? others[i - 1] : checkpoint, how.selection, error);
     const Party *first = &g_array_index(parties, Party, 0);
     for (size_t i = 1; ok && i <= count; i++)
-        ok = check_has_all(&first[i], first, error) && check_has_all(first, &first[i], error);
+        ok = check_has_all(&first[i], first, error) && check_has_all(first, &first[i], error) &&
+             check_ties(checkpoint, others[i - 1], error);
     double *weights = tm_arena_allocate(&checkpoint->arena, (count + 1) * sizeof(double));
     for (size_t i = 0; i <= count; i++)
         weights[i] = i < computing->weights->len ? g_array_index(computing->weights, double, i)

@@ -37,11 +37,11 @@ static bool refuse_shape(const TmTensor *part, const TmParameter *parameter, GEr
                    own, parameter->original->name, other);
 }
 
-static bool replace(TmParameter *parameter, const TmTensor *whole, GError **error)
+static bool replace(const TmHost *host, TmParameter *parameter, const TmTensor *whole, GError **error)
 {
     TmTensor old = parameter->now;
     TmTensor fresh = *whole;
-    if (old.rank && fresh.rank && fresh.size && tm_ends_count_tokens(parameter->original)) {
+    if (old.rank && fresh.rank && fresh.size && tm_ends_count_tokens(host, parameter->original)) {
         old = (TmTensor){.shape = old.shape + 1, .rank = old.rank - 1};
         fresh = (TmTensor){.shape = fresh.shape + 1, .rank = fresh.rank - 1};
     }
@@ -59,13 +59,13 @@ static bool replace_tokens(const TmPatch *patch, const TmHost *host, TmParameter
 {
     const TmTensor *rows = patch->parts[TM_LORA_TOKENS];
     const TmTensor *weight = &parameter->now;
+    g_autofree char *name = g_strconcat(patch->local, ".weight", NULL);
     const cJSON *list = tm_lora_tokens(patch->settings, patch->local);
     if (rows->rank != 2 || weight->rank != 2 || rows->shape[1] != weight->shape[1])
         return refuse_shape(rows, parameter, error);
     /* A tied head has a copy of the embedding's. */
     if (!list && parameter == host->embedding &&
-        tm_is_set(tm_lora_setting(patch->settings, "trainable_token_indices")) &&
-        strstr(patch->local, "head"))
+        tm_is_set(tm_lora_setting(patch->settings, "trainable_token_indices")) && tm_ends_is_head(host, name))
         return true;
     if (!list || (uint64_t)cJSON_GetArraySize(list) != rows->shape[0])
         return tm_fail(error, EINVAL, "trainable_token_indices does not have an index for each of its rows");
@@ -184,7 +184,7 @@ bool tm_patch_apply(const TmPatch *patch, double strength, TmHost *host, const c
         return tm_fail(error, EINVAL, "'%.200s' is the codes of a quantized weight; add --dequantize",
                        original->name);
     if (patch->parts[TM_LORA_WHOLE])
-        return replace(parameter, patch->parts[TM_LORA_WHOLE], error);
+        return replace(host, parameter, patch->parts[TM_LORA_WHOLE], error);
     if (!tm_dtype_castable(original->dtype))
         return tm_fail(
             error, EINVAL,

@@ -102,10 +102,20 @@ const cJSON *tm_lora_setting(const TmLoraSettings *settings, const char *key)
 bool tm_lora_saves_whole(const TmLoraSettings *settings, const char *module)
 {
     const cJSON *all = tm_lora_setting(settings, "modules_to_save");
-    for (const cJSON *each = all ? all->child : NULL; each; each = each->next)
-        if (cJSON_IsString(each) && g_str_has_suffix(module, each->valuestring))
+    g_autofree char *path = g_strconcat(module, ".", NULL);
+    for (const cJSON *each = all ? all->child : NULL; each; each = each->next) {
+        g_autofree char *end = cJSON_IsString(each) ? g_strconcat(each->valuestring, ".", NULL) : NULL;
+        if (end && strstr(path, end))
             return true;
+    }
     return false;
+}
+
+bool tm_lora_is_causal(const TmLoraSettings *settings)
+{
+    const char *class = tm_setting_text(tm_setting(settings->config, "auto_mapping"), "base_model_class");
+    return strcmp(tm_setting_text(settings->config, "task_type"), "CAUSAL_LM") == 0 ||
+           g_str_has_suffix(class, "ForCausalLM") || g_str_has_suffix(class, "LMHeadModel");
 }
 
 /* Some adapters have a pattern for each of thousands of modules, so the plain ones must be quick. */

@@ -13,6 +13,9 @@ void tm_lora_settings_free(TmLoraSettings *settings);
 const cJSON *tm_lora_setting(const TmLoraSettings *settings, const char *key);
 bool tm_lora_saves_whole(const TmLoraSettings *settings, const char *module);
 
+/* Whether it was trained on a model that predicts the next token. */
+bool tm_lora_is_causal(const TmLoraSettings *settings);
+
 /* What a module's product is multiplied by. Fails unless they give it this rank. */
 bool tm_lora_scale(const TmLoraSettings *settings, const char *module, uint64_t rank, double *scale,
                    GError **error);

@@ -22,7 +22,32 @@ TOKENS = torch.tensor([[5, 17, 3, 42]])
 SIZES = dict(vocab_size=50, hidden_size=16, intermediate_size=24, num_hidden_layers=2, num_attention_heads=2)
 GPT2 = dict(vocab_size=50, n_embd=16, n_layer=2, n_head=2)
 T5 = dict(vocab_size=50, d_model=16, d_kv=8, d_ff=24, num_layers=2, num_heads=2, decoder_start_token_id=0)
+BART = dict(
+    vocab_size=50, d_model=16, pad_token_id=0, bos_token_id=1, eos_token_id=2, decoder_start_token_id=1
+) | {
+    f"{side}_{key}": size
+    for side in ("encoder", "decoder")
+    for key, size in dict(layers=1, attention_heads=2, ffn_dim=24).items()
+}
+PICTURES = dict(image_size=16, patch_size=8, **SIZES)
+
+
+def family(name, head, **settings):
+    return lambda: getattr(transformers, name + head)(getattr(transformers, f"{name}Config")(**settings))
+
+
 MODELS = {
+    "masked bert": family("Bert", "ForMaskedLM", **SIZES),
+    "roberta": family("Roberta", "ForMaskedLM", **SIZES),
+    "modernbert": family("ModernBert", "ForMaskedLM", pad_token_id=0, **SIZES),
+    "distilbert": family("DistilBert", "ForMaskedLM", vocab_size=50, dim=16, n_layers=1, n_heads=2),
+    "biogpt": family("BioGpt", "ForCausalLM", **SIZES),
+    "neox": family("GPTNeoX", "ForCausalLM", **SIZES),
+    "whisper": family("Whisper", "ForConditionalGeneration", max_source_positions=8, **BART),
+    "untied bart": family("Bart", "ForConditionalGeneration", tie_word_embeddings=False, **BART),
+    "vit": family("ViT", "ForImageClassification", **PICTURES),
+    "dinov2": family("Dinov2", "Model", **PICTURES),
+    "swin": family("Swin", "Model", image_size=16, embed_dim=8, depths=[1], num_heads=[2], window_size=2),
     "llama": lambda: transformers.LlamaForCausalLM(transformers.LlamaConfig(**SIZES)),
     "tied": lambda: transformers.LlamaForCausalLM(
         transformers.LlamaConfig(tie_word_embeddings=True, **SIZES)
@@ -72,14 +97,30 @@ ADAPTERS = {
     "grown, saved head": ("tied", dict(grow=3, modules_to_save=ENDS[1:])),
     "grown tokens": ("tied", dict(grow=3, trainable_token_indices={"embed_tokens": [51, 5]})),
     "shrunk": ("gpt2", dict(grow=-2)),
+    "saved around the head": ("masked bert", dict(modules_to_save=["cls"])),
+    "saved decoder": ("masked bert", dict(modules_to_save=["decoder"])),
+    "saved around the embedding": ("roberta", dict(modules_to_save=["embeddings"])),
+    "grown with two biases": ("roberta", dict(grow=3)),
+    "grown projector": ("distilbert", dict(grow=3, target_modules=["q_lin"])),
+    "saved odd head": ("modernbert", dict(target_modules=["Wo"], modules_to_save=["decoder"])),
+    "odd head left behind": ("biogpt", dict(target_modules=Q, modules_to_save=ENDS[:1])),
+    "head of another name in memory": ("neox", dict(modules_to_save=ENDS[1:])),
+    "odd tied head": ("whisper", dict(target_modules=["proj_out"])),
+    "saved head of a decoder": ("whisper", dict(target_modules=Q, modules_to_save=["proj_out"])),
+    "tokens of a decoder": ("whisper", dict(target_modules=Q, trainable_token_indices=[17, 3])),
+    "embeddings apart": ("untied bart", dict(target_modules=ENDS[:1])),
+    **{f"{kind} renamed": (kind, dict(target_modules="all-linear")) for kind in ("vit", "dinov2", "swin")},
 }
 
 
 def compute(model):
-    name = type(model).__name__
-    given = torch.linspace(0, 1, 3 * 256).view(1, 3, 16, 16) if "ResNet" in name else TOKENS
+    given = {
+        "pixel_values": torch.linspace(0, 1, 3 * 256).view(1, 3, 16, 16),
+        "input_features": torch.linspace(0, 1, 80 * 16).view(1, 80, 16),
+    }.get(model.main_input_name, TOKENS)
+    more = {"decoder_input_ids": TOKENS} if model.config.is_encoder_decoder else {}
     with torch.no_grad():
-        return model.eval()(given, **({"decoder_input_ids": TOKENS} if "T5" in name else {}))[0].float()
+        return model.eval()(given, **more)[0].float()
 
 
 def reload(folder, like, **options):
@@ -124,13 +165,45 @@ def test_an_adapter_is_merged_as_by_peft(case):
     tm("check", "out")
 
 
-@pytest.mark.parametrize("case", ["tied ends", "saved head", "grown"])
+@pytest.mark.parametrize(
+    "case", [case for case in ADAPTERS if re.search("tied e|head|grown w|decoder|^grown$", case)]
+)
 def test_a_base_that_stores_both_tied_names(case):
-    base = base_of("tied")
+    base = base_of(ADAPTERS[case][0])
     Path("base/model.safetensors").unlink(), torch.save(base.state_dict(), "base/pytorch_model.bin")
     want = peft.PeftModel.from_pretrained(train(base, "lora", **ADAPTERS[case][1]), "lora").merge_and_unload()
     tm("pack", "base", "--lora=lora", "-O", "out/")
     check("out", want, base)
+
+
+def test_a_base_without_a_head_gets_the_one_that_the_adapter_was_trained_with():
+    base = base_of("tied")
+    base.model.save_pretrained("base")
+    want = peft.PeftModel.from_pretrained(
+        train(base, "lora", modules_to_save=ENDS[:1]), "lora"
+    ).merge_and_unload()
+    tm("pack", "base", "--lora=lora", "-O", "out/")
+    check("out", want, base)
+
+
+def test_layers_that_a_pickle_stores_once_change_together():
+    base = base_of("llama")
+    first, second = (layer.mlp.up_proj for layer in base.model.layers)
+    second.weight = first.weight
+    Path("base/model.safetensors").unlink(), torch.save(base.state_dict(), "base/pytorch_model.bin")
+    train(base, "lora", target_modules=["0.mlp.up_proj"])
+    tm("pack", "base", "--lora=lora", "-O", "out/")
+    check("out", peft.PeftModel.from_pretrained(copy.deepcopy(base), "lora").merge_and_unload(), base)
+
+
+def test_two_stacks_are_not_untied():
+    sides = [transformers.BertConfig(**SIZES) for _ in range(2)]
+    base = transformers.EncoderDecoderModel(
+        transformers.EncoderDecoderConfig.from_encoder_decoder_configs(*sides)
+    )
+    base.save_pretrained("base")
+    train(base, "lora", target_modules=["query"], modules_to_save=["word_embeddings"])
+    assert "cannot untie them" in tm("ls", "base", "--lora=lora", code=1).stderr
 
 
 def test_an_adapter_that_is_tied_itself_gives_the_model_that_was_trained():
