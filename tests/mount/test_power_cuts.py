@@ -94,6 +94,7 @@ class Life:
         self.archives = [all_stored(self.now) if output.rstrip("/") == source else None]
         # The daemon may die first, at any of its calls.
         call = self.rng.randrange(400) + {"": 40, "one": 130, f"hf://{REPO}": 40}.get(source, 260)
+        call += 260 * any("--lora" in option for option in options)
         fault = {"TM_FAULT": f"kill:{call}"} if self.rng.random() < 0.6 else {}
         self.mount = self.start(**fault)
 
