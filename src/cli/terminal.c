@@ -5,6 +5,7 @@
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdio.h>
+#include <sys/ioctl.h>
 #include <unistd.h>
 
 enum { FIRST_SHOW_US = 300 * 1000, REFRESH_US = 100 * 1000 };
@@ -67,10 +68,27 @@ static bool catch_interrupts(GError **error)
     return signal(SIGXFSZ, SIG_IGN) != SIG_ERR || tm_fail_errno(error, "cannot set up signals");
 }
 
+static int extent(const char *variable, int own)
+{
+    gint64 asked = 0;
+    const char *text = g_getenv(variable);
+    return text && g_ascii_string_to_signed(text, 10, 1, G_MAXINT16, &asked, NULL) ? (int)asked : own;
+}
+
 TmConsole tm_terminal(void)
 {
     next_show = isatty(STDERR_FILENO) ? 0 : INT64_MAX;
-    return (TmConsole){print, say, show, .protect = catch_interrupts};
+    struct winsize window = {0};
+    bool terminal = ioctl(STDOUT_FILENO, TIOCGWINSZ, &window) == 0;
+    const char *no_colour = g_getenv("NO_COLOR");
+    return (TmConsole){print,
+                       say,
+                       show,
+                       catch_interrupts,
+                       extent("COLUMNS", window.ws_col),
+                       extent("LINES", window.ws_row),
+                       .colour = terminal && !(no_colour && *no_colour) &&
+                                 g_strcmp0(g_getenv("TERM"), "dumb") != 0};
 }
 
 void tm_die_if_interrupted(void)

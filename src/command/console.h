@@ -17,6 +17,11 @@ struct TmConsole {
     /* Called before work that must clean up if it is stopped. May be NULL. */
     bool (*protect)(GError **error);
 
+    /* Of where the result goes. 0 for no limit. */
+    int columns;
+    int lines;
+    bool colour;
+
     const char *verb; /* of the work under way */
     int64_t began;
 };

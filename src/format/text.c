@@ -229,3 +229,18 @@ int tm_text_width(const char *text)
         width += width_at(text);
     return width;
 }
+
+char *tm_fitted(const char *text, int width)
+{
+    g_autofree char *whole = tm_printable(text);
+    if (tm_text_width(whole) <= width)
+        return g_steal_pointer(&whole);
+    const char *head = whole;
+    const char *tail = whole + strlen(whole);
+    int left = MAX(width - 1, 0);
+    for (int room = left / 2; (room -= width_at(head)) >= 0; head = g_utf8_next_char(head))
+        left -= width_at(head);
+    while (tail > head && (left -= width_at(g_utf8_prev_char(tail))) >= 0)
+        tail = g_utf8_prev_char(tail);
+    return g_strdup_printf("%.*s…%s", (int)(head - whole), whole, tail);
+}

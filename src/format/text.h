@@ -76,3 +76,6 @@ void tm_append_real(GString *out, double value, bool single);
 
 /* The columns that printable text takes on a terminal. */
 int tm_text_width(const char *text);
+
+/* tm_printable of a text, with an ellipsis for as much of its middle as makes it fit. */
+char *tm_fitted(const char *text, int width);
