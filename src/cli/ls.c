@@ -1,5 +1,6 @@
 /* tensormount ls */
 #include "cli/commands.h"
+#include "cli/summary.h"
 #include "cli/totals.h"
 #include "command/source.h"
 #include "format/text.h"
@@ -132,6 +133,9 @@ int tm_run_ls(TmOptions *options, TmConsole *console, GError **error)
         checkpoint ? tm_select(checkpoint, options->arguments + 1, NULL, error) : NULL;
     if (!tensors)
         return TM_EXIT_FAILED;
+    if (options->summary)
+        return tm_print_summary(console, checkpoint, tensors, options->json, error) ? TM_EXIT_OK
+                                                                                    : TM_EXIT_FAILED;
     Widths widths = options->json ? (Widths){0} : measure(tensors);
     TmProgress progress = tm_meter(console, "reading", tm_total_bytes(tensors) * (1U + options->histogram));
     tm_print_raw(console, options->json ? "{\"tensors\":[" : "");

@@ -31,6 +31,7 @@ typedef struct {
     unsigned threads;        /* 0 for all */
     unsigned top;            /* likewise */
     TmTolerance tolerance;
+    char *plot; /* or NULL */
     bool foreground;
     bool debug;
     bool single_thread;
@@ -39,6 +40,8 @@ typedef struct {
     bool json;
     bool stats;
     bool histogram;
+    bool summary;
+    bool map;
     bool dry_run;
     bool discard;
     bool abandon; /* as TM_PUBLISH_ABANDON */
@@ -67,6 +70,7 @@ typedef struct {
     TmSetter *set;
     size_t flag; /* its offset in TmOptions */
     const char *help;
+    const char *heading; /* of the group in the help that it begins, or NULL */
 } TmOption;
 
 extern const TmOption tm_options[];
