@@ -1,5 +1,6 @@
 /* tensormount diff */
 #include "command/commands.h"
+#include "command/overview/draw.h"
 #include "command/renames.h"
 #include "command/source.h"
 #include "format/metadata.h"
@@ -14,6 +15,9 @@
 typedef struct {
     TmConsole *console;
     bool json;
+    TmMap *map; /* or NULL. It takes the place of the lines */
+    guint other_keys;
+    guint other_types;
     uint64_t found;
     uint64_t in_section;
 } Report;
@@ -34,18 +38,21 @@ static void emit(Report *report, cJSON *entry, const char *line)
         tm_print_json(report->console, entry);
     } else {
         cJSON_Delete(entry);
-        tm_print(report->console, "%s", line);
+        if (!report->map)
+            tm_print(report->console, "%s", line);
     }
 }
 
-static void list_tensors(Report *report, const GPtrArray *tensors, const char *word)
+static void list_tensors(Report *report, const GPtrArray *tensors, TmFate fate)
 {
     for (guint i = 0; i < tensors->len; i++) {
         const TmTensor *tensor = tensors->pdata[i];
         g_autofree char *shape = tm_shape_text(tensor->shape, tensor->rank);
         g_autofree char *line =
-            g_strdup_printf("%-8s %s: %s %s", word, tensor->name, tensor->dtype->name, shape);
+            g_strdup_printf("%-8s %s: %s %s", tm_fate_word(fate), tensor->name, tensor->dtype->name, shape);
         emit(report, tm_json_text(tensor->name), line);
+        if (report->map)
+            tm_map_mark(report->map, tensor->name, (TmCell){.fate = fate});
     }
 }
 
@@ -85,6 +92,7 @@ static void list_change(Report *report, const Change *change)
     add_pair(entry, "dtype", tm_json_text(a->dtype->name), tm_json_text(b->dtype->name));
     add_pair(entry, "shape", tm_json_shape(a->shape, a->rank), tm_json_shape(b->shape, b->rank));
     g_autoptr(GString) what = g_string_new(NULL);
+    report->other_types += a->dtype != b->dtype;
     if (a->dtype != b->dtype)
         g_string_append_printf(what, "; type %s to %s", a->dtype->name, b->dtype->name);
     if (!tm_tensors_same_shape(a, b)) {
@@ -106,7 +114,7 @@ static void list_change(Report *report, const Change *change)
     g_autofree char *line =
         g_strdup_printf("changed  %s: %s", a->name, what->len ? what->str + strlen("; ") : "size");
     emit(report, entry, line);
-    if (!report->json && values.relative_l2 > 0 && isfinite(values.cosine))
+    if (!report->json && !report->map && values.relative_l2 > 0 && isfinite(values.cosine))
         tm_print(report->console, "         relative L2 error %.3g, cosine %.6f", values.relative_l2,
                  values.cosine);
 }
@@ -123,6 +131,22 @@ static int largest_first(gconstpointer a, gconstpointer b)
     return (size_of(a) < size_of(b)) - (size_of(a) > size_of(b));
 }
 
+static TmCell cell_of(const Change *change, bool comparable)
+{
+    const TmDifference *values = &change->values;
+    if (!comparable)
+        return (TmCell){.fate = TM_RESHAPED};
+    if (!values->differing)
+        return (TmCell){.fate = TM_UNCHANGED};
+    /* Of opaque bytes only the share that differs is known. Two zeros of different signs have no figure
+     * either. */
+    if (change->a->dtype->kind == TM_KIND_OPAQUE)
+        return (TmCell){TM_CHANGED, (double)values->differing / (double)values->total};
+    if (isnan(values->relative_l2))
+        return (TmCell){.fate = values->finite ? TM_CHANGED : TM_NONFINITE};
+    return (TmCell){TM_CHANGED, values->relative_l2};
+}
+
 static bool list_changes(Report *report, const TmOptions *options, const GPtrArray *tensors,
                          const TmCheckpoint *other, TmProgress *progress, GError **error)
 {
@@ -136,6 +160,8 @@ static bool list_changes(Report *report, const TmOptions *options, const GPtrArr
             !tm_tensor_difference(a, change.b, options->tolerance, &change.values, progress, error))
             return false;
         progress->done = end;
+        if (report->map && change.b)
+            tm_map_mark(report->map, a->name, cell_of(&change, comparable));
         if (!change.b || (comparable && a->dtype == change.b->dtype && !change.values.differing))
             continue;
         if (options->top)
@@ -153,6 +179,7 @@ static void compare_key(Report *report, const char *key, const char *a, const ch
 {
     if (g_strcmp0(a, b) == 0)
         return;
+    report->other_keys++;
     cJSON *entry = cJSON_CreateObject();
     cJSON_AddItemToObject(entry, "key", tm_json_text(key));
     add_pair(entry, "value", a ? tm_json_text(a) : cJSON_CreateNull(),
@@ -184,6 +211,42 @@ static GPtrArray *missing_from(const TmCheckpoint *other, const GPtrArray *tenso
     return missing;
 }
 
+static TmMap *map_of(const GPtrArray *tensors, const GPtrArray *added, GError **error)
+{
+    g_autoptr(GPtrArray) names = g_ptr_array_new();
+    for (guint i = 0; i < tensors->len + added->len; i++) {
+        const TmTensor *tensor = i < tensors->len ? tensors->pdata[i] : added->pdata[i - tensors->len];
+        g_ptr_array_add(names, (char *)tensor->name);
+    }
+    return tm_map_new(names, error);
+}
+
+/* A picture tells of the names, so it is no more readable than they are. */
+static bool draw(const Report *report, const TmOptions *options, mode_t readers, GError **error)
+{
+    if (options->map)
+        tm_map_print(report->console, report->map);
+    g_autofree char *tally = tm_map_tally(report->map);
+    if (!report->json)
+        tm_print(report->console, "%s", tally);
+    if (!report->json && report->other_types)
+        tm_print(report->console, "types: %u changed", report->other_types);
+    if (!report->json && report->other_keys)
+        tm_print(report->console, "metadata: %u key%s changed", report->other_keys,
+                 tm_plural(report->other_keys));
+    if (!options->plot)
+        return true;
+    g_autofree char *a = tm_source_shown(options->arguments[0]);
+    g_autofree char *b = tm_source_shown(options->arguments[1]);
+    g_autofree char *title =
+        g_strdup_printf("%s%s → %s", a, options->config.opening.computing ? ", merged" : "", b);
+    g_autoptr(GString) picture = tm_map_plot(report->map, title);
+    g_autoptr(GError) why = NULL;
+    return g_file_set_contents_full(options->plot, picture->str, (gssize)picture->len,
+                                    G_FILE_SET_CONTENTS_CONSISTENT, (int)(DEFFILEMODE & readers), &why) ||
+           tm_fail(error, EIO, "%s", why->message);
+}
+
 int tm_run_diff(TmOptions *options, TmConsole *console, GError **error)
 {
     g_autoptr(TmCheckpoint) a =
@@ -202,17 +265,20 @@ int tm_run_diff(TmOptions *options, TmConsole *console, GError **error)
     bool metadata = tm_matches(globs, TM_METADATA_FILE, used);
     g_autoptr(GPtrArray) added = missing_from(a, in_b);
     g_autoptr(GPtrArray) removed = missing_from(b, in_a);
+    g_autoptr(TmMap) map = NULL;
+    if ((options->map || options->plot) && !(map = map_of(in_a, added, error)))
+        return TM_EXIT_USAGE;
     TmProgress progress = tm_meter(console, "comparing", tm_total_bytes(in_a));
     g_autoptr(GPtrArray) renames =
         tm_check_used(globs, used, error) ? tm_find_renames(removed, added, &progress, error) : NULL;
     if (!renames)
         return TM_EXIT_USAGE;
 
-    Report report = {console, .json = options->json};
+    Report report = {console, options->json, .map = map};
     begin_section(&report, "{\"added\":[");
-    list_tensors(&report, added, "added");
+    list_tensors(&report, added, TM_ADDED);
     begin_section(&report, "],\"removed\":[");
-    list_tensors(&report, removed, "removed");
+    list_tensors(&report, removed, TM_REMOVED);
     begin_section(&report, "],\"renamed\":[");
     list_renames(&report, renames);
     begin_section(&report, "],\"changed\":[");
@@ -221,6 +287,8 @@ int tm_run_diff(TmOptions *options, TmConsole *console, GError **error)
     begin_section(&report, "],\"metadata\":[");
     if (metadata)
         compare_metadata(&report, a, b);
+    if (map && !draw(&report, options, a->readers & b->readers, error))
+        return TM_EXIT_USAGE;
     begin_section(&report, report.found ? "],\"same\":false}\n" : "],\"same\":true}\n");
     return report.found ? TM_EXIT_FAILED : TM_EXIT_OK;
 }

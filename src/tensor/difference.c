@@ -152,7 +152,7 @@ static bool merge_figures(const void *figures, void *job)
 bool tm_tensor_difference(const TmTensor *a, const TmTensor *b, TmTolerance tolerance,
                           TmDifference *difference, TmProgress *progress, GError **error)
 {
-    *difference = (TmDifference){0, tm_tally_count(a), NAN, NAN, NAN};
+    *difference = (TmDifference){0, tm_tally_count(a), NAN, NAN, NAN, false};
     uint64_t start = progress->done;
     bool same = false;
     if (!tm_tensors_identical(a, b, &same, progress, error))
@@ -168,7 +168,8 @@ bool tm_tensor_difference(const TmTensor *a, const TmTensor *b, TmTolerance tole
     difference->differing = all->differing;
     if (!opaque && all->measured)
         difference->largest = all->largest;
-    if (!opaque && isfinite(all->aa + all->bb)) {
+    difference->finite = !opaque && isfinite(all->aa + all->bb);
+    if (difference->finite) {
         difference->relative_l2 = (double)sqrtl(all->dd / all->aa);
         difference->cosine = (double)CLAMP(all->ab / sqrtl(all->aa * all->bb), -1, 1);
     }

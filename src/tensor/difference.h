@@ -18,6 +18,7 @@ typedef struct {
     double largest;     /* NaN if no two numbers differ; infinite if one of a pair is infinite */
     double relative_l2; /* |b - a| / |a| */
     double cosine;      /* these two are not computed for tensors of one type and the same bytes */
+    bool finite;        /* they were computed, and all values are */
 } TmDifference;
 
 /* Whether tm_tensor_difference can compare these. */
