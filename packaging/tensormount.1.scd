@@ -14,8 +14,8 @@ tensormount - mount model checkpoints as folders of .npy files
 
 Mounts a checkpoint so that each tensor is a file _NAME_.npy, read straight from
 the source. A _SOURCE_ is a SafeTensors, PyTorch, GGUF or .npz file, an index of
-shards, or a model folder. No pickle is executed, and outputs are SafeTensors. The
-metadata is the file \_\_metadata\_\_.json. BF16, FP8, F4 and GGUF's blocks are shown
+shards, or the folder of a model or of a training checkpoint. No pickle is
+executed, and outputs are SafeTensors. The metadata is the file \_\_metadata\_\_.json. BF16, FP8, F4 and GGUF's blocks are shown
 as float32, exactly. Separate scales are applied only with *--dequantize*.
 
 A _SOURCE_ may be remote: *hf://*_NS_/_NAME_[@_REVISION_][/_PATH_] on the Hugging Face
@@ -45,7 +45,7 @@ companions can be edited. A mount point given as a _SOURCE_ means that folder.
 
 The rest need no FUSE.
 
-*tensormount ls* [*--json*] [*--stats*] _SOURCE_ [_GLOB_...]
+*tensormount ls* [*--summary*] [*--stats*] _SOURCE_ [_GLOB_...]
 	List tensors, and totals by type.
 
 *tensormount cat* _SOURCE_ _TENSOR_
@@ -55,33 +55,20 @@ The rest need no FUSE.
 	Write the files that a mount would show into _DIR_.
 
 *tensormount pack* *--output* _OUT_ _INPUT_...
-	Merge .npy files, folders of them and checkpoints into one output.
+	Convert or combine .npy files, folders of them and checkpoints into one output.
 
 *tensormount check* [*--json*] _SOURCE_
 	Report damage, configs that are not JSON, weights that do not fit their
 	config, and tensors that hold NaN or Inf.
 
-*tensormount diff* [*--json*] _A_ _B_ [_GLOB_...]
+*tensormount diff* [*--map*] _A_ _B_ [_GLOB_...]
 	Report differences in tensors, types, shapes, values and metadata, and renames.
 
 # OPTIONS
 
 Options may stand anywhere. *tensormount* _COMMAND_ *-h* lists those of a command.
 
-*-O*, *--output* _PATH_
-	Publish to _PATH_, and make the mount writable. An existing output that is
-	the source, or is given with no source, is continued in place. A _PATH_ that
-	ends in / is a model folder.
-
-*--force*
-	Replace an existing output that is not the source; let *extract* overwrite.
-	In place, allow *--include* and a result with no tensors.
-
-*--tree*
-	Split tensor names on "." into folders.
-
-*--raw*
-	Show the stored bits of the types that NumPy lacks.
+## Choosing tensors
 
 *--include* _GLOB_, *--exclude* _GLOB_
 	Take only the source's tensors that match, or leave them out. Both may be
@@ -98,35 +85,10 @@ Options may stand anywhere. *tensormount* _COMMAND_ *-h* lists those of a comman
 	Take the strings of a PyTorch pickle whose keys match as metadata. They can
 	hold paths and tokens, so by default only its numbers are. May be repeated.
 
-*--companion* _GLOB_
-	Take the files and folders with these paths in the source along into a model
-	folder, besides its configs, tokenizer, code and README. May be repeated.
-
-*--cast* [_GLOB_=]_TYPE_
-	F32, F16 or BF16: store F64, F32, F16 and BF16 tensors so. keep: leave them,
-	and round a replacement to the type that it replaces. May be repeated, and the
-	last that matches wins. Without _GLOB_ it spares the scales of quantized
-	weights and the routers of experts, and sets the dtype in a model folder's
-	config.json. An overflow fails.
-
-*--align* _N_
-	Start each .npy payload at a multiple of _N_, a power of two from 64 to 65536.
-
-*--max-shard-size* _SIZE_
-	Write a model folder with shards of at most _SIZE_, such as 5GB or 512MiB.
-
-*--reflink*
-	Give up the canonical layout, so that the output shares unchanged blocks with
-	the source on XFS and btrfs.
-
-*--replace*
-	Let a later input of *pack* replace the tensors of an earlier one.
-
-*--dry-run*
-	For *pack*: print the summary, the files and their sizes, and write nothing.
-
 *--salvage*
 	Use the intact tensors of a truncated source, and skip missing shards.
+
+## Computing values
 
 *--dequantize*
 	Show each quantized weight and its scales as one float32 tensor, under the
@@ -149,14 +111,62 @@ Options may stand anywhere. *tensormount* _COMMAND_ *-h* lists those of a comman
 *--density* _D_
 	For ties: the share of each difference to keep.
 
+## Writing
+
+*-O*, *--output* _PATH_
+	Publish to _PATH_, and make the mount writable. An existing output that is
+	the source, or is given with no source, is continued in place. A _PATH_ that
+	ends in / is a model folder.
+
+*--cast* [_GLOB_=]_TYPE_
+	F32, F16 or BF16: store F64, F32, F16 and BF16 tensors so. keep: leave them,
+	and round a replacement to the type that it replaces. May be repeated, and the
+	last that matches wins. Without _GLOB_ it spares the scales of quantized
+	weights and the routers of experts, and sets the dtype in a model folder's
+	config.json. An overflow fails.
+
+*--max-shard-size* _SIZE_
+	Write a model folder with shards of at most _SIZE_, such as 5GB or 512MiB.
+
+*--companion* _GLOB_
+	Take the files and folders with these paths in the source along into a model
+	folder, besides its configs, tokenizer, code and README. May be repeated.
+
+*--replace*
+	Let a later input of *pack* replace the tensors of an earlier one.
+
+*--reflink*
+	Give up the canonical layout, so that the output shares unchanged blocks with
+	the source on XFS and btrfs.
+
+*--force*
+	Replace an existing output that is not the source; let *extract* overwrite.
+	In place, allow *--include* and a result with no tensors.
+
+*--dry-run*
+	For *pack*: print the summary, the files and their sizes, and write nothing.
+
 *--no-autosave*
 	Publish only when asked, or at unmount.
 
 *--discard*
 	Drop what is unpublished.
 
-*--json*
-	Print JSON.
+## Tensors as .npy files
+
+*--tree*
+	Split tensor names on "." into folders.
+
+*--raw*
+	Show the stored bits of the types that NumPy lacks.
+
+*--align* _N_
+	Start each .npy payload at a multiple of _N_, a power of two from 64 to 65536.
+
+## Listing and comparing
+
+*--summary*
+	Fit the model on one screen: names that differ only in numbers share a row.
 
 *--stats*
 	Add min, max, mean, standard deviation, and counts of NaN and Inf.
@@ -164,14 +174,19 @@ Options may stand anywhere. *tensormount* _COMMAND_ *-h* lists those of a comman
 *--histogram*
 	Draw the distribution of each tensor's finite values.
 
+*--map*
+	Draw where the two differ, with layers down and kinds of tensor across.
+
+*--plot* _FILE_.svg
+	Write that map as a picture.
+
 *--top* _N_
 	Of the changed tensors, print the _N_ with the largest relative error.
 
 *--atol* _X_, *--rtol* _X_
 	Take values for equal as numpy.allclose does. One that is not given is 0.
 
-*--threads* _N_
-	Compute with at most _N_ threads, and not one for each core. Results are the same.
+## The daemon
 
 *-f*, *--foreground*
 	Do not become a daemon.
@@ -181,6 +196,14 @@ Options may stand anywhere. *tensormount* _COMMAND_ *-h* lists those of a comman
 
 *-s*, *--single-thread*
 	Serve one request at a time.
+
+## General
+
+*--json*
+	Print JSON.
+
+*--threads* _N_
+	Compute with at most _N_ threads, and not one for each core. Results are the same.
 
 *-o*, *--options* _NAME_[=_VALUE_],...
 	Any option above, or one of *mount.fuse3*(8) such as allow_other.
@@ -215,6 +238,9 @@ Options may stand anywhere. *tensormount* _COMMAND_ *-h* lists those of a comman
 *TENSORMOUNT_RETRIES*
 	How often a request that has failed is made again. The default is 5.
 
+*COLUMNS*, *LINES*, *NO_COLOR*
+	The size for *--summary* and *--map*, if not the terminal's; and no colour.
+
 # FILES
 
 ._NAME_.tensormount/
@@ -231,6 +257,12 @@ Drop the optimizer state:
 tensormount model.safetensors mnt --output small.safetensors
 rm mnt/optimizer.*
 tensormount unmount mnt
+```
+
+Make a model of a training run and an adapter:
+
+```
+tensormount pack run/ --lora adapter/ --cast BF16 --output model/
 ```
 
 A line for /etc/fstab, after which *mount* and *umount* work as usual:

@@ -21,13 +21,13 @@ _tensormount() {
         case $command in
         unmount) offers="--discard --json" ;;
         commit | status) offers="--json" ;;
-        ls) offers="$reads --json --stats --histogram" ;;
+        ls) offers="$reads --json --summary --stats --histogram" ;;
         cat) offers="$reads $shows" ;;
         extract) offers="$reads $shows --force" ;;
         pack) offers="$reads --output --force --tree --companion --cast --max-shard-size --reflink --dry-run
             --replace --json" ;;
         check) offers="$reads --json" ;;
-        diff) offers="$reads --json --top --atol --rtol" ;;
+        diff) offers="$reads --json --map --plot --top --atol --rtol" ;;
         *) offers="$reads $shows --output --force --companion --cast --max-shard-size --reflink --no-autosave
             --foreground --debug --single-thread" ;;
         esac

@@ -56,6 +56,7 @@ class Packing(Writing, total=False):
 
 
 class Comparing(Reading, total=False):
+    plot: PathLike | None
     top: int | None
     atol: float | None
     rtol: float | None
@@ -86,7 +87,7 @@ def _values(key: str, value: object) -> list[str]:
     if key == "include" and not values:
         raise ValueError("include is empty, which would take every tensor")
     # A checkpoint travels with its options, to processes with other working folders.
-    values = [anchored(each) for each in values] if key in ("lora", "base") else values
+    values = [anchored(each) for each in values] if key in ("lora", "base", "plot") else values
     texts = [os.fsdecode(each) if isinstance(each, bytes) else str(each) for each in values]
     return [",".join(texts)] if key == "weights" else texts
 

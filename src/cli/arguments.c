@@ -81,20 +81,23 @@ char *tm_options_help(TmCommand command)
     for (TmCommand each = TM_MOUNT; each < TM_COMMAND_COUNT; each++) {
         g_autofree char *usage = g_strjoin(" ", tm_commands[each].name, tm_commands[each].usage, NULL);
         if (command == TM_MOUNT || command == each)
-            g_string_append_printf(help, "  tensormount %-39s %s\n", g_strchug(usage),
+            g_string_append_printf(help, "  tensormount %-28s %s\n", g_strchug(usage),
                                    tm_commands[each].help);
     }
-    g_string_append(help, "\nOptions:\n");
+    const char *heading = NULL;
     for (const TmOption *option = tm_options; option < tm_options + tm_option_count; option++) {
+        heading = option->heading ? option->heading : heading;
         if (command != TM_MOUNT && !(option->commands & 1U << command))
             continue;
+        if (heading)
+            g_string_append_printf(help, "\n%s:\n", g_steal_pointer(&heading));
         const char letter[] = {option->letter ? '-' : '\0', option->letter, ',', '\0'};
         g_autofree char *name = g_strjoin(" ", option->name, option->argument, NULL);
         g_string_append_printf(help, "  %3s --%-20s %s\n", letter, name, option->help);
     }
-    g_string_append(
-        help, "\nA SOURCE is a SafeTensors, PyTorch, GGUF or .npz file, an index, or a model folder.\n"
-              "It may be remote: hf://NS/NAME[@REVISION][/PATH], or the URL of a file.\n"
-              "Exit status: 0 done, 1 failed, 2 usage, 3 files left out, or changes left unpublished.\n");
+    g_string_append(help,
+                    "\nA SOURCE is a SafeTensors, PyTorch, GGUF or .npz file, or the folder of a model\n"
+                    "or a training checkpoint. It may be hf://NS/NAME[@REVISION][/PATH], or a URL.\n"
+                    "Exit status: 0 done, 1 failed, 2 wrong usage, 3 published but not whole.\n");
     return g_string_free(help, FALSE);
 }

@@ -1,5 +1,6 @@
 #include "command/options.h"
 
+#include "format/text.h"
 #include "output/output.h"
 
 #include "source/computed/computing.h"
@@ -7,23 +8,23 @@
 #include <string.h>
 
 const TmUsage tm_commands[] = {
-    [TM_MOUNT] = {"", "[OPTIONS] [SOURCE...] MOUNTPOINT", 1, INT_MAX, "show each tensor as a .npy file"},
-    [TM_COMMIT] = {"commit", "[--json] MOUNTPOINT", 1, 1, "publish now and wait"},
-    [TM_UNMOUNT] = {"unmount", "[--discard] MOUNTPOINT", 1, 1, "publish, unmount and wait"},
-    [TM_STATUS] = {"status", "[--json] MOUNTPOINT", 1, 1, "pending changes, refused files"},
-    [TM_LS] = {"ls", "[--json] [--stats] SOURCE [GLOB...]", 1, INT_MAX, "list tensors"},
+    [TM_MOUNT] = {"", "[SOURCE...] MOUNTPOINT", 1, INT_MAX, "show each tensor as a .npy file"},
+    [TM_COMMIT] = {"commit", "MOUNTPOINT", 1, 1, "publish now and wait"},
+    [TM_UNMOUNT] = {"unmount", "MOUNTPOINT", 1, 1, "publish, unmount and wait"},
+    [TM_STATUS] = {"status", "MOUNTPOINT", 1, 1, "pending changes, refused files"},
+    [TM_LS] = {"ls", "SOURCE [GLOB...]", 1, INT_MAX, "list tensors"},
     [TM_CAT] = {"cat", "SOURCE TENSOR", 2, 2, "write one tensor as .npy"},
     [TM_EXTRACT] = {"extract", "SOURCE DIR [GLOB...]", 2, INT_MAX, "write tensors as .npy files"},
-    [TM_PACK] = {"pack", "--output OUT INPUT...", 1, INT_MAX, "merge .npy files and checkpoints"},
-    [TM_CHECK] = {"check", "[--json] SOURCE", 1, 1, "find damage, NaN and Inf"},
-    [TM_DIFF] = {"diff", "[--json] A B [GLOB...]", 2, INT_MAX, "compare two checkpoints"},
+    [TM_PACK] = {"pack", "--output OUT INPUT...", 1, INT_MAX, "convert or combine into SafeTensors"},
+    [TM_CHECK] = {"check", "SOURCE", 1, 1, "find damage, NaN and Inf"},
+    [TM_DIFF] = {"diff", "A B [GLOB...]", 2, INT_MAX, "compare two checkpoints"},
     [TM_OPEN] = {"open", "SOURCE...", 1, INT_MAX, NULL},
     [TM_EDIT] = {"edit", "--output OUT [SOURCE...]", 0, INT_MAX, NULL},
 };
 
 static TmSetter set_output, set_cast, set_align, set_shard_size, set_list, set_include, set_exclude,
     set_rename, set_unwrap, set_lora, set_merge, set_base, set_weights, set_density, set_metadata,
-    set_companion, set_threads, set_top, set_atol, set_rtol;
+    set_companion, set_threads, set_top, set_plot, set_atol, set_rtol;
 
 #define IN(command) (1U << TM_##command)
 #define WRITERS (IN(MOUNT) | IN(PACK) | IN(EDIT))
@@ -33,52 +34,60 @@ static TmSetter set_output, set_cast, set_align, set_shard_size, set_list, set_i
 #define FLAG(field) NULL, NULL, offsetof(TmOptions, field)
 
 const TmOption tm_options[] = {
-    {"output", 'O', WRITERS, "PATH", set_output, 0, "publish to PATH; makes the mount writable"},
-    {"force", 0, WRITERS | IN(EXTRACT), FLAG(config.force),
-     "replace another output; in place, allow --include or no tensors"},
-    {"tree", 0, VIEWERS | IN(PACK), FLAG(config.tree), "split tensor names on '.' into folders"},
-    {"raw", 0, VIEWERS, FLAG(config.style.raw), "show the stored bits of BF16, FP8 and F4"},
-    {"include", 0, READERS, "GLOB", set_include, 0, "take only the tensors that match; repeatable"},
-    {"exclude", 0, READERS, "GLOB", set_exclude, 0, "leave out the tensors that match; repeatable"},
-    {"rename", 0, READERS, "RULE", set_rename, 0, "REGEX=TEXT: rewrite names, \\1 for a group; repeatable"},
-    {"unwrap", 0, READERS, "KEY", set_unwrap, 0,
-     "take the model under KEY of a training checkpoint; auto, none"},
-    {"metadata", 0, READERS, "GLOB", set_metadata, 0,
-     "take these strings of a pickle as metadata; repeatable"},
-    {"companion", 0, WRITERS, "GLOB", set_companion, 0,
-     "take these files along into a model folder; repeatable"},
-    {"cast", 0, WRITERS, "TYPE", set_cast, 0, "F32, F16, BF16 or keep, for all floats or as GLOB=TYPE"},
-    {"align", 0, VIEWERS, "N", set_align, 0, "start each .npy payload at a multiple of N bytes"},
-    {"max-shard-size", 0, WRITERS, "SIZE", set_shard_size, 0,
-     "write a folder of shards, as in 5GB or 512MiB"},
-    {"reflink", 0, WRITERS, FLAG(config.layout.reflink),
-     "share unchanged blocks with the source (XFS, btrfs)"},
-    {"replace", 0, IN(PACK), FLAG(config.replace), "let a later input replace the tensors of an earlier one"},
-    {"dry-run", 0, IN(PACK), FLAG(dry_run), "print the summary and the files, and write nothing"},
-    {"salvage", 0, READERS, FLAG(config.opening.salvage), "use the intact tensors of a truncated source"},
+    {"include", 0, READERS, "GLOB", set_include, 0, "take only the tensors that match; repeatable",
+     "Choosing tensors"},
+    {"exclude", 0, READERS, "GLOB", set_exclude, 0, "leave out the tensors that match; repeatable", NULL},
+    {"rename", 0, READERS, "REGEX=TEXT", set_rename, 0, "rewrite names, \\1 for a group; repeatable", NULL},
+    {"unwrap", 0, READERS, "KEY", set_unwrap, 0, "take the model under a trainer's KEY; auto, none", NULL},
+    {"metadata", 0, READERS, "GLOB", set_metadata, 0, "keep these strings of a pickle; repeatable", NULL},
+    {"salvage", 0, READERS, FLAG(config.opening.salvage), "use the intact tensors of a damaged source", NULL},
+
     {"dequantize", 0, READERS, FLAG(config.opening.dequantize),
-     "show quantized weights as the float32 they stand for"},
-    {"lora", 0, READERS, "PATH[:X]", set_lora, 0, "merge this adapter, at strength X; repeatable"},
-    {"merge", 0, READERS, "METHOD", set_merge, 0, "merge the sources' values: linear, slerp, task or ties"},
-    {"base", 0, READERS, "PATH", set_base, 0, "for task and ties: what the sources were tuned from"},
-    {"weights", 0, READERS, "A,B,...", set_weights, 0, "one for each source; for slerp, one from 0 to 1"},
-    {"density", 0, READERS, "D", set_density, 0, "for ties: the share of each difference to keep"},
-    {"no-autosave", 0, IN(MOUNT), FLAG(no_autosave), "publish only when asked, or at unmount"},
-    {"discard", 0, IN(UNMOUNT), FLAG(discard), "drop what is unpublished"},
+     "give quantized weights as their float32 values", "Computing values"},
+    {"lora", 0, READERS, "PATH[:X]", set_lora, 0, "merge an adapter, at strength X; repeatable", NULL},
+    {"merge", 0, READERS, "METHOD", set_merge, 0, "merge the sources: linear, slerp, task or ties", NULL},
+    {"base", 0, READERS, "PATH", set_base, 0, "for task and ties: what they were tuned from", NULL},
+    {"weights", 0, READERS, "A,B,...", set_weights, 0, "one for each source; for slerp, one from 0 to 1",
+     NULL},
+    {"density", 0, READERS, "D", set_density, 0, "for ties: the share of each difference to keep", NULL},
+
+    {"output", 'O', WRITERS, "PATH", set_output, 0, "write a file, or a model folder if it ends in /",
+     "Writing"},
+    {"cast", 0, WRITERS, "[GLOB=]TYPE", set_cast, 0, "store floats as F32, F16 or BF16, or keep them", NULL},
+    {"max-shard-size", 0, WRITERS, "SIZE", set_shard_size, 0, "write shards of at most 5GB, 512MiB or so",
+     NULL},
+    {"companion", 0, WRITERS, "GLOB", set_companion, 0, "take these files along too; repeatable", NULL},
+    {"replace", 0, IN(PACK), FLAG(config.replace), "let a later input replace an earlier's tensors", NULL},
+    {"reflink", 0, WRITERS, FLAG(config.layout.reflink), "share blocks with the source (XFS, btrfs)", NULL},
+    {"force", 0, WRITERS | IN(EXTRACT), FLAG(config.force), "replace what is there", NULL},
+    {"dry-run", 0, IN(PACK), FLAG(dry_run), "print the summary and the files; write nothing", NULL},
+    {"no-autosave", 0, IN(MOUNT), FLAG(no_autosave), "publish only when asked, or at unmount", NULL},
+    {"discard", 0, IN(UNMOUNT), FLAG(discard), "drop what is unpublished", NULL},
+
+    {"tree", 0, VIEWERS | IN(PACK), FLAG(config.tree), "split tensor names on '.' into folders",
+     "Tensors as .npy files"},
+    {"raw", 0, VIEWERS, FLAG(config.style.raw), "show the stored bits of BF16, FP8 and F4", NULL},
+    {"align", 0, VIEWERS, "N", set_align, 0, "start each payload at a multiple of N bytes", NULL},
+
+    {"summary", 0, IN(LS), FLAG(summary), "fit the model on one screen", "Listing and comparing"},
+    {"stats", 0, IN(LS), FLAG(stats), "add min, max, mean, deviation, NaN and Inf", NULL},
+    {"histogram", 0, IN(LS), FLAG(histogram), "draw the distribution of each tensor", NULL},
+    {"map", 0, IN(DIFF), FLAG(map), "draw where they differ, layer by layer", NULL},
+    {"plot", 0, IN(DIFF), "FILE.svg", set_plot, 0, "write that map as a picture", NULL},
+    {"top", 0, IN(DIFF), "N", set_top, 0, "list only the N tensors that changed most", NULL},
+    {"atol", 0, IN(DIFF), "X", set_atol, 0, "take values within X of each other for equal", NULL},
+    {"rtol", 0, IN(DIFF), "X", set_rtol, 0, "add X times the size of B's value to that", NULL},
+
+    {"foreground", 'f', IN(MOUNT), FLAG(foreground), "do not become a daemon", "The daemon"},
+    {"debug", 'd', IN(MOUNT), FLAG(debug), "print every FUSE request; implies -f", NULL},
+    {"single-thread", 's', IN(MOUNT), FLAG(single_thread), "serve one request at a time", NULL},
+
     {"json", 0, IN(COMMIT) | IN(UNMOUNT) | IN(STATUS) | IN(LS) | IN(PACK) | IN(CHECK) | IN(DIFF), FLAG(json),
-     "print JSON"},
-    {"stats", 0, IN(LS), FLAG(stats), "add min, max, mean, deviation, NaN and Inf counts"},
-    {"histogram", 0, IN(LS), FLAG(histogram), "draw the distribution of each tensor"},
-    {"top", 0, IN(DIFF), "N", set_top, 0, "of the changed tensors, print the N that changed most"},
-    {"atol", 0, IN(DIFF), "X", set_atol, 0, "take values within X of each other for equal"},
-    {"rtol", 0, IN(DIFF), "X", set_rtol, 0, "add X times the size of B's value to that"},
-    {"threads", 0, READERS, "N", set_threads, 0, "compute with at most N threads, not one for each core"},
-    {"foreground", 'f', IN(MOUNT), FLAG(foreground), "do not become a daemon"},
-    {"debug", 'd', IN(MOUNT), FLAG(debug), "print every FUSE request; implies -f"},
-    {"single-thread", 's', IN(MOUNT), FLAG(single_thread), "serve one request at a time"},
-    {"options", 'o', READERS, "LIST", set_list, 0, "options as name[=value],...; also FUSE's own"},
-    {"help", 'h', ANY, FLAG(help), "print this help"},
-    {"version", 'V', ANY, FLAG(version), "print the version"},
+     "print JSON", "General"},
+    {"threads", 0, READERS, "N", set_threads, 0, "compute with at most N threads", NULL},
+    {"options", 'o', READERS, "LIST", set_list, 0, "options as name[=value],...; also FUSE's own", NULL},
+    {"help", 'h', ANY, FLAG(help), "print this help, or that of a command", NULL},
+    {"version", 'V', ANY, FLAG(version), "print the version", NULL},
 };
 
 const size_t tm_option_count = G_N_ELEMENTS(tm_options);
@@ -193,6 +202,14 @@ static bool set_threads(TmOptions *options, const char *value, GError **error)
 static bool set_top(TmOptions *options, const char *value, GError **error)
 {
     return read_count("--top", value, &options->top, error);
+}
+
+static bool set_plot(TmOptions *options, const char *value, GError **error)
+{
+    g_free(options->plot);
+    options->plot = g_strdup(value);
+    return tm_has_extension(value, ".svg") ||
+           tm_fail(error, EINVAL, "--plot takes the name of an .svg file, not '%s'", value);
 }
 
 static bool read_tolerance(const char *option, const char *value, double *tolerance, GError **error)
@@ -332,6 +349,11 @@ bool tm_options_check(TmOptions *options, GError **error)
                        command == TM_MOUNT ? "" : " ", tm_commands[command].usage);
     if (place_among(options) >= 0 && tm_is_remote(options->arguments[place_among(options)]))
         return tm_fail(error, EINVAL, "only a source can be a URL, and it comes first");
+    if (options->summary && (options->stats || options->histogram))
+        return tm_fail(error, EINVAL,
+                       "--summary reads no values, so it takes neither --stats nor --histogram");
+    if (options->map && (options->json || options->top))
+        return tm_fail(error, EINVAL, "--map takes neither --json nor --top");
     if (command == TM_MOUNT && !config->output && config->force)
         return tm_fail(error, EINVAL, "--force needs --output");
     if (config->output && !options->remount &&
@@ -348,6 +370,7 @@ bool tm_options_check(TmOptions *options, GError **error)
 void tm_options_clear(TmOptions *options)
 {
     g_strfreev(options->arguments);
+    g_free(options->plot);
     g_clear_pointer(&options->config.casts, tm_casts_free);
     g_clear_pointer(&options->config.selection, tm_selection_free);
     g_strfreev(options->config.opening.metadata);

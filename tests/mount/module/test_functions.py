@@ -119,7 +119,7 @@ def test_anothers_mount_is_left_alone():
     [
         ("pack", _options.Packing, "output"),
         ("check", _options.Reading, ""),
-        ("diff", _options.Comparing, ""),
+        ("diff", _options.Comparing, "map"),
     ],
 )
 def test_the_keywords_are_the_programs_options(command, keywords, others):
