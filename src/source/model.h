@@ -1,4 +1,4 @@
-/* A model: a checkpoint's components, and the companions around them. docs/formats.md gives the rules. */
+/* A model: a checkpoint's components, and the companions around them. docs/companions.md gives the rules. */
 #pragma once
 
 #include "source/checkpoint.h"

@@ -1,4 +1,4 @@
-/* What a name tells of a file or a folder near some weights. docs/formats.md lists the names. */
+/* What a name tells of a file or a folder near some weights. docs/companions.md lists the names. */
 #pragma once
 
 #include <stdbool.h>

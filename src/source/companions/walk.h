@@ -1,4 +1,4 @@
-/* Choosing a model's companions. It errs towards leaving behind; docs/formats.md gives the rules. */
+/* Choosing a model's companions. It errs towards leaving behind; docs/companions.md gives the rules. */
 #pragma once
 
 #include "source/model.h"

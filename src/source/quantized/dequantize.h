@@ -1,4 +1,4 @@
-/* --dequantize: each quantized weight and its scales become one float32 tensor. docs/formats.md has the
+/* --dequantize: each quantized weight and its scales become one float32 tensor. docs/quantized.md has the
  * schemes. */
 #pragma once
 
