@@ -4,7 +4,7 @@
 #include <string.h>
 
 /* In pixels. A letter of the monospaced font is LETTER wide at most. */
-enum { MARGIN = 16, LINE = 16, CELL = 34, LETTER = 7, SWATCH = 44, MAX_NAME = 80, MAX_TITLE = 100 };
+enum { MARGIN = 16, LINE = 16, CELL = 34, LETTER = 7, SWATCH = 44, MAX_NAME = 80, MAX_TITLE = 120 };
 
 static const char *const levels[TM_LEVELS] = {"#fff3c4", "#fedd8b", "#febb57", "#fd9440",
                                               "#f9622f", "#e3291f", "#b90a26", "#780426"};
