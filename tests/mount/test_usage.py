@@ -14,7 +14,7 @@ def options_in(text):
 
 
 def help_options(*command):
-    return options_in(tm(*command, "--help").stdout.split("Options:")[1])
+    return options_in(tm(*command, "--help").stdout.split("\n\n", 1)[1])
 
 
 def test_the_help_lists_the_whole_table():
@@ -36,16 +36,28 @@ def test_the_manuals_have_every_command_and_option(page):
     )
 
 
+@pytest.mark.parametrize("page", ["packaging/tensormount.1.scd", "docs/commands.md"])
+def test_the_manuals_have_the_groups_of_the_help(page):
+    text = (ROOT / page).read_text()
+    screen = tm("-h").stdout
+    assert max(map(len, screen.splitlines())) < 80
+    for group in screen.split("\n\n")[1:-1]:
+        section = re.split(r"\n#", text.split(f"## {group.split(':')[0]}\n")[1])[0]
+        assert options_in(group) <= options_in(section)
+
+
 def accepted(*command):
     """The options that the program itself does not reject for this command."""
-    takes_value = set(re.findall(r"(--[a-z-]+) [A-Z]{1,4} ", tm("-h").stdout))
+    takes_value = set(re.findall(r"(--[a-z-]+) [A-Z\[]", tm("-h").stdout))
     values = {
         "--cast": "F16",
         "--align": "64",
         "--max-shard-size": "1GB",
         "--options": "salvage",
         "--rename": "a=b",
-        **dict.fromkeys(["--threads", "--top", "--atol", "--rtol"], "1"),
+        "--merge": "linear",
+        "--plot": "a.svg",
+        **dict.fromkeys(["--threads", "--top", "--atol", "--rtol", "--weights", "--density"], "1"),
     }
     probes = {
         name: [name, values.get(name, "x")] if name in takes_value else [name] for name in help_options()
