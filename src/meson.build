@@ -122,6 +122,7 @@ sources = {
     'source/computed/patch.c',
     'source/computed/settings.c',
     'source/computed/sgm.c',
+    'source/computed/spelling.c',
     'source/discover.c',
     'source/fit/counts.c',
     'source/fit/fit.c',

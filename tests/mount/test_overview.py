@@ -1,4 +1,4 @@
-"""ls --summary, diff --map and diff --plot. bash judges the patterns, and Python's XML parser the pictures."""
+"""ls --summary, diff --map and --plot. bash judges the patterns, and an XML parser the pictures."""
 
 import json
 import os
@@ -76,8 +76,12 @@ def test_61_layers_of_256_experts_fit_one_screen():
     )
     found = {group.pop("pattern"): group for group in groups("m")}
     assert found["model.layers.{3..60}.mlp.experts.{0..255}.up_proj.weight"] == {
-        "dtype": "F32", "shape": [4, 4], "tensors": 58 * 256, "parameters": 58 * 256 * 16, "bytes": 58 * 256 * 64,
-    }  # fmt: skip
+        "dtype": "F32",
+        "shape": [4, 4],
+        "tensors": 58 * 256,
+        "parameters": 58 * 256 * 16,
+        "bytes": 58 * 256 * 64,
+    }
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -222,8 +226,16 @@ def test_the_picture_has_a_cell_for_each_tensor():
         for box in ElementTree.parse("d.svg").iter(SVG + "rect")
     ]
     assert [hint for hint, _ in boxes[1:13]] == [
-        "unchanged", "0.001", "1", "not finite", "reshaped", "removed", "unchanged", "added", *["unchanged"] * 4,
-    ]  # fmt: skip
+        "unchanged",
+        "0.001",
+        "1",
+        "not finite",
+        "reshaped",
+        "removed",
+        "unchanged",
+        "added",
+        *["unchanged"] * 4,
+    ]
     assert len({fill for _, fill in boxes[1:13]}) == 7
 
 

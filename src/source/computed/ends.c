@@ -107,7 +107,7 @@ static void join_shared(TmHost *host)
         if (!first)
             g_hash_table_insert(storages, (gpointer)weight->tensor, (char *)weight->name);
         else if (!g_hash_table_contains(host->parameters, weight->name))
-            g_hash_table_insert(host->parameters, (char *)weight->name, tm_host_find(host, first, false));
+            g_hash_table_insert(host->parameters, (char *)weight->name, tm_host_find(host, first));
     }
 }
 
@@ -118,10 +118,10 @@ static TmParameter *find_outer_bias(TmHost *host)
         return NULL;
     g_autoptr(GString) name = g_string_new(host->odd_head);
     g_string_append(g_string_truncate(name, name->len - strlen("decoder")), "bias");
-    return tm_weights_find(host->weights, name->str) ? tm_host_find(host, name->str, false) : NULL;
+    return tm_host_find(host, name->str);
 }
 
-void tm_ends_find(TmHost *host)
+static void find_ties(TmHost *host)
 {
     const TmWeight *embedding = find_embedding(host->weights);
     const cJSON *tying = tm_weights_tying(host->weights);
@@ -144,6 +144,14 @@ void tm_ends_find(TmHost *host)
             g_hash_table_insert(host->parameters, (char *)weight->name, find_outer_bias(host));
     }
     join_shared(host);
+}
+
+TmHost *tm_ends_open(TmCheckpoint *checkpoint, TmComponent *component, GError **error)
+{
+    TmHost *host = tm_host_new(checkpoint, component, error);
+    if (host)
+        find_ties(host);
+    return host;
 }
 
 TmParameter *tm_ends_find_omitted(TmHost *host, const char *name)

@@ -3,8 +3,8 @@
 
 #include "source/computed/host.h"
 
-/* Makes one parameter of weights that are tied. */
-void tm_ends_find(TmHost *host);
+/* A host in which weights that are tied are one parameter. */
+TmHost *tm_ends_open(TmCheckpoint *checkpoint, TmComponent *component, GError **error);
 
 bool tm_ends_is_head(const TmHost *host, const char *name);
 

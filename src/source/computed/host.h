@@ -1,4 +1,4 @@
-/* A component that adapters are merged into: which tensor a name of theirs means, and what it has become. */
+/* A component that adapters are merged into: its parameters, and what they have become. */
 #pragma once
 
 #include "source/checkpoint.h"
@@ -30,11 +30,11 @@ void tm_host_free(TmHost *host);
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(TmHost, tm_host_free)
 
-/* NULL if it has none that a loader would give this name. */
-TmParameter *tm_host_find(TmHost *host, const char *name, bool flat);
+/* NULL if it has none of just this name. */
+TmParameter *tm_host_find(TmHost *host, const char *name);
 
 /* A new one, which the host owns and has under no name yet. */
 TmParameter *tm_host_parameter(TmHost *host, const TmTensor *tensor);
 
-/* Appends to `results` the TmTensors that have changed or are new, and has the config follow. */
-bool tm_host_conclude(TmHost *host, GArray *results, GError **error);
+/* Appends to `results` the TmTensors that have changed or are new. */
+void tm_host_conclude(const TmHost *host, GArray *results);

@@ -191,7 +191,7 @@ bool tm_lora(TmCheckpoint *checkpoint, TmCheckpoint *const *adapters, const TmCo
         return false;
     checkpoint->shelf = tm_shelf_new();
     for (guint i = 0; i < checkpoint->components->len; i++) {
-        TmHost *host = tm_host_new(checkpoint, checkpoint->components->pdata[i], error);
+        TmHost *host = tm_ends_open(checkpoint, checkpoint->components->pdata[i], error);
         if (!host)
             return false;
         g_ptr_array_add(hosts, host);
@@ -206,7 +206,8 @@ bool tm_lora(TmCheckpoint *checkpoint, TmCheckpoint *const *adapters, const TmCo
     }
     g_autoptr(GArray) results = g_array_new(FALSE, FALSE, sizeof(TmTensor));
     for (guint i = 0; ok && i < hosts->len; i++)
-        ok = tm_host_conclude(hosts->pdata[i], results, error);
+        if ((ok = tm_ends_follow_vocabulary(hosts->pdata[i], error)))
+            tm_host_conclude(hosts->pdata[i], results);
     return install(checkpoint, results, ok ? error : NULL) &&
            (ok || tm_fail_prefix(error, "cannot merge the adapter %s: ", title));
 }

@@ -78,13 +78,13 @@ static bool check_ties(TmCheckpoint *first, TmCheckpoint *other, GError **error)
 {
     if (first->components->len != 1 || other->components->len != 1)
         return true;
-    g_autoptr(TmHost) a = tm_host_new(first, first->components->pdata[0], error);
+    g_autoptr(TmHost) a = tm_ends_open(first, first->components->pdata[0], error);
     bool stored = false;
     for (guint i = 0; a && a->embedding && a->head_is_tied && i < a->weights->all->len; i++)
         stored |= tm_ends_is_head(a, tm_weights_at(a->weights, i)->name);
     if (!stored)
         return a != NULL;
-    g_autoptr(TmHost) b = tm_host_new(other, other->components->pdata[0], error);
+    g_autoptr(TmHost) b = tm_ends_open(other, other->components->pdata[0], error);
     return b && (b->head_is_tied || !b->weights->standard ||
                  tm_fail(error, EINVAL,
                          "the head is tied to the embedding in %s, but not in %s; set tie_word_embeddings to "

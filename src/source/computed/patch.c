@@ -3,6 +3,7 @@
 #include "format/numbers/convert.h"
 #include "format/text.h"
 #include "source/computed/ends.h"
+#include "source/computed/spelling.h"
 #include "source/quantized/axes.h"
 #include "source/quantized/signs.h"
 #include "tensor/computed/adapted.h"
@@ -14,7 +15,7 @@
 static TmParameter *find(TmHost *host, const char *module, const char *parameter, bool flat)
 {
     g_autofree char *name = g_strconcat(module, *module ? "." : "", parameter, NULL);
-    return tm_host_find(host, name, flat);
+    return tm_spelling_find(host, name, flat);
 }
 
 TmParameter *tm_patch_target(const TmPatch *patch, TmHost *host, const char *module)
@@ -71,10 +72,10 @@ static bool replace_tokens(const TmPatch *patch, const TmHost *host, TmParameter
         return tm_fail(error, EINVAL, "trainable_token_indices does not have an index for each of its rows");
     g_autofree uint64_t *indexes = g_new(uint64_t, rows->shape[0]);
     uint64_t count = 0;
-    for (const cJSON *each = list->child; each; each = each->next) {
+    for (const cJSON *each = list->child; each; each = each->next, count++) {
         indexes[count] = tm_count_of(each);
         if (!cJSON_IsNumber(each) || (double)indexes[count] != each->valuedouble ||
-            indexes[count++] >= weight->shape[0])
+            indexes[count] >= weight->shape[0])
             return tm_fail(error, EINVAL, "trainable_token_indices has %g, which is no row of '%.200s'",
                            each->valuedouble, parameter->original->name);
     }

@@ -2,7 +2,8 @@
 
 #include <math.h>
 
-enum { WEIGHT, LENGTHS, INPUTS, LANES = 8 };
+enum { WEIGHT, LENGTHS, INPUTS };
+enum { LANES = 8 };
 
 typedef struct {
     TmFormula base;
