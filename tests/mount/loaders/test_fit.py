@@ -137,7 +137,7 @@ def test_other_weights_beside_the_config(form):
             writer.add_tensor(names.get_name(name, [".weight"]), tensor.numpy())
         writer.write_header_to_file(), writer.write_kv_data_to_file(), writer.write_tensors_to_file()
         writer.close()
-    tm("pack", "m", "-O", "out/", code=3)
+    tm("pack", "m", "-O", "out/", "--unwrap=none", code=3)
     assert not loads_whole("out") and misfits("out")
     if form == "lightning":
         tm("pack", "m", "--rename", "^state_dict/=", "-O", "unwrapped/")
