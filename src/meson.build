@@ -328,6 +328,7 @@ reading_lib = static_library(
   'reading',
   sources['format'] + sources['io'] + sources['remote'] + sources['tensor'] + sources['source'],
   c_args: strict,
+  c_pch: 'pch/precompiled.h',
   dependencies: base,
   gnu_symbol_visibility: 'hidden',
 )
@@ -338,6 +339,7 @@ writing_lib = static_library(
   'writing',
   sources['output'] + sources['stage'] + sources['vfs'] + sources['publish'],
   c_args: strict,
+  c_pch: 'pch/precompiled.h',
   dependencies: reading,
   gnu_symbol_visibility: 'hidden',
 )
@@ -348,6 +350,7 @@ commanding_lib = static_library(
   'commanding',
   sources['control'] + sources['command'],
   c_args: strict,
+  c_pch: 'pch/precompiled.h',
   dependencies: [writing, libmount],
   gnu_symbol_visibility: 'hidden',
 )
@@ -357,6 +360,7 @@ api_lib = static_library(
   'api',
   sources['api'],
   c_args: strict,
+  c_pch: 'pch/precompiled.h',
   dependencies: commanding,
   gnu_symbol_visibility: 'hidden',
 )
