@@ -22,7 +22,7 @@ STARTS_THE_DAEMON = {"cli/main", "cli/mount"}
 def problems(source: Path) -> Iterator[str]:
     layers = re.findall(r"^  '(\w+)': files\(", (source / "meson.build").read_text(), re.MULTILINE)
     uses: dict[str, set[str]] = {}
-    for file in sorted(source.rglob("*.[ch]")):
+    for file in sorted(set(source.rglob("*.[ch]")) - set(source.glob("pch/*"))):
         module = str(file.relative_to(source).with_suffix(""))
         layer, text = module.split("/")[0], file.read_text()
         included = re.findall(r'^#include "(.*)\.h"', text, re.MULTILINE)

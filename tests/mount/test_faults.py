@@ -253,7 +253,10 @@ def test_a_fault_at_every_call(setup, kind, in_memory, hub):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("setup", APPENDING)
+@pytest.mark.parametrize(
+    "setup",
+    [pytest.param(setup, marks=[pytest.mark.long] * (setup != "file, and more")) for setup in APPENDING],
+)
 def test_a_fault_at_every_call_of_writing_once(setup, kind, in_memory):
     sweep(Appending(*APPENDING[setup]), kind, KINDS.index(kind), 8 if SANITIZED else 1)
 
