@@ -8,6 +8,7 @@ sources = {
     'format/error.c',
     'format/gguf/blocks.c',
     'format/gguf/header.c',
+    'format/glob/match.c',
     'format/json.c',
     'format/listing.c',
     'format/metadata.c',

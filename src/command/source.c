@@ -1,6 +1,7 @@
 #include "command/source.h"
 
 #include "control/channel.h"
+#include "format/glob/match.h"
 #include "format/text.h"
 #include "io/workdir.h"
 

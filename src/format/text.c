@@ -1,7 +1,6 @@
 #include "format/text.h"
 
 #include <float.h>
-#include <fnmatch.h>
 #include <math.h>
 #include <string.h>
 
@@ -84,18 +83,6 @@ bool tm_has_extension(const char *name, const char *extension)
     size_t length = strlen(name);
     return length >= strlen(extension) &&
            g_ascii_strcasecmp(name + length - strlen(extension), extension) == 0;
-}
-
-bool tm_glob_matches(const char *glob, const char *name)
-{
-    return strcmp(glob, name) == 0 || fnmatch(glob, name, 0) == 0;
-}
-
-bool tm_any_glob_matches(char *const *globs, const char *name)
-{
-    while (globs && *globs && !tm_glob_matches(*globs, name))
-        globs++;
-    return globs && *globs;
 }
 
 bool tm_drives_terminal(gunichar c)

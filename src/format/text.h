@@ -33,12 +33,6 @@ bool tm_path_stays_inside(const char *path);
 /* Whether a file name ends so, in any letter case. */
 bool tm_has_extension(const char *name, const char *extension);
 
-/* Whether a name is the shell pattern itself, or matches it. */
-bool tm_glob_matches(const char *glob, const char *name);
-
-/* The same for any of a list, which ends in NULL and may be NULL. */
-bool tm_any_glob_matches(char *const *globs, const char *name);
-
 /* Whether a character is a control or overrides the direction of text. */
 bool tm_drives_terminal(gunichar c);
 

@@ -1,5 +1,6 @@
 #include "output/cast.h"
 
+#include "format/glob/match.h"
 #include "format/text.h"
 
 #include <string.h>

@@ -1,5 +1,6 @@
 #include "source/open.h"
 
+#include "format/glob/match.h"
 #include "format/metadata.h"
 #include "format/text.h"
 #include "source/quantized/codes.h"

@@ -1,5 +1,6 @@
 #include "source/selection.h"
 
+#include "format/glob/match.h"
 #include "format/metadata.h"
 #include "format/text.h"
 #include "source/aliases.h"

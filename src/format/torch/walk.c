@@ -1,6 +1,7 @@
 #include "format/torch/walk.h"
 
 #include "format/cursor.h"
+#include "format/glob/match.h"
 #include "format/numbers/convert.h"
 #include "format/text.h"
 #include "format/torch/bytes.h"

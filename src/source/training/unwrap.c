@@ -1,5 +1,6 @@
 #include "source/training/unwrap.h"
 
+#include "format/glob/match.h"
 #include "format/metadata.h"
 #include "format/text.h"
 #include "source/selection.h"
