@@ -106,10 +106,23 @@ def test_the_patterns_expand_to_just_the_names_of_their_shape_and_type(seed):
     lines = run("bash", input="".join(f"echo {group['pattern']}\n" for group in found)).stdout.splitlines()
     for group, line in zip(found, lines, strict=True):
         seen += (names := line.split())
+        if len(names) > 1:
+            listed = json.loads(tm("ls", "--json", "m", group["pattern"]).stdout)["tensors"]
+            assert {tensor["name"] for tensor in listed} == set(names)
         assert {(tensors[name].shape, tensors[name].nbytes * len(names)) for name in names} == {
             (tuple(group["shape"]), group["bytes"])
         }
     assert sorted(seen) == sorted(tensors) and len(found) < len(tensors)
+
+
+def test_braces_choose_tensors():
+    save("m", {f"h.{layer}.{kind}": W for layer in range(12) for kind in "kv"} | {"{a,b}": W})
+    assert patterns("m", "--exclude=*.{1,{5..999999999}}.*", "--exclude={a,b}") == [
+        f"h.{{0,{{2..4}}}}.{kind}" for kind in "kv"
+    ]
+    assert patterns("m", "h.{11..0..5}.{k,x}") == ["h.{1,6,11}.k"]
+    for glob in "h.{1}.k", "h.{1,2.k", "h.\\{1,2}.k", "h.{01..03}.k", "{" * 5000:
+        assert "no tensor matches" in tm("ls", "m", glob, code=1).stderr
 
 
 def test_a_resnet_keeps_its_stages_apart_and_names_without_numbers_stay():
