@@ -103,6 +103,18 @@ static bool is_second_name(const Job *job, const TmPatch *patch, TmHost *host)
     return false;
 }
 
+static const char *why_missing(const TmCheckpoint *checkpoint, const TmPatch *patch)
+{
+    g_autofree char *name = g_strconcat(patch->module, ".", patch->parameter, NULL);
+    for (guint i = 0; i < checkpoint->tensors->len; i++)
+        if (g_str_has_suffix(tm_checkpoint_tensor(checkpoint, i)->name, name) &&
+            checkpoint->components->len == 1)
+            return "it has a longer name that ends so; if that is a trainer's, add --unwrap auto";
+    return tm_looks_quantized(checkpoint)
+               ? "it is quantized, so add --dequantize"
+               : "the adapter is for another model or head, or its library has other names in memory";
+}
+
 static bool apply_patch(const Job *job, const TmPatch *patch, GError **error)
 {
     bool used = false;
@@ -121,13 +133,8 @@ static bool apply_patch(const Job *job, const TmPatch *patch, GError **error)
             tm_component_note(host->component, "the embedding and the head are tied, so what the adapter has "
                                                "for one changes both, as in PEFT");
     }
-    return used ||
-           tm_fail(
-               error, EINVAL, "the source has no '%.200s%s%.100s'; %s", patch->module,
-               *patch->module ? "." : "", patch->parameter,
-               tm_looks_quantized(job->checkpoint)
-                   ? "it is quantized, so add --dequantize"
-                   : "the adapter is for another model or head, or its library has other names in memory");
+    return used || tm_fail(error, EINVAL, "the source has no '%.200s%s%.100s'; %s", patch->module,
+                           *patch->module ? "." : "", patch->parameter, why_missing(job->checkpoint, patch));
 }
 
 static bool apply_adapter(Job job, const TmCheckpoint *opened, GError **error)
