@@ -95,8 +95,10 @@ bool tm_mount_detach(const char *path, bool lazy, GError **error)
                       &failure))
         return tm_fail(error, ENOENT, "cannot unmount %s: %s; install the package fuse3", path,
                        failure->message);
+    const char *remedy =
+        strstr(said, "open /etc/mtab") ? " (as root, run 'ln -s /proc/self/mounts /etc/mtab')" : "";
     return status == 0 ||
-           tm_fail(error, strstr(said, g_strerror(EBUSY)) ? EBUSY : EPERM, "%s", g_strstrip(said));
+           tm_fail(error, strstr(said, g_strerror(EBUSY)) ? EBUSY : EPERM, "%s%s", g_strstrip(said), remedy);
 }
 
 #define WITHOUT_FUSE \

@@ -53,7 +53,9 @@ USE = """
     rm -r edited packed
     user python3 without.py > no-helper
     user unshare -Urm sh -ec 'tensormount m mnt -O unshared; rm mnt/a.npy; tensormount unmount mnt'
-    dpkg -i *.deb; ln -s /proc/self/mounts /etc/mtab || true
+    dpkg -i *.deb; rm -f /etc/mtab
+    user tensormount m stuck; user tensormount unmount stuck 2> no-mtab || true
+    ln -s /proc/self/mounts /etc/mtab; ! mountpoint -q stuck || umount -l stuck
     user python3 with.py
 """
 
@@ -114,6 +116,7 @@ def test_the_wheel_in_a_minimal_root():
     assert not re.search("lib(glib|cjson|fuse|deflate|curl)", (home / "libraries").read_text())
     assert "BF16" in (home / "listed").read_text()
     assert "install the package libcurl4" in (home / "no-libcurl").read_text()
+    assert "ln -s /proc/self/mounts" in (home / "no-mtab").read_text()
     assert load(home / "edited") == all_stored({"a": a, "b": b * BF16(2)})
     assert load(home / "packed") == all_stored({"a": a.astype("f2"), "b": b.astype("f2") * 2})
     for name, missing in ("no-device", "cannot open /dev/fuse"), ("no-helper", "fusermount3 is missing. "):
