@@ -61,8 +61,9 @@ static void on_rounding(const GPtrArray *items, GPtrArray *notes)
             worst = item;
     }
     if (worst)
-        g_ptr_array_add(notes, g_strdup_printf("%u rounded: the worst relative error is %.3g, in %.200s",
-                                               rounded, (double)worst->loss.worst, worst->name));
+        g_ptr_array_add(notes,
+                        g_strdup_printf("%u rounded: the worst relative error of a value is %.3g, in %.200s",
+                                        rounded, (double)worst->loss.worst, worst->name));
 }
 
 static void on_spared(const GPtrArray *items, TmSparing sparing, const char *what, GPtrArray *notes)
