@@ -273,7 +273,7 @@ def test_the_module_that_is_missing_is_named():
     save("base", BASE)
     save_adapter("lora", FACTORS | {name.replace("l", "z", 1): factor for name, factor in FACTORS.items()})
     assert "the source has no 'z.weight'" in tm("ls", "base", "--lora=lora", code=1).stderr
-    save("wrapped", {"state_dict/model.l.weight": W})
+    save("wrapped", {"state_dict/model.net.l.weight": W})
     assert "add --unwrap auto" in tm("ls", "wrapped", "--lora=lora", code=1).stderr
 
 
