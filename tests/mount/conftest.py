@@ -22,6 +22,23 @@ for number in (signal.SIGHUP, signal.SIGINT):
         signal.signal(number, lambda *_: None)
 
 
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    """Under a sanitizer each value of a parameter runs, but not each combination: the plain build has all."""
+    if not SANITIZED:
+        return
+    seen, kept = set(), set()
+    for least in range(6, 0, -1):
+        for item in items:
+            values = item.callspec.params.items() if hasattr(item, "callspec") else [(None, None)]
+            new = {(item.function, name, id(value)) for name, value in values} - seen
+            if len(new) >= least or (least == 1 and len(list(item.iter_markers("parametrize"))) < 2):
+                seen |= new
+                kept.add(item)
+    config.hook.pytest_deselected(items=[item for item in items if item not in kept])
+    items[:] = [item for item in items if item in kept]
+
+
 def end_our_processes(marker):
     """Ends the processes that inherited this test's marker, and no others."""
     for pid in filter(str.isdigit, os.listdir("/proc")):

@@ -227,6 +227,8 @@ def sweep(scenario, kind, turn, stride):
     calls = list(enumerate(scenario.calls, 1))
     if kind == "short":
         calls = [pair for pair in calls if pair[1].startswith(("write", "pwrite", "copy_file_range"))]
+    if kind == "ENOSPC":  # At calls that need no space, it would only repeat EIO.
+        calls = [pair for pair in calls if not re.match("[fl]?stat|pread|mmap", pair[1])]
     for number, call in calls[turn % min(stride, len(calls)) :: stride]:
         try:
             scenario.run(kind, number)
