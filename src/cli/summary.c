@@ -171,15 +171,10 @@ static bool describe_quantization(const TmCheckpoint *checkpoint, const GPtrArra
                                                blocks, tm_plural(blocks)));
     if (!example)
         return true;
-    g_autofree char *path =
-        checkpoint->root ? g_build_filename(checkpoint->root,
-                                            tm_checkpoint_shard_of(checkpoint, example)->component->folder,
-                                            "config.json", NULL)
-                         : NULL;
-    g_autoptr(GBytes) text = NULL;
-    if (path && !tm_store_read_config(path, &text, error))
+    g_autoptr(cJSON) config = NULL;
+    if (!tm_fit_read_config(checkpoint, tm_checkpoint_shard_of(checkpoint, example)->component, &config,
+                            error))
         return false;
-    g_autoptr(cJSON) config = tm_fit_parse(text, (TmRevision){0});
     const char *method = find_method(config);
     g_ptr_array_add(lines,
                     g_strdup_printf("quantized%s%.40s: %u weight%s as codes; --dequantize gives the values",

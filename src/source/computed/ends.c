@@ -24,7 +24,7 @@ static const char *const odd_heads[][2] = {
 /* BERT and its kin have a `decoder` in these modules, whose bias is the module's own. */
 #define AROUND_DECODERS "cls.predictions", "predictions", "lm_head"
 
-static bool share_storage(const TmTensor *a, const TmTensor *b)
+static bool begin_together(const TmTensor *a, const TmTensor *b)
 {
     return a->file == b->file && a->offset == b->offset;
 }
@@ -75,39 +75,27 @@ static const TmWeight *find_embedding(const TmWeights *weights)
         if (g_str_has_suffix(weight->name, "shared.weight"))
             return weight;
         first = first ? first : weight;
-        alone &= share_storage(first->tensor, weight->tensor);
+        alone &= begin_together(first->tensor, weight->tensor);
         if (g_str_has_prefix(weight->name, "decoder.") || g_str_has_prefix(weight->name, "model.decoder."))
             decoding = weight;
     }
     return alone ? first : decoding;
 }
 
-static guint hash_storage(gconstpointer data)
-{
-    const TmTensor *tensor = data;
-    return (guint)tm_mix(tensor->offset, (uintptr_t)tensor->file);
-}
-
-static gboolean same_storage(gconstpointer a, gconstpointer b)
-{
-    return share_storage(a, b) && tm_tensors_same_shape(a, b) &&
-           ((const TmTensor *)a)->dtype == ((const TmTensor *)b)->dtype;
-}
-
 /* A pickle stores tied weights once, whatever their names. Whether the head is tied is the config's to say.
  */
 static void join_shared(TmHost *host)
 {
-    g_autoptr(GHashTable) storages = g_hash_table_new(hash_storage, same_storage);
+    g_autoptr(GHashTable) storages = tm_storages_new();
     for (guint i = 0; i < host->weights->all->len; i++) {
         const TmWeight *weight = tm_weights_at(host->weights, i);
         if (weight->tensor->encoding || weight->tensor->size == 0 || tm_ends_is_head(host, weight->name))
             continue;
-        const char *first = g_hash_table_lookup(storages, weight->tensor);
+        const TmWeight *first = g_hash_table_lookup(storages, weight);
         if (!first)
-            g_hash_table_insert(storages, (gpointer)weight->tensor, (char *)weight->name);
+            g_hash_table_add(storages, (gpointer)weight);
         else if (!g_hash_table_contains(host->parameters, weight->name))
-            g_hash_table_insert(host->parameters, (char *)weight->name, tm_host_find(host, first));
+            g_hash_table_insert(host->parameters, (char *)weight->name, tm_host_find(host, first->name));
     }
 }
 
@@ -135,7 +123,7 @@ static void find_ties(TmHost *host)
         const TmWeight *weight = tm_weights_at(host->weights, i);
         bool head = tm_ends_is_head(host, weight->name);
         bool alike = tm_tensors_same_shape(weight->tensor, embedding->tensor);
-        bool shared = share_storage(weight->tensor, embedding->tensor);
+        bool shared = begin_together(weight->tensor, embedding->tensor);
         if (head)
             host->head_is_tied &= alike && (tying || shared);
         if (head ? host->head_is_tied : alike && (copies || shared) && tm_is_embedding_name(weight->name))

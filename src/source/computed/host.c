@@ -24,12 +24,9 @@ TmParameter *tm_host_find(TmHost *host, const char *name)
 
 TmHost *tm_host_new(TmCheckpoint *checkpoint, TmComponent *component, GError **error)
 {
-    g_autofree char *path =
-        checkpoint->root ? g_build_filename(checkpoint->root, component->folder, "config.json", NULL) : NULL;
-    g_autoptr(GBytes) text = NULL;
-    if (path && !tm_store_read_config(path, &text, error))
+    cJSON *config = NULL;
+    if (!tm_fit_read_config(checkpoint, component, &config, error))
         return NULL;
-    cJSON *config = tm_fit_parse(text, (TmRevision){0});
     TmHost *host = g_new(TmHost, 1);
     *host = (TmHost){checkpoint,
                      component,

@@ -41,14 +41,16 @@ static char *flattened(const char *name)
 /* A name that two would have is neither's. */
 static const char *unflatten(TmHost *host, const char *name)
 {
-    for (guint i = host->flat ? G_MAXUINT : 0; i < host->weights->all->len; i++) {
-        host->flat = host->flat ? host->flat : g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-        const char *own = tm_weights_at(host->weights, i)->name;
-        char *key = flattened(own);
-        g_hash_table_insert(host->flat, key, g_hash_table_contains(host->flat, key) ? NULL : (char *)own);
+    if (!host->flat) {
+        host->flat = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+        for (guint i = 0; i < host->weights->all->len; i++) {
+            const char *own = tm_weights_at(host->weights, i)->name;
+            char *key = flattened(own);
+            g_hash_table_insert(host->flat, key, g_hash_table_contains(host->flat, key) ? NULL : (char *)own);
+        }
     }
     g_autofree char *key = flattened(name);
-    return host->flat ? g_hash_table_lookup(host->flat, key) : NULL;
+    return g_hash_table_lookup(host->flat, key);
 }
 
 static TmParameter *find_as(TmHost *host, const char *start, const char *rest, bool flat)

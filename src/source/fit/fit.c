@@ -25,6 +25,18 @@ cJSON *tm_fit_parse(GBytes *text, TmRevision revision)
     return revised ? tm_settings_parse(revised, NULL) : NULL;
 }
 
+bool tm_fit_read_config(const TmCheckpoint *checkpoint, const TmComponent *component, cJSON **config,
+                        GError **error)
+{
+    g_autofree char *path =
+        checkpoint->root ? g_build_filename(checkpoint->root, component->folder, "config.json", NULL) : NULL;
+    g_autoptr(GBytes) text = NULL;
+    if (path && !tm_store_read_config(path, &text, error))
+        return false;
+    *config = tm_fit_parse(text, (TmRevision){0});
+    return true;
+}
+
 static const cJSON *config_of(const TmFit *fit, size_t component)
 {
     return g_hash_table_lookup(fit->configs, tm_checkpoint_component(fit->source, component)->folder);

@@ -27,6 +27,10 @@ bool tm_fit_governs(const cJSON *config, const char *name);
 /* Of a config's text, as the rules take it once it is revised; or NULL. */
 cJSON *tm_fit_parse(GBytes *text, TmRevision revision);
 
+/* Reads and so parses a component's config, unrevised. Sets *config to NULL if it has none. */
+bool tm_fit_read_config(const TmCheckpoint *checkpoint, const TmComponent *component, cJSON **config,
+                        GError **error);
+
 typedef struct {
     GPtrArray *made;      /* by the conversion or the edits */
     GPtrArray *inherited; /* that the source model already had */

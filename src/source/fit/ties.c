@@ -10,19 +10,13 @@ enum { PIECE = 1 << 20 };
 
 typedef enum { EQUAL, DIFFERENT, UNKNOWN } Likeness;
 
-static bool share_storage(const TmTensor *a, const TmTensor *b)
-{
-    return a->file == b->file && a->offset == b->offset && a->dtype == b->dtype &&
-           tm_tensors_same_shape(a, b);
-}
-
 /* As the narrower of their types, since a loader gives both one type. What cannot be read may not pass. */
 static Likeness compare(const TmWeight *a, const TmWeight *b, GArray *misfits)
 {
     if (!tm_tensors_same_shape(a->tensor, b->tensor) || !tm_dtype_castable(a->dtype) ||
         !tm_dtype_castable(b->dtype))
         return UNKNOWN;
-    if (share_storage(a->tensor, b->tensor) && !a->tensor->encoding && !b->tensor->encoding)
+    if (tm_share_storage(a->tensor, b->tensor) && !a->tensor->encoding && !b->tensor->encoding)
         return EQUAL;
     const TmDtype *type = a->dtype->bits <= b->dtype->bits ? a->dtype : b->dtype;
     uint64_t size = tm_payload_size(a->tensor, type);
@@ -63,21 +57,10 @@ static void judge_pair(const TmWeights *now, const TmWeights *before, const char
             first, second);
 }
 
-static guint hash_storage(gconstpointer weight)
-{
-    const TmTensor *tensor = ((const TmWeight *)weight)->tensor;
-    return (guint)tm_mix(tm_mix(tensor->offset, tensor->size), (uintptr_t)tensor->file);
-}
-
-static gboolean same_storage(gconstpointer a, gconstpointer b)
-{
-    return share_storage(((const TmWeight *)a)->tensor, ((const TmWeight *)b)->tensor);
-}
-
 /* A pickle stores tied weights once, whatever their names. Adds the later of each pair to `judged`. */
 static void judge_shared(const TmWeights *now, const TmWeights *before, GHashTable *judged, GArray *misfits)
 {
-    g_autoptr(GHashTable) storages = g_hash_table_new(hash_storage, same_storage);
+    g_autoptr(GHashTable) storages = tm_storages_new();
     for (guint i = 0; i < before->all->len; i++) {
         const TmWeight *weight = tm_weights_at(before, i);
         const TmWeight *first = g_hash_table_lookup(storages, weight);

@@ -1,6 +1,7 @@
 #include "source/fit/weights.h"
 
 #include "format/config.h"
+#include "io/io.h"
 
 #include <string.h>
 
@@ -56,6 +57,28 @@ void tm_weights_free(TmWeights *weights)
 const TmWeight *tm_weights_find(const TmWeights *weights, const char *name)
 {
     return weights ? g_hash_table_lookup(weights->by_name, name) : NULL;
+}
+
+bool tm_share_storage(const TmTensor *a, const TmTensor *b)
+{
+    return a->file == b->file && a->offset == b->offset && a->dtype == b->dtype &&
+           tm_tensors_same_shape(a, b);
+}
+
+static guint hash_storage(gconstpointer weight)
+{
+    const TmTensor *tensor = ((const TmWeight *)weight)->tensor;
+    return (guint)tm_mix(tm_mix(tensor->offset, tensor->size), (uintptr_t)tensor->file);
+}
+
+static gboolean same_storage(gconstpointer a, gconstpointer b)
+{
+    return tm_share_storage(((const TmWeight *)a)->tensor, ((const TmWeight *)b)->tensor);
+}
+
+GHashTable *tm_storages_new(void)
+{
+    return g_hash_table_new(hash_storage, same_storage);
 }
 
 const cJSON *tm_weights_text_config(const TmWeights *weights, const char **path)

@@ -50,6 +50,12 @@ static inline const TmSize *tm_weights_size(const TmWeights *weights, guint inde
 /* NULL if there is none. It takes NULL. */
 const TmWeight *tm_weights_find(const TmWeights *weights, const char *name);
 
+/* Whether two begin at one place with one type and shape, as tied weights do in a pickle. */
+bool tm_share_storage(const TmTensor *a, const TmTensor *b);
+
+/* A table whose keys are TmWeights, of which those that share storage are one. */
+GHashTable *tm_storages_new(void);
+
 /* The config of the language model: a nested one, or else the whole. Sets *path to what its keys begin with.
  */
 const cJSON *tm_weights_text_config(const TmWeights *weights, const char **path);
