@@ -80,9 +80,8 @@ static bool lies_within(const TmFound *inner, const TmFound *outer)
 bool tm_rivals_choose(const char *folder, GPtrArray *ranks, const GPtrArray *others, bool *ranks_win,
                       GError **error)
 {
-    g_autofree char *pipeline = g_build_filename(folder, "model_index.json", NULL);
     const TmFound *apart = NULL;
-    *ranks_win = ranks->len && !(others->len && tm_store_is_file(pipeline));
+    *ranks_win = ranks->len && !(others->len && tm_store_has_file(folder, "model_index.json"));
     for (guint i = 0; *ranks_win && i < others->len; i++) {
         const TmFound *other = others->pdata[i];
         g_autofree char *name = lead_name(other);

@@ -11,12 +11,6 @@
 
 #include <string.h>
 
-static bool has_file(const char *folder, const char *name)
-{
-    g_autofree char *path = g_build_filename(folder, name, NULL);
-    return tm_store_is_file(path);
-}
-
 /* In a Hugging Face cache, the model is the one snapshot that holds all that was found. */
 static char *top_of(const char *source, const GPtrArray *all)
 {
@@ -37,11 +31,12 @@ static void find_root(TmCheckpoint *checkpoint, const char *source, const GPtrAr
     g_autofree char *top = checkpoint->whole ? top_of(source, all) : NULL;
     if (all->len == 1 && first->ranks)
         checkpoint->root = tm_ranks_home(beside, top);
-    else if (top && (all->len > 1 || has_file(top, "model_index.json") || has_file(top, "modules.json")))
+    else if (top && (all->len > 1 || tm_store_has_file(top, "model_index.json") ||
+                     tm_store_has_file(top, "modules.json")))
         checkpoint->root = g_steal_pointer(&top);
     /* A lone file may lie among anything at all. */
-    else if (top || first->index || has_file(beside, "config.json") ||
-             has_file(beside, "adapter_config.json"))
+    else if (top || first->index || tm_store_has_file(beside, "config.json") ||
+             tm_store_has_file(beside, "adapter_config.json"))
         checkpoint->root = g_steal_pointer(&beside);
     checkpoint->found_below =
         top && strcmp(top, checkpoint->root) != 0 && !tm_same_file(top, checkpoint->root);
@@ -72,8 +67,9 @@ static bool limit_folder_readers(TmCheckpoint *checkpoint, const char *source, G
 static void notice_adapter(TmCheckpoint *checkpoint)
 {
     TmComponent *component = checkpoint->components->pdata[0];
-    guint count =
-        component->joined && has_file(checkpoint->root, "adapter_config.json") ? checkpoint->tensors->len : 0;
+    guint count = component->joined && tm_store_has_file(checkpoint->root, "adapter_config.json")
+                      ? checkpoint->tensors->len
+                      : 0;
     for (guint i = 0; i < count; i++)
         component->adapter |= strstr(tm_checkpoint_tensor(checkpoint, i)->name, "base_model.") != NULL;
 }

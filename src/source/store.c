@@ -101,6 +101,12 @@ mode_t tm_store_mode(const char *path)
     return tm_store_look(path, &standing) ? standing.mode : 0;
 }
 
+bool tm_store_has_file(const char *folder, const char *name)
+{
+    g_autofree char *path = g_build_filename(folder, name, NULL);
+    return tm_store_is_file(path);
+}
+
 char *tm_store_resolve(const char *path, GError **error)
 {
     return store_of(path)->resolve(path, error);

@@ -46,6 +46,8 @@ static inline bool tm_store_is_file(const char *path)
     return S_ISREG(tm_store_mode(path));
 }
 
+bool tm_store_has_file(const char *folder, const char *name);
+
 /* As realpath, tm_list_folder, tm_file_open and tm_read_whole. */
 char *tm_store_resolve(const char *path, GError **error);
 GPtrArray *tm_store_list(const char *path, GError **error);

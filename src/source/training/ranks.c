@@ -167,9 +167,7 @@ void tm_ranks_find(const char *folder, const GPtrArray *names, const char *membe
 
 static bool has_config(const char *folder)
 {
-    g_autofree char *model = g_build_filename(folder, "config.json", NULL);
-    g_autofree char *adapter = g_build_filename(folder, "adapter_config.json", NULL);
-    return tm_store_is_file(model) || tm_store_is_file(adapter);
+    return tm_store_has_file(folder, "config.json") || tm_store_has_file(folder, "adapter_config.json");
 }
 
 char *tm_ranks_home(const char *folder, const char *top)
