@@ -38,8 +38,7 @@ static void find_root(TmCheckpoint *checkpoint, const char *source, const GPtrAr
     else if (top || first->index || tm_store_has_file(beside, "config.json") ||
              tm_store_has_file(beside, "adapter_config.json"))
         checkpoint->root = g_steal_pointer(&beside);
-    checkpoint->found_below =
-        top && strcmp(top, checkpoint->root) != 0 && !tm_same_file(top, checkpoint->root);
+    checkpoint->found_below = top && !tm_store_is_same(top, checkpoint->root);
 }
 
 /* The one set of ranks' files counts as lying beside its config. */
@@ -95,8 +94,7 @@ static void drop_inputs(const TmCheckpoint *checkpoint, GPtrArray *all)
     for (guint i = 0; i < checkpoint->inputs->len; i++) {
         const TmCheckpoint *input = checkpoint->inputs->pdata[i];
         for (guint j = all->len; input->shards->len && all->len > 1 && j-- > 0;)
-            if (strcmp(tm_found_lead(all->pdata[j]), tm_file_path(tm_checkpoint_file(input, 0))) == 0 ||
-                tm_same_file(tm_found_lead(all->pdata[j]), tm_file_path(tm_checkpoint_file(input, 0))))
+            if (tm_store_is_same(tm_found_lead(all->pdata[j]), tm_file_path(tm_checkpoint_file(input, 0))))
                 g_ptr_array_remove_index(all, j);
     }
     if (all->len == 1)

@@ -6,6 +6,7 @@
 
 #include <fcntl.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 typedef struct {
@@ -105,6 +106,13 @@ bool tm_store_has_file(const char *folder, const char *name)
 {
     g_autofree char *path = g_build_filename(folder, name, NULL);
     return tm_store_is_file(path);
+}
+
+bool tm_store_is_same(const char *a, const char *b)
+{
+    g_autofree char *first = g_canonicalize_filename(a, "/");
+    g_autofree char *second = g_canonicalize_filename(b, "/");
+    return tm_is_remote(a) || tm_is_remote(b) ? strcmp(first, second) == 0 : tm_same_file(a, b);
 }
 
 char *tm_store_resolve(const char *path, GError **error)

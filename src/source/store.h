@@ -48,6 +48,9 @@ static inline bool tm_store_is_file(const char *path)
 
 bool tm_store_has_file(const char *folder, const char *name);
 
+/* Whether two paths lead to one inode or, on a site, are spelled alike. */
+bool tm_store_is_same(const char *a, const char *b);
+
 /* As realpath, tm_list_folder, tm_file_open and tm_read_whole. */
 char *tm_store_resolve(const char *path, GError **error);
 GPtrArray *tm_store_list(const char *path, GError **error);

@@ -173,11 +173,9 @@ static bool is_merged_adapter(const Walk *walk, const char *folder, const char *
     if (!g_str_has_prefix(name, "adapter_"))
         return false;
     g_autofree char *here = g_build_filename(walk->model->root, folder, NULL);
-    g_autofree char *plain = g_canonicalize_filename(here, "/");
     for (guint i = 0; i < inputs->len; i++) {
         const char *root = ((const TmCheckpoint *)inputs->pdata[i])->root;
-        g_autofree char *other = root ? g_canonicalize_filename(root, "/") : NULL;
-        if (root && (strcmp(plain, other) == 0 || tm_same_file(here, root)))
+        if (root && tm_store_is_same(here, root))
             return true;
     }
     return false;
