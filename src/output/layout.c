@@ -125,7 +125,7 @@ static GTree *common_metadata(const Job *job, const TmComponent *component, GTre
     g_autofree char *keys = tm_list_text(dropped);
     if (dropped->len)
         NOTE(job, "dropped metadata on which the %s%s%s disagree: %s",
-             job->layout->source->merged ? "sources" : "shards", *component->prefix ? " of " : "",
+             job->layout->source->combined ? "sources" : "shards", *component->prefix ? " of " : "",
              component->prefix, keys);
     return metadata;
 }
@@ -282,7 +282,7 @@ static bool add_component(const Job *job, size_t number, GPtrArray *items, GErro
         NOTE(job, "left behind: %u string%s of the pickle (--metadata GLOB takes them)", component->withheld,
              tm_plural(component->withheld));
     g_autoptr(GPtrArray) shards = job->layout->model ? split_piled(job, number, items) : NULL;
-    bool kept = shards && ((const TmNewShard *)shards->pdata[0])->kept && !source->merged;
+    bool kept = shards && ((const TmNewShard *)shards->pdata[0])->kept && !source->combined;
     g_autoptr(GTree) common = kept ? NULL : common_metadata(job, component, edited);
     if (!shards)
         return add_only_file(job, items, common, error);

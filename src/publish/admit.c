@@ -48,7 +48,7 @@ static bool is_source(const TmOutput *output, const TmCheckpoint *source, bool *
     g_autofree char *lead =
         first->lead ? g_build_filename(source->root, first->folder, first->lead, NULL) : NULL;
     *same = placed > 0 && placed == source->shards->len && (output->is_folder || placed == 1);
-    if (*same && output->is_folder && !(source->whole && !source->merged)) {
+    if (*same && output->is_folder && !(source->whole && !source->combined)) {
         /* The folder must be nothing more than this source, or publishing would replace too much. */
         g_autoptr(TmCheckpoint) there = tm_checkpoint_open((const char *[]){output->path, NULL},
                                                            (TmOpening){.purpose = TM_FOR_FILES}, NULL);

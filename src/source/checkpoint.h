@@ -13,7 +13,7 @@ typedef struct {
     char *prefix;    /* "unet/", with which the names of its tensors then begin; or "" */
     char *folder;    /* below the model's root: "unet/", or "" */
     char *lead;      /* the name there of its index or first file; NULL for a file among anything at all */
-    GTree *metadata; /* of all its shards; the first that has a key decides, unless sources were merged */
+    GTree *metadata; /* of all its shards; the first that has a key decides, unless sources are combined */
     GTree *disputed; /* the keys on which its shards disagree */
     GTree *aliases;  /* from those of its metadata to the full names that --rename gives them */
     TmIndexFields index;
@@ -69,7 +69,7 @@ typedef struct {
     char *root;            /* the folder of the first source's model, or NULL */
     bool whole;            /* that source was a folder */
     bool found_below;      /* and the root lies below it */
-    bool merged;           /* there were several */
+    bool combined;         /* there were several */
     bool has_codes;        /* among its tensors */
     mode_t readers;        /* of all its shards, as in io/io.h */
     mode_t folder_readers; /* of the folders that were named, or else of the shards */

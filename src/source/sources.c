@@ -120,12 +120,12 @@ static bool add_source(TmCheckpoint *checkpoint, const char *source, bool alone,
         return all != NULL;
     drop_inputs(checkpoint, all);
     if (all->len > 1 && !alone)
-        return tm_fail(error, EINVAL, "%s holds %u checkpoints and cannot be merged with other sources",
+        return tm_fail(error, EINVAL, "%s holds %u checkpoints and cannot be combined with other sources",
                        source, all->len);
     bool first = checkpoint->components->len == 0;
     if (first)
         find_root(checkpoint, source, all);
-    checkpoint->merged = !alone;
+    checkpoint->combined = !alone;
     for (guint i = 0; i < all->len; i++) {
         const TmFound *found = all->pdata[i];
         TmComponent *component =
@@ -195,7 +195,7 @@ bool tm_sources_add(TmCheckpoint *checkpoint, const char *const *sources, TmOpen
         tm_set_error(error, EINVAL, "--salvage finds no tensor: %s", (char *)checkpoint->warnings->pdata[0]);
         return false;
     }
-    if (checkpoint->merged)
+    if (checkpoint->combined)
         drop_disputed(checkpoint);
     return true;
 }

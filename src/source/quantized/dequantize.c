@@ -79,11 +79,11 @@ static bool enter_shard(Job *job, const TmShard *shard, GError **error)
     if (job->shard && shard == job->shard)
         return true;
     job->shard = shard;
-    bool own = checkpoint->root && !checkpoint->merged;
+    bool own = checkpoint->root && !checkpoint->combined;
     g_autofree char *folder = own ? g_build_filename(checkpoint->root, shard->component->folder, NULL)
                                   : g_path_get_dirname(tm_file_path(shard->file));
     const char *header = g_tree_lookup(shard->metadata, TM_SETTINGS_KEY);
-    if (!header && !checkpoint->merged)
+    if (!header && !checkpoint->combined)
         header = g_tree_lookup(shard->component->metadata, TM_SETTINGS_KEY);
     g_autofree char *key = g_strconcat(folder, "\n", header, NULL);
     job->current = g_hash_table_lookup(job->settings, key);
