@@ -121,6 +121,7 @@ def test_braces_choose_tensors():
         f"h.{{0,{{2..4}}}}.{kind}" for kind in "kv"
     ]
     assert patterns("m", "h.{11..0..5}.{k,x}") == ["h.{1,6,11}.k"]
+    assert patterns("m", "{" + "model.layers.0.mlp.weight," * 1000 + "h.7.v}") == ["h.7.v"]
     for glob in "h.{1}.k", "h.{1,2.k", "h.\\{1,2}.k", "h.{01..03}.k", "{" * 5000:
         assert "no tensor matches" in tm("ls", "m", glob, code=1).stderr
 

@@ -4,7 +4,7 @@
 #include <glib.h>
 #include <string.h>
 
-enum { MAX_DIGITS = 9, MAX_BRACED = 4096 };
+enum { MAX_DIGITS = 9, MAX_BRACES = 256 };
 
 /* `start` is a pattern whose braces have been dealt with, and `rest` follows it. */
 static bool matches(const char *start, const char *rest, const char *name);
@@ -82,10 +82,19 @@ static bool matches(const char *start, const char *rest, const char *name)
     return *find_outer(inner, ",") && matches_list(before, inner, close + 1, name);
 }
 
+/* Each brace may take the search a level deeper. */
+static bool has_few_braces(const char *glob)
+{
+    size_t count = 0;
+    for (const char *open = strchr(glob, '{'); open; open = strchr(open + 1, '{'))
+        count++;
+    return count > 0 && count <= MAX_BRACES;
+}
+
 bool tm_glob_matches(const char *glob, const char *name)
 {
     return strcmp(glob, name) == 0 || fnmatch(glob, name, 0) == 0 ||
-           (strchr(glob, '{') && strlen(glob) <= MAX_BRACED && matches("", glob, name));
+           (has_few_braces(glob) && matches("", glob, name));
 }
 
 bool tm_any_glob_matches(char *const *globs, const char *name)
