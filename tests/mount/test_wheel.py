@@ -126,7 +126,13 @@ def test_the_wheel_in_a_minimal_root():
 
 
 def pip_install(source, **options):
-    quick = ["-Csetup-args=-Doptimization=0", "--no-deps", "--no-cache-dir", "--target", "installed"]
+    quick = [
+        "--config-settings=setup-args=-Doptimization=0",
+        "--no-deps",
+        "--no-cache-dir",
+        "--target",
+        "installed",
+    ]
     return run(sys.executable, "-m", "pip", "install", *quick, source, timeout=600, **options)
 
 
