@@ -133,10 +133,17 @@ def test_a_choice_is_left_to_the_user(value, keys, key):
     assert load("out") == all_stored(MODEL)
 
 
-def test_a_whole_language_model_in_one_of_several_attributes_is_a_choice():
-    config = {"model_type": "x", "architectures": ["XForCausalLM"], "num_hidden_layers": 1}
-    run_of({"state_dict": behind("llm.model.") | {"probe.weight": f32(1)}}, json.dumps(config))
-    assert "state_dict/llm, state_dict/probe;" in tm("pack", "run", "-O", "out/", code=1).stderr
+@pytest.mark.parametrize("attribute", ["llm", "model"])
+@pytest.mark.parametrize("wrappers", ["", "_orig_mod.", "module.", "_orig_mod._fsdp_wrapped_module."])
+def test_an_attribute_is_known_by_the_whole_language_model_in_it(attribute, wrappers):
+    config = json.dumps({"model_type": "x", "architectures": ["XForCausalLM"], "num_hidden_layers": 1})
+    model = behind("model.") | {"lm_head.weight": f32(2, 2)}
+    held = behind(f"{attribute}.{wrappers}", model)
+    run_of({"state_dict": held}, config)
+    tm("pack", "run", "-O", "out/")
+    assert load("out") == all_stored(model)
+    run_of({"state_dict": held | {"probe.weight": f32(1)}}, config)
+    assert f"state_dict/{attribute}, state_dict/probe;" in tm("pack", "run", "-O", "two/", code=1).stderr
 
 
 def test_keys_that_are_not_usual_are_listed():

@@ -163,13 +163,35 @@ static bool generates(TmWrapped wrapped)
     return class && is("(For(CausalLM|ConditionalGeneration)|LMHeadModel)$", class);
 }
 
-/* Whether a module of this name has a whole model in it, which is not the language part of a larger one. */
+static bool is_wrapper(const char *key)
+{
+    for (size_t i = 0; i < G_N_ELEMENTS(inner_wrappers); i++)
+        if (g_str_has_prefix(inner_wrappers[i], key) && strlen(key) + 1 == strlen(inner_wrappers[i]))
+            return true;
+    return strcmp(key, "module") == 0;
+}
+
+/* The one module that has all the names, or NULL. */
+static const char *only_key(const Level *level)
+{
+    return level->keys->len == 1 && !level->bare ? level->keys->pdata[0] : NULL;
+}
+
+/* Whether a module of this name has a whole model in it, perhaps wrapped, which is not the language part of a
+ * larger one. */
 static bool has_body(TmWrapped wrapped, const char *prefix, const char *key)
 {
-    g_autofree char *below = g_strconcat(prefix, key, ".", NULL);
-    g_auto(Level) level = level_of(wrapped.names, below, '.');
-    g_autoptr(GPtrArray) bodies = matching(level.keys, "^(model|transformer)$");
-    return bodies->len && strcmp(key, "language_model") != 0;
+    g_autoptr(GString) below = g_string_new(prefix);
+    g_string_append_printf(below, "%s.", key);
+    for (int depth = 0; depth < MAX_DEPTH; depth++) {
+        g_auto(Level) level = level_of(wrapped.names, below->str, '.');
+        const char *inner = only_key(&level);
+        g_autoptr(GPtrArray) bodies = matching(level.keys, "^(model|transformer)$");
+        if (!inner || !is_wrapper(inner))
+            return bodies->len && strcmp(key, "language_model") != 0;
+        g_string_append_printf(below, "%s.", inner);
+    }
+    return false;
 }
 
 /* Whether the one module is the trainer's and not the model's. */
@@ -192,21 +214,13 @@ static bool are_attributes(TmWrapped wrapped, const char *prefix, const GPtrArra
     return wrapped.lightning || telling->len;
 }
 
-static bool is_wrapper(const char *key)
-{
-    for (size_t i = 0; i < G_N_ELEMENTS(inner_wrappers); i++)
-        if (g_str_has_prefix(inner_wrappers[i], key) && strlen(key) + 1 == strlen(inner_wrappers[i]))
-            return true;
-    return strcmp(key, "module") == 0;
-}
-
 /* Returns whether the trainer's attribute is still to be found. */
 static bool enter_modules(TmWrapped wrapped, GString *prefix)
 {
     bool open = g_str_has_suffix(prefix->str, "/") && has_config(wrapped);
     for (int depth = 0; depth < MAX_DEPTH; depth++) {
         g_auto(Level) level = level_of(wrapped.names, prefix->str, '.');
-        const char *key = level.keys->len == 1 && !level.bare ? level.keys->pdata[0] : NULL;
+        const char *key = only_key(&level);
         if (!key || strchr(key, '/') ||
             !(is_wrapper(key) || (open && is_attribute(wrapped, prefix->str, key))))
             break;
