@@ -62,6 +62,11 @@ bool tm_is_loaders_name(const char *name)
               name);
 }
 
+bool tm_is_torchs_name(const char *name)
+{
+    return is("\\.(pt|pth|ckpt)$", name);
+}
+
 bool tm_promises_other_format(const char *name)
 {
     return is("\\.(" OTHER_SUFFIXES "|npy)$", name);

@@ -23,6 +23,9 @@ bool tm_is_checkpoint_name(const char *name);
 /* Whether transformers or diffusers looks for a file or an index of this name beside a config.json. */
 bool tm_is_loaders_name(const char *name);
 
+/* Whether its extension is one that people give to torch.save, and no loader writes. */
+bool tm_is_torchs_name(const char *name);
+
 /* Whether its extension is that of a format that we read, but do not write. */
 bool tm_promises_other_format(const char *name);
 

@@ -20,6 +20,7 @@ typedef struct {
 struct TmSelection {
     GArray *rules;
     bool includes;
+    bool renames;
 };
 
 static void rule_clear(gpointer data)
@@ -65,6 +66,7 @@ bool tm_selection_add(TmSelection **selection, TmRuleKind kind, const char *text
     bool ok = kind != TM_RENAME || compile(&rule, error);
     g_array_append_val((*selection)->rules, rule);
     (*selection)->includes |= kind == TM_INCLUDE;
+    (*selection)->renames |= kind == TM_RENAME;
     return ok;
 }
 
@@ -77,6 +79,11 @@ void tm_selection_free(TmSelection *selection)
 bool tm_selection_includes(const TmSelection *selection)
 {
     return selection && selection->includes;
+}
+
+bool tm_selection_renames(const TmSelection *selection)
+{
+    return selection && selection->renames;
 }
 
 uint64_t tm_selection_hash(const TmSelection *selection)

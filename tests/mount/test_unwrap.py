@@ -146,6 +146,49 @@ def test_an_attribute_is_known_by_the_whole_language_model_in_it(attribute, wrap
     assert f"state_dict/{attribute}, state_dict/probe;" in tm("pack", "run", "-O", "two/", code=1).stderr
 
 
+@pytest.mark.parametrize("nested", [False, True])
+@pytest.mark.parametrize("attribute", ["encoder.", "module.backbone._orig_mod.", "model."])
+@pytest.mark.parametrize(
+    "model", [behind("mine.") | {"out.weight": f32(1)}, MODEL | {"lm_head.weight": f32(1)}]
+)
+def test_an_attribute_is_known_by_a_body_or_a_head(model, attribute, nested):
+    held = behind(attribute, model)
+    run_of(
+        {"model": held} if nested else held,
+        json.dumps({"model_type": "mine", "architectures": ["XLMHeadModel"]}),
+    )
+    tm("pack", "run", "-O", "out/")
+    assert load("out") == all_stored(model)
+
+
+@pytest.mark.parametrize(
+    ("value", "off", "on"),
+    [
+        ({"model": behind("encoder.")} | TRAINER, "model/encoder", "model"),
+        (behind("encoder."), "encoder", "/"),
+        (behind("module.encoder."), "module.encoder", "module"),
+    ],
+)
+def test_a_lone_module_that_may_be_the_models_own_is_a_choice(value, off, on):
+    run_of(value)
+    said = tm("pack", "run", "-O", "out/", code=1).stderr
+    assert f"take it off with --unwrap {off}, or keep it with --unwrap {on}\n" in said
+    tm("pack", "run", "-O", "off/", "--unwrap", off), tm("pack", "run", "-O", "on/", "--unwrap", on)
+    assert load("off") == all_stored(MODEL) and load("on") == all_stored(behind("encoder."))
+
+
+def test_a_model_that_generates_and_shows_neither_body_nor_head_is_a_choice():
+    run_of(behind("model."), json.dumps({"model_type": "x", "architectures": ["XForConditionalGeneration"]}))
+    assert "all weights lie in 'model'" in tm("pack", "run", "-O", "out/", code=1).stderr
+
+
+@pytest.mark.parametrize("name", ["pytorch_model.bin", "value_head.bin"])
+def test_a_bin_file_has_a_loaders_names(name):
+    write_folder("run", {name: saved(behind("net.")), "config.json": CONFIG})
+    tm("pack", f"run/{name}", "-O", "out/")
+    assert load("out") == all_stored(behind("net."))
+
+
 def test_keys_that_are_not_usual_are_listed():
     run_of({"generator": {"w": f32(1)}, "critic": {"w": f32(1)}})
     assert (
@@ -157,8 +200,10 @@ def test_keys_that_are_not_usual_are_listed():
 @pytest.mark.parametrize(
     ("state", "config"),
     [
-        (behind("model."), json.dumps({"model_type": "x", "architectures": ["XForCausalLM"]})),
+        (behind("model.layers.0."), json.dumps({"model_type": "x", "architectures": ["XForCausalLM"]})),
         (behind("text_model."), CONFIG),
+        (behind("mine."), CONFIG),
+        (behind("base_model.model."), CONFIG),
         (behind("model."), "{}"),
         (behind("module.") | {"head.weight": f32(1)}, "{}"),
     ],
@@ -205,7 +250,7 @@ def test_slashes_of_another_framework_are_no_dicts():
 
 
 def test_names_that_become_one_or_reserved_are_refused():
-    run_of({"a._orig_mod.w": f32(1), "a.w": f32(1)})
+    run_of(MODEL | {"a._orig_mod.w": f32(1), "a.w": f32(1)})
     assert "duplicate tensor name 'a.w'" in tm("pack", "run", "-O", "out/", code=1).stderr
     run_of({"model": {"__metadata__": f32(1)}})
     assert "reserves" in tm("pack", "run", "-O", "out/", code=1).stderr

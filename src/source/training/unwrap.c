@@ -3,11 +3,11 @@
 #include "format/glob/match.h"
 #include "format/metadata.h"
 #include "format/text.h"
+#include "source/names.h"
 #include "source/selection.h"
 #include "source/store.h"
 #include "source/training/wrapping.h"
 
-#include "source/names.h"
 #include <string.h>
 
 static bool is_key(const char *unwrap)
@@ -183,15 +183,19 @@ bool tm_unwrap(const TmLoaded *loaded, TmOpening how, GError **error)
     if (!read_config(loaded, &config, error))
         return false;
     g_autoptr(GPtrArray) names = names_of(loaded);
-    bool nested = how.unwrap || loaded->component->foreign ||
-                  g_strcmp0(g_tree_lookup(loaded->metadata, "format"), "pt") == 0;
+    const TmComponent *component = loaded->component;
+    TmWrapped wrapped = {names,
+                         config,
+                         .nested = how.unwrap || component->foreign ||
+                                   g_strcmp0(g_tree_lookup(loaded->metadata, "format"), "pt") == 0,
+                         .trained =
+                             component->joined || (component->foreign && tm_is_torchs_name(loaded->path)),
+                         .lightning = loaded->lightning,
+                         .renamed = tm_selection_renames(how.selection)};
     g_autoptr(GString) prefix = g_string_new(NULL);
     TmWrapping wrapping = {.prefix = prefix};
     g_autoptr(GError) choice = NULL;
-    g_autoptr(GHashTable) map =
-        choose((TmWrapped){names, config, nested, loaded->lightning}, how, &wrapping, &choice)
-            ? map_names(names, wrapping)
-            : NULL;
+    g_autoptr(GHashTable) map = choose(wrapped, how, &wrapping, &choice) ? map_names(names, wrapping) : NULL;
     if ((!map && !choice) || (!how.unwrap && is_done_by_hand(loaded, how.selection, names, map)))
         return true;
     if (!how.unwrap && how.purpose == TM_FOR_FILE) {
@@ -220,7 +224,7 @@ static bool is_unwrapped(const TmCheckpoint *checkpoint)
 
 bool tm_unwrap_check(const TmCheckpoint *checkpoint, TmOpening how, GError **error)
 {
-    if (!is_key(how.unwrap) || is_unwrapped(checkpoint))
+    if (!is_key(how.unwrap) || strcmp(how.unwrap, TM_TOP_KEY) == 0 || is_unwrapped(checkpoint))
         return true;
     g_autoptr(GPtrArray) names = g_ptr_array_new();
     for (guint i = 0; i < checkpoint->tensors->len; i++) {

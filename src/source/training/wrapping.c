@@ -8,7 +8,7 @@
 #define USUAL \
     "^((model|module|net|network)(_state(_dict)?|_weights)?|state_dict|params|weights|current_model_state)$"
 #define LOSS "^(criterion|loss|loss_fn|loss_func|metrics?)$"
-#define TOP "/"
+#define PART "^(text|vision|audio|language|timm)_model$"
 
 enum { MAX_DEPTH = 8, SHOWN_KEYS = 12 };
 
@@ -121,7 +121,7 @@ static bool enter_dicts(TmWrapped wrapped, TmWrapping *wrapping, GError **error)
             break;
         }
         if (level.bare_weights)
-            g_ptr_array_insert(candidates, 0, TOP);
+            g_ptr_array_insert(candidates, 0, TM_TOP_KEY);
         if (candidates->len > 1)
             return offer(prefix->str, candidates, NULL, error);
         wrapping->flat = level.bare_weights;
@@ -177,28 +177,58 @@ static const char *only_key(const Level *level)
     return level->keys->len == 1 && !level->bare ? level->keys->pdata[0] : NULL;
 }
 
-/* Whether a module of this name has a whole model in it, perhaps wrapped, which is not the language part of a
- * larger one. */
-static bool has_body(TmWrapped wrapped, const char *prefix, const char *key)
+/* A loader often calls the body of a model by this. */
+static const char *type_of(TmWrapped wrapped)
+{
+    return cJSON_GetStringValue(tm_setting(wrapped.config, "model_type"));
+}
+
+/* What is in a module, below any wrappers. */
+static Level contents_of(TmWrapped wrapped, const char *prefix, const char *key)
 {
     g_autoptr(GString) below = g_string_new(prefix);
     g_string_append_printf(below, "%s.", key);
-    for (int depth = 0; depth < MAX_DEPTH; depth++) {
-        g_auto(Level) level = level_of(wrapped.names, below->str, '.');
+    for (int depth = 0;; depth++) {
+        Level level = level_of(wrapped.names, below->str, '.');
         const char *inner = only_key(&level);
-        g_autoptr(GPtrArray) bodies = matching(level.keys, "^(model|transformer)$");
-        if (!inner || !is_wrapper(inner))
-            return bodies->len && strcmp(key, "language_model") != 0;
+        if (!inner || !is_wrapper(inner) || depth == MAX_DEPTH)
+            return level;
         g_string_append_printf(below, "%s.", inner);
+        level_clear(&level);
     }
-    return false;
 }
 
-/* Whether the one module is the trainer's and not the model's. */
+static bool has_key(const Level *level, const char *key)
+{
+    return key && g_ptr_array_find_with_equal_func(level->keys, key, g_str_equal, NULL);
+}
+
+/* Whether a module has a whole model in it, which is not the language part of a larger one. */
+static bool has_model(TmWrapped wrapped, const char *prefix, const char *key)
+{
+    g_auto(Level) in = contents_of(wrapped, prefix, key);
+    return strcmp(key, "language_model") != 0 && (has_key(&in, "model") || has_key(&in, "transformer") ||
+                                                  has_key(&in, type_of(wrapped)) || has_key(&in, "lm_head"));
+}
+
+/* Whether the one module is surely the model's own. PEFT's loader wants base_model.model. kept, and a model
+ * that generates has only its body if a tied head is left out. */
+static bool is_own(TmWrapped wrapped, const char *prefix, const char *key)
+{
+    g_auto(Level) in = contents_of(wrapped, prefix, key);
+    if (strcmp(key, "base_model") == 0)
+        return g_strcmp0(only_key(&in), "model") == 0;
+    if (is("^(model|transformer)$", key))
+        return generates(wrapped) && (has_key(&in, "layers") || has_key(&in, "h") || has_key(&in, "blocks"));
+    return !has_model(wrapped, prefix, key) && (is(PART, key) || g_strcmp0(type_of(wrapped), key) == 0);
+}
+
+/* Whether it is surely the trainer's. */
 static bool is_attribute(TmWrapped wrapped, const char *prefix, const char *key)
 {
-    return wrapped.lightning || has_body(wrapped, prefix, key) ||
-           is(generates(wrapped) ? "^(net|network)$" : "^(model|net|network)$", key);
+    return wrapped.lightning || (!is_own(wrapped, prefix, key) &&
+                                 (has_model(wrapped, prefix, key) ||
+                                  is(generates(wrapped) ? "^(net|network)$" : "^(model|net|network)$", key)));
 }
 
 /* The same for several. */
@@ -209,7 +239,7 @@ static bool are_attributes(TmWrapped wrapped, const char *prefix, const GPtrArra
     bool simple = generates(wrapped) && !tm_setting(config, "auto_map") &&
                   !tm_setting(config, "vision_config") && !tm_setting(config, "text_config");
     for (guint i = 0; simple && i < MIN(keys->len, SHOWN_KEYS); i++)
-        if (has_body(wrapped, prefix, keys->pdata[i]) && tm_setting(config, "num_hidden_layers"))
+        if (has_model(wrapped, prefix, keys->pdata[i]) && tm_setting(config, "num_hidden_layers"))
             return true;
     return wrapped.lightning || telling->len;
 }
@@ -217,7 +247,7 @@ static bool are_attributes(TmWrapped wrapped, const char *prefix, const GPtrArra
 /* Returns whether the trainer's attribute is still to be found. */
 static bool enter_modules(TmWrapped wrapped, GString *prefix)
 {
-    bool open = g_str_has_suffix(prefix->str, "/") && has_config(wrapped);
+    bool open = (prefix->len ? g_str_has_suffix(prefix->str, "/") : wrapped.trained) && has_config(wrapped);
     for (int depth = 0; depth < MAX_DEPTH; depth++) {
         g_auto(Level) level = level_of(wrapped.names, prefix->str, '.');
         const char *key = only_key(&level);
@@ -248,16 +278,22 @@ bool tm_wrapping_find(TmWrapped wrapped, TmWrapping *wrapping, GError **error)
     wrapped.names = taken;
     if (!enter_modules(wrapped, prefix))
         return true;
-    /* A LightningModule may hold a loss or a teacher as well, and a copy of the model may be named for it. */
     g_auto(Level) level = level_of(wrapped.names, prefix->str, '.');
-    g_autofree char *all = g_strndup(prefix->str, prefix->len - 1);
-    return !level.keys->len || !are_attributes(wrapped, prefix->str, level.keys) ||
+    g_autofree char *all = prefix->len ? g_strndup(prefix->str, prefix->len - 1) : g_strdup(TM_TOP_KEY);
+    const char *key = only_key(&level);
+    if (key && !strchr(key, '/') && !wrapped.renamed && !is_own(wrapped, prefix->str, key))
+        return tm_fail(error, EINVAL,
+                       "all weights lie in '%.100s', which may be the trainer's name for the model or a part "
+                       "of it; take it off with --unwrap %.200s%.100s, or keep it with --unwrap %.200s",
+                       key, prefix->str, key, all);
+    /* A LightningModule may hold a loss or a teacher as well, and a copy of the model may be named for it. */
+    return key || !level.keys->len || !are_attributes(wrapped, prefix->str, level.keys) ||
            offer(prefix->str, level.keys, all, error);
 }
 
 bool tm_wrapping_take(TmWrapped wrapped, const char *key, TmWrapping *wrapping)
 {
-    wrapping->flat = strcmp(key, TOP) == 0;
+    wrapping->flat = strcmp(key, TM_TOP_KEY) == 0;
     if (wrapping->flat)
         return true;
     bool closed = g_str_has_suffix(key, "/") || g_str_has_suffix(key, ".");

@@ -3,11 +3,16 @@
 
 #include "format/setting.h"
 
+/* The key for what lies in no dict. */
+#define TM_TOP_KEY "/"
+
 typedef struct {
     const GPtrArray *names;
     const cJSON *config; /* beside it, or NULL */
     bool nested;         /* a slash in a name stands for a dict */
+    bool trained;        /* even names that lie in no dict may be a trainer's */
     bool lightning;
+    bool renamed; /* the user sees to names that are in doubt */
 } TmWrapped;
 
 /* What to take off. */

@@ -106,6 +106,10 @@ def by_compile(model):
     torch.save(torch.compile(model).state_dict(), "run/compiled.pt")
 
 
+def by_a_module_around_it(model):
+    torch.save(torch.nn.ModuleDict({"model": torch.compile(model)}).state_dict(), "run/best.pt")
+
+
 def by_ddp(model):
     torch.distributed.init_process_group("gloo", store=torch.distributed.HashStore(), rank=0, world_size=1)
     try:
@@ -116,7 +120,7 @@ def by_ddp(model):
 
 
 @pytest.mark.parametrize("kind", MODELS)
-@pytest.mark.parametrize("train", [by_lightning, by_compile, by_ddp])
+@pytest.mark.parametrize("train", [by_lightning, by_compile, by_a_module_around_it, by_ddp])
 def test_a_checkpoint_beside_a_config_becomes_a_model(train, kind, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     model = MODELS[kind]()
