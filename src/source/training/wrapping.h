@@ -1,19 +1,10 @@
 /* Finding a model's own names among those that a trainer has saved. docs/training.md gives the rules. */
 #pragma once
 
-#include "format/setting.h"
+#include "source/training/attribute.h"
 
 /* The key for what lies in no dict. */
 #define TM_TOP_KEY "/"
-
-typedef struct {
-    const GPtrArray *names;
-    const cJSON *config; /* beside it, or NULL */
-    bool nested;         /* a slash in a name stands for a dict */
-    bool trained;        /* even names that lie in no dict may be a trainer's */
-    bool lightning;
-    bool renamed; /* the user sees to names that are in doubt */
-} TmWrapped;
 
 /* What to take off. */
 typedef struct {

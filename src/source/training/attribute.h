@@ -1,0 +1,21 @@
+/* Telling the attribute in which a trainer has held a model from a module of the model itself. */
+#pragma once
+
+#include "format/setting.h"
+
+typedef struct {
+    const GPtrArray *names;
+    const cJSON *config; /* beside it, or NULL */
+    bool nested;         /* a slash in a name stands for a dict */
+    bool trained;        /* even names that lie in no dict may be a trainer's */
+    bool lightning;
+    bool renamed; /* the user sees to names that are in doubt */
+} TmWrapped;
+
+/* Whether the one module below the prefix is surely the model's, or surely the trainer's. It may be neither.
+ */
+bool tm_module_is_own(TmWrapped wrapped, const char *prefix, const char *key);
+bool tm_module_is_attribute(TmWrapped wrapped, const char *prefix, const char *key);
+
+/* Whether several modules look like the trainer's. */
+bool tm_modules_are_attributes(TmWrapped wrapped, const char *prefix, const GPtrArray *keys);
