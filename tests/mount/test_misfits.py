@@ -223,7 +223,7 @@ def test_one_shard_is_no_model_but_all_of_them_are():
         ),
         ("pytorch_model.bin", forge.state_dict({f"model/{name}": f32(2) for name in weights()}), "'model/'"),
         ("m.gguf", forge.gguf_of({"token_embd.weight": f32(2), "blk.0.attn_q.weight": f32(2)}), "GGUF's"),
-        ("head.pt", forge.state_dict({"value.weight": f32(2)}), "num_hidden_layers"),
+        ("head.pt", forge.state_dict({"value.weight": f32(2), "scale": f32(1)}), "num_hidden_layers"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
