@@ -19,12 +19,6 @@ static bool generates(TmWrapped wrapped)
     return class && is("(For(CausalLM|ConditionalGeneration)|LMHeadModel)$", class);
 }
 
-/* A loader often calls the body of a model by this. */
-static const char *type_of(TmWrapped wrapped)
-{
-    return cJSON_GetStringValue(tm_setting(wrapped.config, "model_type"));
-}
-
 /* What is in a module, below any wrappers. */
 static TmLevel contents_of(TmWrapped wrapped, const char *prefix, const char *key)
 {
@@ -42,34 +36,39 @@ static TmLevel contents_of(TmWrapped wrapped, const char *prefix, const char *ke
 
 static bool has_key(const TmLevel *level, const char *key)
 {
-    return key && g_ptr_array_find_with_equal_func(level->keys, key, g_str_equal, NULL);
+    return *key && g_ptr_array_find_with_equal_func(level->keys, key, g_str_equal, NULL);
 }
 
-/* Whether a module has a whole model in it, which is not the language part of a larger one. */
-static bool has_model(TmWrapped wrapped, const char *prefix, const char *key)
+/* Whether a module has a whole model `in` it, which is not the language part of a larger one. A loader often
+ * calls the body of a model by its type. */
+static bool has_model(TmWrapped wrapped, const char *key, const TmLevel *in)
 {
-    g_auto(TmLevel) in = contents_of(wrapped, prefix, key);
-    return strcmp(key, "language_model") != 0 && (has_key(&in, "model") || has_key(&in, "transformer") ||
-                                                  has_key(&in, type_of(wrapped)) || has_key(&in, "lm_head"));
+    return strcmp(key, "language_model") != 0 &&
+           (has_key(in, "model") || has_key(in, "transformer") ||
+            has_key(in, tm_setting_text(wrapped.config, "model_type")) || has_key(in, "lm_head"));
 }
 
 /* PEFT's loader wants base_model.model. kept, and a model that generates has only its body if a tied head is
  * left out. */
-bool tm_module_is_own(TmWrapped wrapped, const char *prefix, const char *key)
+static bool is_own(TmWrapped wrapped, const char *key, const TmLevel *in)
 {
-    g_auto(TmLevel) in = contents_of(wrapped, prefix, key);
     if (strcmp(key, "base_model") == 0)
-        return g_strcmp0(tm_level_only_key(&in), "model") == 0;
+        return g_strcmp0(tm_level_only_key(in), "model") == 0;
     if (is("^(model|transformer)$", key))
-        return generates(wrapped) && (has_key(&in, "layers") || has_key(&in, "h") || has_key(&in, "blocks"));
-    return !has_model(wrapped, prefix, key) && (is(PART, key) || g_strcmp0(type_of(wrapped), key) == 0);
+        return generates(wrapped) && (has_key(in, "layers") || has_key(in, "h") || has_key(in, "blocks"));
+    return !has_model(wrapped, key, in) &&
+           (is(PART, key) || (*key && strcmp(key, tm_setting_text(wrapped.config, "model_type")) == 0));
 }
 
-bool tm_module_is_attribute(TmWrapped wrapped, const char *prefix, const char *key)
+TmOwner tm_module_owner(TmWrapped wrapped, const char *prefix, const char *key)
 {
-    return wrapped.lightning || (!tm_module_is_own(wrapped, prefix, key) &&
-                                 (has_model(wrapped, prefix, key) ||
-                                  is(generates(wrapped) ? "^(net|network)$" : "^(model|net|network)$", key)));
+    if (wrapped.lightning)
+        return TM_OWNER_TRAINER;
+    g_auto(TmLevel) in = contents_of(wrapped, prefix, key);
+    if (is_own(wrapped, key, &in))
+        return TM_OWNER_MODEL;
+    bool usual = is(generates(wrapped) ? "^(net|network)$" : "^(model|net|network)$", key);
+    return usual || has_model(wrapped, key, &in) ? TM_OWNER_TRAINER : TM_OWNER_UNKNOWN;
 }
 
 bool tm_modules_are_attributes(TmWrapped wrapped, const char *prefix, const GPtrArray *keys)
@@ -77,9 +76,12 @@ bool tm_modules_are_attributes(TmWrapped wrapped, const char *prefix, const GPtr
     g_autoptr(GPtrArray) telling = tm_keys_matching(keys, TM_EMA_KEY "|" LOSS);
     const cJSON *config = wrapped.config;
     bool simple = generates(wrapped) && !tm_setting(config, "auto_map") &&
-                  !tm_setting(config, "vision_config") && !tm_setting(config, "text_config");
-    for (guint i = 0; simple && i < MIN(keys->len, TM_SHOWN_KEYS); i++)
-        if (has_model(wrapped, prefix, keys->pdata[i]) && tm_setting(config, "num_hidden_layers"))
+                  !tm_setting(config, "vision_config") && !tm_setting(config, "text_config") &&
+                  tm_setting(config, "num_hidden_layers");
+    for (guint i = 0; simple && i < MIN(keys->len, TM_SHOWN_KEYS); i++) {
+        g_auto(TmLevel) in = contents_of(wrapped, prefix, keys->pdata[i]);
+        if (has_model(wrapped, keys->pdata[i], &in))
             return true;
+    }
     return wrapped.lightning || telling->len;
 }

@@ -12,10 +12,10 @@ typedef struct {
     bool renamed; /* the user sees to names that are in doubt */
 } TmWrapped;
 
-/* Whether the one module below the prefix is surely the model's, or surely the trainer's. It may be neither.
- */
-bool tm_module_is_own(TmWrapped wrapped, const char *prefix, const char *key);
-bool tm_module_is_attribute(TmWrapped wrapped, const char *prefix, const char *key);
+typedef enum { TM_OWNER_UNKNOWN, TM_OWNER_MODEL, TM_OWNER_TRAINER } TmOwner;
+
+/* Whose name the one module below the prefix has. */
+TmOwner tm_module_owner(TmWrapped wrapped, const char *prefix, const char *key);
 
 /* Whether several modules look like the trainer's. */
 bool tm_modules_are_attributes(TmWrapped wrapped, const char *prefix, const GPtrArray *keys);

@@ -103,7 +103,8 @@ static bool enter_modules(TmWrapped wrapped, GString *prefix)
         g_auto(TmLevel) level = tm_level_of(wrapped.names, prefix->str, '.');
         const char *key = tm_level_only_key(&level);
         if (!key || strchr(key, '/') ||
-            !(tm_key_is_wrapper(key) || (open && tm_module_is_attribute(wrapped, prefix->str, key))))
+            !(tm_key_is_wrapper(key) ||
+              (open && tm_module_owner(wrapped, prefix->str, key) == TM_OWNER_TRAINER)))
             break;
         open &= tm_key_is_wrapper(key);
         g_string_append_printf(prefix, "%s.", key);
@@ -132,7 +133,8 @@ bool tm_wrapping_find(TmWrapped wrapped, TmWrapping *wrapping, GError **error)
     g_auto(TmLevel) level = tm_level_of(wrapped.names, prefix->str, '.');
     g_autofree char *all = prefix->len ? g_strndup(prefix->str, prefix->len - 1) : g_strdup(TM_TOP_KEY);
     const char *key = tm_level_only_key(&level);
-    if (key && !strchr(key, '/') && !wrapped.renamed && !tm_module_is_own(wrapped, prefix->str, key))
+    if (key && !strchr(key, '/') && !wrapped.renamed &&
+        tm_module_owner(wrapped, prefix->str, key) != TM_OWNER_MODEL)
         return tm_fail(error, EINVAL,
                        "all weights lie in '%.100s', which may be the trainer's name for the model or a part "
                        "of it; take it off with --unwrap %.200s%.100s, or keep it with --unwrap %.200s",
