@@ -15,6 +15,12 @@ const char *tm_setting_text(const cJSON *object, const char *key)
     return text ? text : "";
 }
 
+const char *tm_setting_architecture(const cJSON *config)
+{
+    const char *name = cJSON_GetStringValue(cJSON_GetArrayItem(tm_setting(config, "architectures"), 0));
+    return name ? name : "";
+}
+
 uint64_t tm_count_of(const cJSON *number)
 {
     double value = cJSON_IsNumber(number) ? number->valuedouble : 0;

@@ -17,5 +17,8 @@ const char *tm_setting_text(const cJSON *object, const char *key);
 uint64_t tm_setting_count(const cJSON *object, const char *key);
 uint64_t tm_count_of(const cJSON *number);
 
+/* The class that a model was saved from, or "". */
+const char *tm_setting_architecture(const cJSON *config);
+
 /* Whether Python would take it for true. */
 bool tm_is_set(const cJSON *value);

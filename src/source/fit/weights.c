@@ -107,9 +107,7 @@ const cJSON *tm_weights_tying(const TmWeights *weights)
 
 const char *tm_weights_architecture(const TmWeights *weights)
 {
-    const char *name =
-        cJSON_GetStringValue(cJSON_GetArrayItem(tm_setting(weights->config, "architectures"), 0));
-    return name ? name : "";
+    return tm_setting_architecture(weights->config);
 }
 
 bool tm_weights_are_causal(const TmWeights *weights)

@@ -14,9 +14,7 @@ static bool is(const char *pattern, const char *text)
 
 static bool generates(TmWrapped wrapped)
 {
-    const char *class =
-        cJSON_GetStringValue(cJSON_GetArrayItem(tm_setting(wrapped.config, "architectures"), 0));
-    return class && is("(For(CausalLM|ConditionalGeneration)|LMHeadModel)$", class);
+    return is("(For(CausalLM|ConditionalGeneration)|LMHeadModel)$", tm_setting_architecture(wrapped.config));
 }
 
 /* What is in a module, below any wrappers. */

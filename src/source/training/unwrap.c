@@ -3,9 +3,9 @@
 #include "format/glob/match.h"
 #include "format/metadata.h"
 #include "format/text.h"
+#include "source/fit/fit.h"
 #include "source/names.h"
 #include "source/selection.h"
-#include "source/store.h"
 #include "source/training/wrapping.h"
 
 #include <string.h>
@@ -31,16 +31,10 @@ static GPtrArray *names_of(const TmLoaded *loaded)
 
 static bool read_config(const TmLoaded *loaded, cJSON **config, GError **error)
 {
-    const char *root = loaded->checkpoint->root;
-    g_autofree char *path =
-        root ? g_build_filename(root, loaded->component->folder, "config.json", NULL) : NULL;
-    g_autoptr(GBytes) text = NULL;
     g_autoptr(GError) why = NULL;
     /* Any other trouble with it is told where it is needed. */
-    if (path && !tm_store_read_config(path, &text, &why) && tm_error_is_passing(why))
+    if (!tm_fit_read_config(loaded->checkpoint, loaded->component, config, &why) && tm_error_is_passing(why))
         return tm_fail(error, why->code, "%s", why->message);
-    g_autoptr(GBytes) decoded = text ? tm_json_decode(text, NULL) : NULL;
-    *config = decoded ? tm_settings_parse(decoded, NULL) : NULL;
     return true;
 }
 
