@@ -127,7 +127,7 @@ static bool check_options(const TmOutput *output, const TmConfig *config, GError
         return tm_fail(error, EINVAL,
                        "--salvage would drop the rest of %s for good; choose another output, or add --force",
                        output->path);
-    return !tm_selection_includes(config->selection) ||
+    return !tm_selection_has(config->selection, TM_INCLUDE) ||
            tm_fail(error, EPERM,
                    "--include would drop all other tensors of %s for good; choose another output, or %s",
                    config->output,

@@ -19,8 +19,7 @@ typedef struct {
 
 struct TmSelection {
     GArray *rules;
-    bool includes;
-    bool renames;
+    bool has[G_N_ELEMENTS(option_names)]; /* by kind */
 };
 
 static void rule_clear(gpointer data)
@@ -65,8 +64,7 @@ bool tm_selection_add(TmSelection **selection, TmRuleKind kind, const char *text
     Rule rule = {.kind = kind, .text = g_strdup(text)};
     bool ok = kind != TM_RENAME || compile(&rule, error);
     g_array_append_val((*selection)->rules, rule);
-    (*selection)->includes |= kind == TM_INCLUDE;
-    (*selection)->renames |= kind == TM_RENAME;
+    (*selection)->has[kind] = true;
     return ok;
 }
 
@@ -76,14 +74,9 @@ void tm_selection_free(TmSelection *selection)
     g_free(selection);
 }
 
-bool tm_selection_includes(const TmSelection *selection)
+bool tm_selection_has(const TmSelection *selection, TmRuleKind kind)
 {
-    return selection && selection->includes;
-}
-
-bool tm_selection_renames(const TmSelection *selection)
-{
-    return selection && selection->renames;
+    return selection && selection->has[kind];
 }
 
 uint64_t tm_selection_hash(const TmSelection *selection)
@@ -100,7 +93,7 @@ bool tm_selection_takes(TmSelection *selection, const char *name)
 {
     if (!selection)
         return true;
-    bool matched[] = {[TM_INCLUDE] = !selection->includes, [TM_EXCLUDE] = false};
+    bool matched[] = {[TM_INCLUDE] = !selection->has[TM_INCLUDE], [TM_EXCLUDE] = false};
     for (guint i = 0; i < selection->rules->len; i++) {
         Rule *rule = &g_array_index(selection->rules, Rule, i);
         if (rule->kind != TM_RENAME && !(rule->used && matched[rule->kind]) &&

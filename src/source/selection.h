@@ -9,9 +9,8 @@ typedef enum { TM_INCLUDE, TM_EXCLUDE, TM_RENAME } TmRuleKind;
 bool tm_selection_add(TmSelection **selection, TmRuleKind kind, const char *text, GError **error);
 void tm_selection_free(TmSelection *selection);
 
-/* Whether there is an --include, or a --rename. They take NULL. */
-bool tm_selection_includes(const TmSelection *selection);
-bool tm_selection_renames(const TmSelection *selection);
+/* Whether there is a rule of this kind. It takes NULL. */
+bool tm_selection_has(const TmSelection *selection, TmRuleKind kind);
 
 /* Equal for equal options, and 0 for NULL. */
 uint64_t tm_selection_hash(const TmSelection *selection);

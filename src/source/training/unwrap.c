@@ -185,7 +185,7 @@ bool tm_unwrap(const TmLoaded *loaded, TmOpening how, GError **error)
                          .trained =
                              component->joined || (component->foreign && tm_is_torchs_name(loaded->path)),
                          .lightning = loaded->lightning,
-                         .renamed = tm_selection_renames(how.selection)};
+                         .renamed = tm_selection_has(how.selection, TM_RENAME)};
     g_autoptr(GString) prefix = g_string_new(NULL);
     TmWrapping wrapping = {.prefix = prefix};
     g_autoptr(GError) choice = NULL;
